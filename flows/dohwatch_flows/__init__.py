@@ -1,0 +1,1 @@
+"""Capture formats, packet decoding and the flow table."""

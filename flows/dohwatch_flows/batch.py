@@ -1,0 +1,48 @@
+"""Many flows as flat arrays: the form in which the meter hands flows to a model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import chain, repeat
+from math import nan
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dohwatch_flows.flow import Flow
+
+
+@dataclass(frozen=True, slots=True)
+class FlowBatch:
+    """Flow `i` owns `sizes[offsets[i]:offsets[i + 1]]` and the same range of `times_ms`."""
+
+    sizes: NDArray[np.int32]
+    times_ms: NDArray[np.float64]  # NaN throughout a flow that came without times
+    offsets: NDArray[np.int64]
+    quic: NDArray[np.bool_]
+
+    def __len__(self) -> int:
+        return len(self.quic)
+
+    @property
+    def lengths(self) -> NDArray[np.int64]:
+        return self.offsets[1:] - self.offsets[:-1]
+
+    @classmethod
+    def of(cls, flows: Sequence[Flow]) -> Self:
+        sizes = [flow.sizes or () for flow in flows]
+        offsets = np.cumsum([0, *map(len, sizes)], dtype=np.int64)
+        times = (flow.times_ms or repeat(nan, len(own)) for flow, own in zip(flows, sizes, strict=True))
+        return cls(
+            np.fromiter(chain.from_iterable(sizes), np.int32, offsets[-1]),
+            np.fromiter(chain.from_iterable(times), np.float64, offsets[-1]),
+            offsets,
+            np.array([flow.transport == "quic" for flow in flows], np.bool_),
+        )
+
+    def take(self, rows: NDArray[np.integer]) -> Self:
+        """The flows at `rows`, in that order."""
+        lengths = self.lengths[rows]
+        offsets = np.concatenate(([0], np.cumsum(lengths)))
+        records = np.repeat(self.offsets[rows] - offsets[:-1], lengths) + np.arange(offsets[-1])
+        return type(self)(self.sizes[records], self.times_ms[records], offsets, self.quic[rows])
