@@ -1,0 +1,22 @@
+"""The meter's 16-byte addresses as text, and the Community ID of a connection."""
+
+import struct
+from base64 import b64encode
+from hashlib import sha1
+from socket import AF_INET, AF_INET6, IPPROTO_TCP, IPPROTO_UDP, inet_ntop
+
+IPV4_PREFIX = bytes(10) + b"\xff\xff"
+
+
+def address_text(address: bytes) -> str:
+    packed = address.removeprefix(IPV4_PREFIX)
+    return inet_ntop(AF_INET if len(packed) == 4 else AF_INET6, packed)
+
+
+def community_id(client_ip: bytes, client_port: int, server_ip: bytes, server_port: int, quic: bool) -> str:
+    """Version 1 with seed 0: the key that Zeek, Suricata and Wireshark give the same connection."""
+    (low_ip, low_port), (high_ip, high_port) = sorted([(client_ip, client_port), (server_ip, server_port)])
+    seed = bytes(2)
+    addresses = low_ip.removeprefix(IPV4_PREFIX) + high_ip.removeprefix(IPV4_PREFIX)
+    rest = struct.pack("!BxHH", IPPROTO_UDP if quic else IPPROTO_TCP, low_port, high_port)
+    return "1:" + b64encode(sha1(seed + addresses + rest, usedforsecurity=False).digest()).decode()

@@ -1,0 +1,61 @@
+"""What the meter hands out: slices of connections, each with its connection's facts so far."""
+
+from dataclasses import dataclass
+from enum import IntFlag
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dohwatch_flows.batch import FlowBatch
+
+
+class Flag(IntFlag):
+    """Ways in which a capture shows less than the whole connection."""
+
+    MID_STREAM = 1  # the handshake was not seen
+    ONE_WAY = 2  # only one side's packets were seen
+    SNAPPED = 4  # the snap length cut off record headers or the ClientHello
+    GAPS = 8  # missing packets hid some records
+    EVICTED = 16  # ended early, because the flow table was full
+
+
+FACTS = np.dtype(
+    [
+        ("connection", np.int64),  # unique within one meter
+        ("ts", np.float64),  # first packet, in seconds since 1970
+        ("last_ts", np.float64),
+        ("packets", np.int64),
+        ("bytes", np.int64),  # whole frames, as they were on the wire
+        ("client_ip", "V16"),  # IPv4 as ::ffff:a.b.c.d; see `addresses.address_text`
+        ("server_ip", "V16"),
+        ("slice", np.int32),  # 0, 1, 2... within the connection
+        ("tunnel", np.uint32),  # VNI, GRE key, TEID or MPLS label of the first packet; 0 if none
+        ("vlan", np.uint16),  # innermost VLAN of the first packet; 0 if none
+        ("client_port", np.uint16),
+        ("server_port", np.uint16),
+        ("flags", np.uint8),  # `Flag` bits
+        ("last", np.bool_),  # true for exactly one slice of each connection, which may hold no records
+    ],
+    align=True,
+)
+
+
+class Names(NamedTuple):
+    """What a client said in the clear. Each name is printable ASCII; other bytes appear as `\\xNN`."""
+
+    sni: str | None = None  # in lower case
+    alpn: tuple[str, ...] = ()  # as offered
+    target: str | None = None  # "host:port" asked of an HTTP or SOCKS proxy
+
+
+@dataclass(frozen=True, slots=True)
+class Slices:
+    """Row `i` of each field describes one slice. A connection's slices come in order."""
+
+    flows: FlowBatch
+    facts: NDArray[np.void]  # of dtype `FACTS`
+    names: list[Names]
+
+    def __len__(self) -> int:
+        return len(self.facts)
