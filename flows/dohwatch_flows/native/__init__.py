@@ -1,0 +1,25 @@
+"""Functions that numba compiles once, and that later runs load as machine code without importing numba.
+
+Importing numba and waking its cache takes longer than metering a gigabyte, and that cache misses edits to
+callees in other files. So a child process builds each module's kernels into one object file, which is kept
+until any source that went into it changes.
+
+Compiled code is bounds-checked, runs without the GIL and cannot allocate: callers pass every array in.
+"""
+
+from dohwatch_flows.native.kernels import compiled, from_libc, kernel, prepare
+from dohwatch_flows.native.structs import Bytes, Int8, Int32, Rows, Struct, new, rows
+
+__all__ = [
+    "Bytes",
+    "Int8",
+    "Int32",
+    "Rows",
+    "Struct",
+    "compiled",
+    "from_libc",
+    "kernel",
+    "new",
+    "prepare",
+    "rows",
+]

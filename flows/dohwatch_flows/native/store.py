@@ -1,0 +1,89 @@
+"""Object files on disk: built by a child process, and used for as long as their sources are unchanged."""
+
+import json
+import os
+import sys
+import sysconfig
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from zlib import crc32
+
+# Part of each file's name, so that a release with another layout never opens this one's files.
+FORMAT_VERSION = 1
+
+
+def saved(module: str) -> bytes | None:
+    """The module's object code, if it is on disk, whole, and built from today's sources."""
+    for path in _places(module):
+        with suppress(OSError, ValueError, KeyError):
+            header, code = _split(path.read_bytes())
+            if header == _header(json.loads(header)["sources"], code):
+                return code
+    return None
+
+
+def build(modules: Sequence[str]) -> dict[str, bytes]:
+    """Compile the modules side by side, and keep the results wherever there is a writable place."""
+    if not modules:
+        return {}
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor() as threads:
+        return dict(zip(modules, threads.map(_build, modules), strict=True))
+
+
+def pack(source_modules: Iterable[str], code: bytes) -> bytes:
+    return _header(source_modules, code) + b"\n" + code
+
+
+def _build(module: str) -> bytes:
+    import subprocess
+    import tempfile
+
+    # numba optimises each function again inside every caller; one pass over the whole is much quicker.
+    settings = {"NUMBA_OPT": "0", "NUMBA_DISABLE_JIT": "0", "NUMBA_BOUNDSCHECK": "1"}
+    child = subprocess.run(
+        [sys.executable, "-P", "-m", "dohwatch_flows.native.build", module],
+        env=os.environ | settings | {"PYTHONPATH": os.pathsep.join(sys.path)},
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        check=False,
+    )
+    if child.returncode:
+        raise RuntimeError(f"could not compile {module}:\n{child.stderr.decode(errors='replace')}")
+    for path in _places(module):
+        with suppress(OSError):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+                draft = Path(folder, path.name)
+                draft.write_bytes(child.stdout)
+                draft.replace(path)
+            break
+    return _split(child.stdout)[1]
+
+
+def _places(module: str) -> list[Path]:
+    """Beside the module's bytecode, or else in the user's cache."""
+    folder = _source(module).parent
+    name = f"{module}.{sysconfig.get_platform()}.v{FORMAT_VERSION}.kernels"
+    places = [folder / "__pycache__" / name]
+    with suppress(RuntimeError):  # a container's user may have no home
+        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+        places.append(cache / "dohwatch" / f"{crc32(bytes(folder)):08x}" / name)
+    return places
+
+
+def _source(module: str) -> Path:
+    return Path(sys.modules[module].__file__ or "")
+
+
+def _header(source_modules: Iterable[str], code: bytes) -> bytes:
+    sources = {module: crc32(_source(module).read_bytes()) for module in source_modules}
+    builder = crc32(Path(__file__).with_name("build.py").read_bytes())
+    return json.dumps({"sources": sources, "builder": builder, "code": crc32(code)}).encode()
+
+
+def _split(packed: bytes) -> tuple[bytes, bytes]:
+    header, _, code = packed.partition(b"\n")
+    return header, code
