@@ -1,0 +1,176 @@
+"""One agent's scheduler: admission, the choice of path, and when to stop waiting for an edge."""
+
+from math import inf
+from random import Random
+from typing import Any
+
+from dohwatch_scheduler import paper
+from dohwatch_scheduler.decision import Decision, Policy, Reason, Settings, Task
+from dohwatch_scheduler.edges import EdgeView
+from dohwatch_scheduler.paper import MS
+from dohwatch_scheduler.station import Station
+
+# A request that names no deadline may wait this long, on top of the time that its own work takes.
+DEFAULT_WAIT_S = 1.0
+MAX_QUEUED_WINDOWS = 100_000
+# Estimates are means and miss some costs, such as HTTP's, so admission multiplies queueing by a margin.
+# It grows with each close call and shrinks otherwise, which holds close calls near one in a hundred.
+LEAST_MARGIN, MOST_MARGIN = 1.2, 6.0
+CLOSE_CALL = 0.9  # of the time allowed
+MARGIN_GROWTH, MARGIN_DECAY = 1.04, 0.9996
+MARGIN_MEMORY_S = 5.0
+# The other path, or another edge, must be this much better before work moves to it.
+SWITCH_MARGIN = 1.15
+# What sending a task and reading its reply cost the terminal's CPU, whatever the size.
+MESSAGE_S = 0.0003
+PATIENCE_FACTOR = 3.0
+PATIENCE_S = 0.15
+LEAST_PATIENCE_S = 0.025
+EDGE_PROBE_S = 0.25
+
+
+class Scheduler:
+    """`front` is the work that always runs on the terminal (features and head); `local` is its own tail."""
+
+    def __init__(self, settings: Settings, front: Station[Any], local: Station[Any], random: Random) -> None:
+        self.settings = settings
+        self.front = front
+        self.local = local
+        self.edges: dict[str, EdgeView] = {}
+        self._random = random
+        self._offloading = False
+        self._margin = LEAST_MARGIN
+        self._close_call_at = -inf
+
+    def default_due(self, windows: int, now: float) -> float:
+        return now + DEFAULT_WAIT_S + self.front.service_s(windows) + self.local.service_s(windows)
+
+    def overrun_s(self, windows: int, due: float, now: float) -> float:
+        """By how long a new request would be late on its best path. Above zero, it should be refused."""
+        front, local = self.front, self.local
+        queued = front.load + local.load
+        if queued and queued + windows > MAX_QUEUED_WINDOWS:
+            return queued / local.capacity
+        if self.settings.policy is not Policy.DPSA:
+            return 0.0
+        # The request's own time at the front is left out: only admitted work measures that, so one bad
+        # estimate could refuse everything for good.
+        unplaced = front.ahead(due)
+        front_s = unplaced / front.capacity
+        left_s = due - now
+        wait_s = local.wait_s(due, now)
+        best_s = (front_s + wait_s + unplaced / local.capacity) * self._margin + local.service_s(windows)
+        if best_s <= left_s:
+            return 0.0
+        edges, typical_s = self._usable()
+        # Unplaced work will be shared among the paths, and so will a request too large for one batch.
+        whole = min(windows, local.batch_limit)
+        shared_s = (unplaced + windows - whole) / (local.capacity + sum(e.report.capacity for e in edges))
+        paths = [(wait_s, local.service_s(whole))]
+        for edge in edges:
+            backlog_s = edge.backlog_s(now, typical_s)
+            if self._has_room(edge, backlog_s + shared_s, whole):
+                paths.append((backlog_s, edge.link.delay_s + edge.service_s(whole)))
+        best_s = min((front_s + shared_s + queue_s) * self._margin + own_s for queue_s, own_s in paths)
+        return max(best_s - left_s, 0.0)
+
+    def completed(self, arrived: float, due: float, now: float) -> None:
+        """Tell admission how an admitted request fared."""
+        if now - arrived > CLOSE_CALL * (due - arrived):
+            self._margin = min(self._margin * MARGIN_GROWTH, MOST_MARGIN)
+            self._close_call_at = now
+        elif now - self._close_call_at > MARGIN_MEMORY_S:
+            self._margin = LEAST_MARGIN
+        else:
+            self._margin = max(self._margin * MARGIN_DECAY, LEAST_MARGIN)
+
+    def place(self, task: Task, now: float) -> Decision:
+        """Choose the path of an admitted task. The caller tells the chosen edge's view that it was `sent`."""
+        policy = self.settings.policy
+        local_s = self.local.wait_s(task.due, now) + self.local.service_s(task.windows)
+        # Equation 23 with its first ratio turned over, so that the most urgent task ranks highest.
+        priority = self.settings.alpha * task.windows / max((task.due - now) * MS, 0.001)
+        choice = self._choose_edge(task, now)
+        if choice is None:
+            reason = Reason.POLICY if policy is Policy.LOCAL else Reason.NO_EDGE
+            return Decision(None, reason, priority, local_s, None)
+        edge, edge_s, has_room = choice
+        if policy is Policy.DPSA_PAPER:
+            return paper.decide(task, edge, self.local.capacity, self.settings, now)
+        priority += self.settings.beta / (edge.link.delay_s * MS)
+        if policy is not Policy.DPSA:
+            offload, reason = policy is Policy.EDGE, Reason.POLICY
+        elif not has_room:
+            offload, reason = False, Reason.EDGE_FULL
+        else:
+            offload, reason = self._weigh(task, priority, local_s, edge_s, task.due - now)
+        self._offloading = offload
+        return Decision(edge if offload else None, reason, priority, local_s, edge_s)
+
+    def patience_s(self, task: Task, decision: Decision, now: float) -> float:
+        """How long to wait for an offloaded task before finishing it locally."""
+        assert decision.edge is not None
+        expected_s = self._delay_s(decision.edge, task, decision.edge.backlog_s(now, decision.edge.others_s))
+        patience_s = PATIENCE_FACTOR * expected_s + PATIENCE_S
+        rescue_s = task.due - now - LEAST_MARGIN * decision.local_s
+        # Giving up early is worth the doubled work only if it can still save the deadline.
+        if rescue_s >= 2 * expected_s + LEAST_PATIENCE_S:
+            return min(patience_s, rescue_s)
+        return patience_s
+
+    def edge_to_probe(self, now: float) -> EdgeView | None:
+        """The usable edge longest unheard. One a turn, so probes do not multiply with the number of edges."""
+        edge = min(self._usable()[0], key=lambda edge: edge.heard_at, default=None)
+        return edge if edge is not None and now - edge.heard_at >= EDGE_PROBE_S / 2 else None
+
+    def _weigh(
+        self, task: Task, priority: float, local_s: float, edge_s: float, left_s: float
+    ) -> tuple[bool, Reason]:
+        if (local_s <= left_s) != (edge_s <= left_s):  # equation 22
+            return edge_s <= left_s, Reason.DEADLINE
+        if priority <= self.settings.theta:
+            return False, Reason.LOW_PRIORITY
+        # Equation 20 sums the latency of all tasks, and CPU spent on this one holds up those behind it.
+        behind = self.front.waiting / task.windows
+        held_up_s = behind * (self.local.service_s(task.windows) / self.local.lanes - MESSAGE_S)
+        local_cost_s = local_s + held_up_s
+        cheaper = edge_s < local_cost_s
+        if cheaper != self._offloading and (
+            max(edge_s, local_cost_s) < SWITCH_MARGIN * min(edge_s, local_cost_s)
+        ):
+            return self._offloading, Reason.STEADY
+        if cheaper != (edge_s < local_s):
+            return cheaper, Reason.FREES_TERMINAL
+        return cheaper, Reason.EDGE_FASTER if cheaper else Reason.LOCAL_FASTER
+
+    def _usable(self) -> tuple[list[EdgeView], float]:
+        """The edges that can take work, and the mean backlog that other agents have put on them."""
+        edges = [edge for edge in self.edges.values() if edge.usable]
+        return edges, sum(edge.others_s for edge in edges) / len(edges) if edges else 0.0
+
+    def _choose_edge(self, task: Task, now: float) -> tuple[EdgeView, float, bool] | None:
+        """The better of two edges drawn by capacity. Agents that all took the best one would swamp it."""
+        edges, typical_s = self._usable()
+        if len(edges) > 1:
+            first = self._draw(edges)
+            edges = [first, self._draw([edge for edge in edges if edge is not first])]
+        best, to_beat = None, (True, inf)
+        for edge in edges:
+            backlog_s = edge.backlog_s(now, typical_s)
+            full = not self._has_room(edge, backlog_s, task.windows)
+            edge_s = self._delay_s(edge, task, backlog_s)
+            if (full, edge_s) < to_beat:
+                best, to_beat = (edge, edge_s, not full), (full, edge_s / SWITCH_MARGIN)
+        return best
+
+    def _draw(self, edges: list[EdgeView]) -> EdgeView:
+        return self._random.choices(edges, [edge.report.capacity for edge in edges])[0]
+
+    @staticmethod
+    def _has_room(edge: EdgeView, backlog_s: float, windows: int) -> bool:
+        return backlog_s * edge.report.capacity + windows <= edge.report.limit
+
+    @staticmethod
+    def _delay_s(edge: EdgeView, task: Task, backlog_s: float) -> float:
+        """Equation 25, plus the queue."""
+        return edge.link.seconds(task.nbytes) + backlog_s + edge.service_s(task.windows)
