@@ -18,8 +18,8 @@ class Kind(IntEnum):
     OTHER_UDP = 5
     OTHER_IP = 6
     NON_IP = 7
-    DUPLICATE = 8
     # The rest could not be decoded.
+    CUT_PAYLOAD = 8
     UNKNOWN_LINK = 9
     CUT_HEADER = 10
     MALFORMED = 11
@@ -36,7 +36,7 @@ class Kind(IntEnum):
 
     @property
     def undecodable(self) -> bool:
-        return self >= Kind.UNKNOWN_LINK
+        return self >= Kind.CUT_PAYLOAD
 
 
 _LABELS = {
@@ -48,11 +48,11 @@ _LABELS = {
     Kind.OTHER_UDP: "other UDP",
     Kind.OTHER_IP: "other IP",
     Kind.NON_IP: "not IP",
-    Kind.DUPLICATE: "duplicate",
+    Kind.CUT_PAYLOAD: "payload cut by the snap length",
     Kind.UNKNOWN_LINK: "unsupported link type",
     Kind.CUT_HEADER: "headers cut by the snap length",
     Kind.MALFORMED: "malformed headers",
-    Kind.LONE_FRAGMENT: "fragment without its first part",
+    Kind.LONE_FRAGMENT: "fragments of an incomplete packet",
     Kind.ENCRYPTED_LINK: "encrypted link layer",
 }
 

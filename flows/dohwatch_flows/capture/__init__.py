@@ -1,0 +1,1 @@
+"""Capture files, from compressed bytes to rows of packets."""

@@ -1,0 +1,88 @@
+"""Opening a file, pipe or file object, and undoing its compression."""
+
+import importlib
+import io
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+from dohwatch_flows.errors import InputError
+
+Source = str | os.PathLike[str] | IO[bytes]
+Progress = Callable[[int], object]
+
+STANDARD_INPUT = "-"
+MAGIC_BYTES = 4
+STANDARD_CODECS = {b"\x1f\x8b": "gzip", b"BZh": "bz2", b"\xfd7zX": "lzma"}
+ZSTD_MAGICS = (b"\x28\xb5\x2f\xfd", b"\x50\x2a\x4d\x18")  # pzstd opens with a skippable frame
+
+
+class BrokenStream(Exception):
+    """The bytes so far were good, and no more can be had."""
+
+
+def name_of(source: Source) -> str:
+    """The source as messages name it: on one line, with no control characters."""
+    if not isinstance(source, str | os.PathLike):
+        return "the capture"
+    name = "standard input" if source == STANDARD_INPUT else os.fspath(source)
+    return name if name.isprintable() else ascii(name)
+
+
+@contextmanager
+def opened(source: Source, progress: Progress | None) -> Iterator[Callable[[memoryview], int]]:
+    """A function that reads the next uncompressed bytes into a buffer, and returns 0 at the end."""
+    with ExitStack() as stack:
+        if source == STANDARD_INPUT:
+            source = sys.stdin.buffer
+        elif isinstance(source, str | os.PathLike):
+            try:
+                source = stack.enter_context(Path(source).open("rb"))
+            except OSError as error:
+                raise InputError(f"{name_of(source)}: {error.strerror}") from None
+        stream = _decompressed(_Sniffed(source, progress))
+
+        def read_into(buffer: memoryview) -> int:
+            try:
+                return int(stream.readinto1(buffer))
+            except Exception as error:  # each codec has errors of its own
+                raise BrokenStream(str(error)) from error
+
+        yield read_into
+
+
+class _Sniffed(io.RawIOBase):
+    """A stream whose first bytes are known before they are read, as a pipe cannot be rewound."""
+
+    def __init__(self, stream: Any, progress: Progress | None) -> None:
+        self.magic = self._unread = bytes(stream.read(MAGIC_BYTES))
+        self._read_into = getattr(stream, "readinto1", None) or stream.readinto
+        self._progress = progress
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        if count := min(len(self._unread), len(buffer)):
+            buffer[:count], self._unread = self._unread[:count], self._unread[count:]
+        else:
+            count = self._read_into(buffer)
+        if self._progress:
+            self._progress(count)
+        return count
+
+    readinto1 = readinto
+
+
+def _decompressed(stream: _Sniffed) -> Any:
+    if stream.magic in ZSTD_MAGICS:
+        import zstandard
+
+        return zstandard.ZstdDecompressor().stream_reader(io.BufferedReader(stream), read_across_frames=True)
+    for magic, codec in STANDARD_CODECS.items():
+        if stream.magic.startswith(magic):
+            return importlib.import_module(codec).open(io.BufferedReader(stream))
+    return stream

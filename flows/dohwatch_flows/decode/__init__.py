@@ -1,0 +1,1 @@
+"""From a frame to its innermost TCP or UDP payload, one header at a time."""

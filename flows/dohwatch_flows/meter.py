@@ -1,0 +1,169 @@
+"""The flow meter: captures or live packets in, slices of TLS and QUIC connections out."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from math import inf
+from time import monotonic
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dohwatch_flows.batch import FlowBatch
+from dohwatch_flows.capture.formats import index_packets
+from dohwatch_flows.capture.reader import read_packets
+from dohwatch_flows.capture.streams import Progress, Source
+from dohwatch_flows.coverage import Count, Coverage, Kind
+from dohwatch_flows.flow import MAX_RECORDS
+from dohwatch_flows.names import NameBook
+from dohwatch_flows.native import Bytes, prepare
+from dohwatch_flows.packets import SECOND_US
+from dohwatch_flows.slices import FACTS, Flag, Slices
+from dohwatch_flows.sources import Named, in_order
+from dohwatch_flows.tracking.engine import CLOCK_STEP_US, add_packets, sweep
+from dohwatch_flows.tracking.hello import write_names
+from dohwatch_flows.tracking.state import NONE, new_state
+from dohwatch_flows.tracking.tcp import FOREVER_US
+
+SLICE_RECORDS = 256
+MAX_FLOWS = 250_000
+# Slices wait this long for others to share a batch with, which matters only on a slow pipe.
+BATCH_WAIT_S = 1.0
+FIRST_SLOT = NONE + 1
+
+
+class Meter:
+    """Follows connections through any number of reads. Use each iterator up before the next call.
+
+    Memory grows with the open flows, up to `max_flows`; beyond that the least useful ones are evicted.
+    `on_compile` is called before the compilation that the first use after installing needs.
+    """
+
+    def __init__(
+        self,
+        slice_records: int = SLICE_RECORDS,
+        max_flows: int = MAX_FLOWS,
+        on_compile: Callable[[], object] | None = None,
+    ) -> None:
+        if not 1 <= slice_records <= MAX_RECORDS or max_flows < 1:
+            raise ValueError(f"slice_records must be from 1 to {MAX_RECORDS:,}, and max_flows at least 1")
+        prepare(add_packets, index_packets, write_names, on_compile=on_compile)
+        self._state = new_state(slice_records, max_flows)
+        self._names = NameBook()
+        self._notices: list[str] = []
+        self._connections_by_flags: Counter[int] = Counter()
+        self._previous_capture_us: tuple[int, int] | None = None
+
+    def read_all(self, sources: Iterable[Named], progress: Progress | None = None) -> Iterator[Slices]:
+        """Read files, folders and pipes in the order in which they were recorded, then finish."""
+        for source in in_order(sources, self._notices):
+            yield from self._read(source, progress, None)
+        yield from self.finish()
+
+    def read(
+        self, source: Source, progress: Progress | None = None, max_bytes: int | None = None
+    ) -> Iterator[Slices]:
+        """Read one capture: a path, "-" or a binary file. Connections stay open for the next.
+
+        `progress` is told each number of bytes taken from the source; `max_bytes` limits them uncompressed.
+        """
+        yield from self._read(source, progress, max_bytes)
+        yield from self._output()
+
+    def feed(self, buffer: Bytes, packets: NDArray[np.void]) -> Iterator[Slices]:
+        """Meter live packets, given as rows of `packets.PACKET` that point into the buffer."""
+        yield from self._add(buffer, packets)
+        yield from self._output()
+
+    def expire(self, now: float, hold_s: float = inf, min_records: int = 8) -> Iterator[Slices]:
+        """End the connections that have timed out by `now`, in seconds on the packets' clock.
+
+        A slice begun over `hold_s` ago is handed out unfilled, once it has `min_records` or is closed.
+        """
+        hold_us = int(min(hold_s * SECOND_US, FOREVER_US))
+        yield from self._sweep(int(now * SECOND_US), hold_us, max(min_records, 1))
+        yield from self._output()
+
+    def finish(self) -> Iterator[Slices]:
+        """End every connection. The meter can be used again, and its counts go on."""
+        yield from self._end_all()
+        yield from self._output()
+
+    @property
+    def coverage(self) -> Coverage:
+        control, fragments = self._state.control, self._state.fragments
+        counts = {
+            kind: Count(int(control.kind_packets[kind]), int(control.kind_bytes[kind])) for kind in Kind
+        }
+        counts[Kind.LONE_FRAGMENT] = Count(int(fragments.lone_packets), int(fragments.lone_bytes))
+        by_flags = self._connections_by_flags
+        flagged = {flag: sum(count for flags, count in by_flags.items() if flags & flag) for flag in Flag}
+        return Coverage(
+            counts={kind: count for kind, count in counts.items() if count.packets},
+            connections=by_flags.total(),
+            flagged={flag: count for flag, count in flagged.items() if count},
+            evictions=int(control.evictions),
+            notices=list(self._notices),
+        )
+
+    def _read(self, source: Source, progress: Progress | None, max_bytes: int | None) -> Iterator[Slices]:
+        first_us = None
+        due = monotonic() + BATCH_WAIT_S
+        for buffer, packets in read_packets(source, self._notices, progress, max_bytes):
+            times_us = packets["ts_us"]
+            if first_us is None:
+                first_us = int(times_us[0])
+                if not self._continues(first_us):
+                    yield from self._end_all()
+            self._previous_capture_us = first_us, int(times_us[-1])
+            yield from self._add(buffer, packets)
+            if monotonic() > due:
+                yield from self._output()
+                due = monotonic() + BATCH_WAIT_S
+
+    def _continues(self, first_us: int) -> bool:
+        """Whether a capture that starts now can be the next part of the one before."""
+        if self._previous_capture_us is None:
+            return True
+        began_us, ended_us = self._previous_capture_us
+        return first_us >= ended_us or first_us > max(began_us, ended_us - CLOCK_STEP_US)
+
+    def _add(self, buffer: Bytes, packets: NDArray[np.void]) -> Iterator[Slices]:
+        while len(packets := packets[add_packets(self._state, buffer, packets) :]):
+            yield from self._output()
+
+    def _end_all(self) -> Iterator[Slices]:
+        self._previous_capture_us = None
+        return self._sweep(FOREVER_US, FOREVER_US, 1)
+
+    def _sweep(self, now_us: int, hold_us: int, min_records: int) -> Iterator[Slices]:
+        slot = FIRST_SLOT
+        while (slot := sweep(self._state, slot, now_us, hold_us, min_records)) != NONE:
+            yield from self._output()
+
+    def _output(self) -> Iterator[Slices]:
+        """Empty the kernels' output."""
+        state: Any = self._state
+        control = state.control
+        self._names.add(state.notes[: control.notes], state.note_bytes[: control.note_bytes].tobytes())
+        rows, records = state.slices[: control.slices], control.records
+        control.notes = control.note_bytes = control.slices = control.records = 0
+        if not len(rows):
+            return
+        offsets = np.concatenate(([0], rows["records_end"]))
+        flows = FlowBatch(
+            state.sizes[:records].copy(), state.times_ms[:records].copy(), offsets, rows["quic"].copy()
+        )
+        self._connections_by_flags.update(rows["flags"][rows["last"]].tolist())
+        yield Slices(flows, _facts(rows), self._names.of(rows["connection"].tolist(), rows["last"].tolist()))
+
+
+def _facts(rows: NDArray[np.void]) -> NDArray[np.void]:
+    facts = np.zeros(len(rows), FACTS)
+    facts["ts"], facts["last_ts"] = rows["first_us"] / SECOND_US, rows["last_us"] / SECOND_US
+    for field in ("client_ip", "server_ip"):
+        facts[field] = rows[field].astype(">i8").view("V16")[:, 0]
+    for field in FACTS.names or ():
+        if field not in ("ts", "last_ts", "client_ip", "server_ip"):
+            facts[field] = rows[field]
+    return facts

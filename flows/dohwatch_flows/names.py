@@ -1,0 +1,102 @@
+"""Turning the bytes that the kernels note down into each connection's `Names`."""
+
+import re
+from functools import lru_cache
+from ipaddress import ip_address
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dohwatch_flows.quic_initial import ClientInitials, google_server_name
+from dohwatch_flows.slices import Names
+from dohwatch_flows.tracking.hello import MAX_NAME_BYTES, NAMES_BYTES, write_names
+
+NO_NAMES = Names()
+MAX_ALPN_ENTRIES = 64
+MAX_UNFINISHED_HELLOS = 2048
+UNPRINTABLE = re.compile(r"[^!-\[\]-~]")
+HTTP_CONNECT = re.compile(rb"CONNECT (\S{1,255}) ")
+SOCKS4_CONNECT = re.compile(rb"\x04\x01(..)(....)[^\0]*\0(?:([^\0]{1,249})\0)?", re.DOTALL)
+SOCKS5_ADDRESS_BYTES = {1: 4, 4: 16}
+
+
+class NameBook:
+    """The names of the open connections."""
+
+    def __init__(self) -> None:
+        self._names: dict[int, Names] = {}
+        self._unfinished: dict[int, ClientInitials] = {}
+        self._scratch = np.empty(NAMES_BYTES, np.uint8)
+
+    def add(self, notes: NDArray[np.void], text: bytes) -> None:
+        start = 0
+        for connection, end, quic_initial in notes.tolist():
+            if quic_initial:
+                self._add_initial(connection, text[start:end])
+            else:
+                self._names[connection] = unpack_names(text[start:end])
+            start = end
+
+    def of(self, connections: list[int], last: list[bool]) -> list[Names]:
+        """The names for some slices. A connection is forgotten with its last one."""
+        get, pop = self._names.get, self._names.pop
+        return [(pop if ends else get)(each, NO_NAMES) for each, ends in zip(connections, last, strict=True)]
+
+    def _add_initial(self, connection: int, datagram: bytes) -> None:
+        initials = self._unfinished.pop(connection, None)
+        if initials is None:
+            if connection in self._names:
+                return
+            initials = ClientInitials()
+        hello = initials.add(datagram)
+        if google_name := google_server_name(hello or datagram):
+            self._names[connection] = Names(_text(google_name[:MAX_NAME_BYTES].lower()))
+            return
+        if hello:
+            size = write_names(np.frombuffer(hello, np.uint8), self._scratch)
+            self._names[connection] = unpack_names(self._scratch[:size].tobytes())
+        if len(hello) < 4 + int.from_bytes(hello[1:4]):
+            self._unfinished[connection] = initials
+            if len(self._unfinished) > MAX_UNFINISHED_HELLOS:
+                del self._unfinished[next(iter(self._unfinished))]
+
+
+@lru_cache(maxsize=8192)
+def unpack_names(packed: bytes) -> Names:
+    sni, rest = _counted(packed)
+    protocols, request = _counted(rest)
+    alpn: list[str] = []
+    while protocols and protocols[0] < len(protocols) and len(alpn) < MAX_ALPN_ENTRIES:
+        protocol, protocols = _counted(protocols)
+        alpn.append(_text(protocol))
+    return Names(_text(sni.lower()) or None, tuple(alpn), _proxy_target(request) if request else None)
+
+
+def _counted(data: bytes) -> tuple[bytes, bytes]:
+    """Split off a string that follows its length byte."""
+    return data[1 : 1 + data[0]], data[1 + data[0] :]
+
+
+def _text(raw: bytes) -> str:
+    return UNPRINTABLE.sub(lambda found: f"\\x{ord(found[0]):02x}", raw.decode("latin-1"))
+
+
+def _proxy_target(request: bytes) -> str | None:
+    if found := HTTP_CONNECT.match(request):
+        return _text(found[1].lower())
+    if found := SOCKS4_CONNECT.match(request):
+        port, address, name = found.groups()
+        return _endpoint(address, name if address.startswith(bytes(3)) else None, port)
+    if request[0] != 5:
+        return None
+    if size := SOCKS5_ADDRESS_BYTES.get(request[3]):
+        return _endpoint(request[4 : 4 + size], None, request[4 + size : 6 + size])
+    name, rest = _counted(request[4:])
+    return _endpoint(b"", name, rest[:2])
+
+
+def _endpoint(address: bytes, name: bytes | None, port: bytes) -> str | None:
+    if len(port) < 2 or not (name or address):
+        return None
+    host = _text(name.lower()) if name else str(ip_address(address))
+    return f"[{host}]:{int.from_bytes(port)}" if ":" in host else f"{host}:{int.from_bytes(port)}"

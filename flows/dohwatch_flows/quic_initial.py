@@ -1,0 +1,160 @@
+"""Reading a client's hello out of its QUIC Initial packets, whose keys anyone can derive (RFC 9001, 5.2)."""
+
+import hmac
+import struct
+from contextlib import suppress
+from typing import NamedTuple
+
+from dohwatch_flows.tracking.quic import LONG_HEADER, VERSION_1, VERSION_2, VERSION_2_DRAFT
+from dohwatch_flows.tracking.state import HELLO_BYTES
+
+SALT_1 = "38762cf7f55934b34d179ae6a4c80cadccbb7f0a"
+SALT_DRAFT_21 = "7fbcdb0e7c66bbe9193a96cd21519ebd7a02644a"
+SALT_DRAFT_23 = "c3eef712c72ebb5a11a7d2432bb46365bef9f502"
+SALT_DRAFT_29 = "afbfec289993d24c9e9786f19c6111e04390a899"
+DRAFT = 0xFF000000
+SALTS = {
+    VERSION_1: SALT_1,
+    VERSION_2: "0dede3def700a6db819381be6e269dcbf9bd2ed9",
+    VERSION_2_DRAFT: "a707c203a59b47184a1d62ca570406ea7ae3e5d3",
+    **dict.fromkeys([DRAFT + 21, DRAFT + 22, 0xFACEB001], SALT_DRAFT_21),
+    **dict.fromkeys([*range(DRAFT + 23, DRAFT + 29), 0xFACEB002, 0xFACEB00E], SALT_DRAFT_23),
+    **dict.fromkeys(range(DRAFT + 29, DRAFT + 33), SALT_DRAFT_29),
+    int.from_bytes(b"Q050"): "504574efd066fe2f9d945cfcdbd3a7f0d3b56b45",
+    int.from_bytes(b"T050"): "7ff579e5acd072915580304c43a2367c60488310",
+    int.from_bytes(b"T051"): "7a4edef4e7ccee5fa4506c19124fc8ccda6e033d",
+}
+UNLISTED_VERSION_SALTS = (SALT_1, SALT_DRAFT_29)
+UNENCRYPTED_VERSIONS = (b"Q044", b"Q045", b"Q046")
+
+ACK_FRAMES = (2, 3)
+CRYPTO_FRAMES = (6, 8)  # the second is Google's
+PADDING_AND_PING = b"\0\1"
+SAMPLE_OFFSET, SAMPLE_BYTES = 4, 16
+MAX_PIECES = 512
+MAX_COALESCED = 4
+
+
+class Keys(NamedTuple):
+    payload: bytes
+    nonce: int
+    header: bytes
+
+
+class ClientInitials:
+    """One connection's Initials, which may split the hello and shuffle its pieces."""
+
+    def __init__(self) -> None:
+        self._keys: Keys | None = None
+        self._hello = bytearray()
+        self._pieces: list[tuple[int, int]] = []
+
+    def add(self, datagram: bytes) -> bytes:
+        """Take in a datagram, and return the hello as far as it is now unbroken."""
+        with suppress(IndexError):  # a length that points past the end
+            for _ in range(MAX_COALESCED):
+                if not datagram[0] & LONG_HEADER or datagram[1:5] in UNENCRYPTED_VERSIONS:
+                    break
+                datagram = self._add_packet(datagram)
+        reached = 0
+        for start, end in sorted(self._pieces):
+            if start <= reached:
+                reached = max(reached, end)
+        return bytes(self._hello[:reached])
+
+    def _add_packet(self, datagram: bytes) -> bytes:
+        """Read the first packet, and return what follows it."""
+        version = int.from_bytes(datagram[1:5])
+        renumbered = version in (VERSION_2, VERSION_2_DRAFT)
+        if datagram[0] >> 4 & 3 != renumbered:  # not an Initial
+            return b""
+        at = 6 + datagram[5]
+        destination_id = datagram[6:at]
+        token_size, at = _varint(datagram, at + 1 + datagram[at])
+        size, at = _varint(datagram, at + token_size)
+        packet = datagram[: at + size]
+        # Later Initials are addressed to the server's own ID, but keep the first one's keys unless retried.
+        frames = _decrypt(packet, at, self._keys) if self._keys else None
+        for salt in [SALTS[version]] if version in SALTS else UNLISTED_VERSION_SALTS:
+            if frames is None:
+                keys = _derive(bytes.fromhex(salt), destination_id, b"quicv2" if renumbered else b"quic")
+                if (frames := _decrypt(packet, at, keys)) is not None:
+                    self._keys = keys
+        self._add_frames(frames or b"")
+        return datagram[at + size :]
+
+    def _add_frames(self, frames: bytes) -> None:
+        while (frames := frames.lstrip(PADDING_AND_PING)) and len(self._pieces) < MAX_PIECES:
+            if frames[0] in CRYPTO_FRAMES:
+                start, at = _varint(frames, 1)
+                size, at = _varint(frames, at)
+                piece = frames[at : at + size]
+                end = start + len(piece)
+                if end <= HELLO_BYTES:
+                    self._hello += bytes(max(0, end - len(self._hello)))
+                    self._hello[start:end] = piece
+                    self._pieces.append((start, end))
+                at += size
+            elif frames[0] in ACK_FRAMES:
+                at = _varint(frames, _varint(frames, 1)[1])[1]
+                ranges, at = _varint(frames, at)
+                for _ in range(1 + 2 * ranges + 3 * (frames[0] & 1)):
+                    at = _varint(frames, at)[1]
+            else:
+                return
+            frames = frames[at:]
+
+
+def google_server_name(data: bytes) -> bytes | None:
+    """The name in the hello of Google's own handshake: a table of tags and where their values end."""
+    table = data.find(b"CHLO") + 8
+    if table < 8:
+        return None
+    values = table + 8 * int.from_bytes(data[table - 4 : table - 2], "little")
+    if values <= len(data):
+        start = 0
+        for tag, end in struct.iter_unpack("<4sI", data[table:values]):
+            if tag == b"SNI\0" and values + end <= len(data):
+                return data[values + start : values + end]
+            start = end
+    return None
+
+
+def _varint(data: bytes, at: int) -> tuple[int, int]:
+    """The number at `at`, and where it ends."""
+    first = data[at]
+    if first < 0x40:
+        return first, at + 1
+    size = 1 << (first >> 6)
+    return int.from_bytes(data[at : at + size]) & ~(3 << 8 * size - 2), at + size
+
+
+def _expand(secret: bytes, label: bytes, size: int) -> bytes:
+    label = b"tls13 " + label
+    return hmac.digest(secret, struct.pack("!HB", size, len(label)) + label + b"\0\1", "sha256")[:size]
+
+
+def _derive(salt: bytes, destination_id: bytes, prefix: bytes) -> Keys:
+    secret = _expand(hmac.digest(salt, destination_id, "sha256"), b"client in", 32)
+    nonce = int.from_bytes(_expand(secret, prefix + b" iv", 12))
+    return Keys(_expand(secret, prefix + b" key", 16), nonce, _expand(secret, prefix + b" hp", 16))
+
+
+def _decrypt(packet: bytes, number_at: int, keys: Keys) -> bytes | None:
+    from cryptography.exceptions import InvalidTag
+    from cryptography.hazmat.primitives.ciphers import Cipher, aead, algorithms, modes
+
+    sample = packet[number_at + SAMPLE_OFFSET : number_at + SAMPLE_OFFSET + SAMPLE_BYTES]
+    if len(sample) < SAMPLE_BYTES:
+        return None
+    mask = Cipher(algorithms.AES(keys.header), modes.ECB()).encryptor().update(sample)
+    first = packet[0] ^ mask[0] & 0x0F
+    size = 1 + (first & 3)
+    number = int.from_bytes(packet[number_at : number_at + size]) ^ int.from_bytes(mask[1 : 1 + size])
+    header = bytes([first]) + packet[1:number_at] + number.to_bytes(size)
+    try:
+        return aead.AESGCM(keys.payload).decrypt(
+            (keys.nonce ^ number).to_bytes(12), packet[len(header) :], header
+        )
+    except InvalidTag:
+        return None

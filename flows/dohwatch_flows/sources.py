@@ -1,0 +1,86 @@
+"""From what the user named to the captures to read, in the order in which they were recorded."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from pathlib import Path
+
+from dohwatch_flows.capture.reader import NotACapture, read_packets
+from dohwatch_flows.capture.streams import STANDARD_INPUT, name_of
+from dohwatch_flows.errors import InputError
+
+Named = str | os.PathLike[str]
+
+# What differs between the files of one rotated capture: counters, dates, and compression of the older ones.
+ROTATION_MARKS = re.compile(r"\d+|\.(?:gz|zst|bz2|xz)$")
+SKIPPED_FILES_NAMED = 3
+
+
+def in_order(sources: Iterable[Named], notices: list[str]) -> list[Named]:
+    """Expand folders, and put each series of rotated files in the order of their first packets.
+
+    Every file is opened here, so that a bad one is refused before any work is done.
+    """
+    series: dict[tuple[Path, str], list[tuple[int, Path]]] = defaultdict(list)
+    pipes: list[Named] = []
+    seen: set[Path] = set()
+    for source in sources:
+        if _is_pipe(source):
+            pipes.append(source)
+            continue
+        path = Path(source)
+        for start, file in _captures_in(path, notices) if path.is_dir() else [(_first_time(path), path)]:
+            if file.resolve() not in seen:
+                seen.add(file.resolve())
+                series[file.parent, ROTATION_MARKS.sub("", file.name)].append((start, file))
+    return [file for files in sorted(map(sorted, series.values())) for _, file in files] + pipes
+
+
+def total_bytes(sources: Iterable[Named]) -> int | None:
+    """The size on disk of all that `sources` name, for a progress bar; None if one of them is a pipe."""
+    total = 0
+    for source in sources:
+        if _is_pipe(source):
+            return None
+        path = Path(source)
+        total += sum(file.stat().st_size for file in [path, *_files_in(path, [])] if file.is_file())
+    return total
+
+
+def _is_pipe(source: Named) -> bool:
+    path = Path(source)
+    try:
+        return os.fspath(source) == STANDARD_INPUT or path.is_fifo() or path.is_char_device()
+    except OSError as error:
+        raise InputError(f"{name_of(source)}: {error.strerror}") from None
+
+
+def _files_in(folder: Path, errors: list[OSError]) -> list[Path]:
+    paths = (Path(root, name) for root, _, names in os.walk(folder, onerror=errors.append) for name in names)
+    return sorted(path for path in paths if path.is_file())
+
+
+def _captures_in(folder: Path, notices: list[str]) -> Iterator[tuple[int, Path]]:
+    errors: list[OSError] = []
+    files = _files_in(folder, errors)
+    if errors:
+        raise InputError(f"{name_of(errors[0].filename)}: {errors[0].strerror}")
+    skipped = []
+    for file in files:
+        try:
+            yield _first_time(file), file
+        except NotACapture:
+            skipped.append(name_of(file.relative_to(folder)))
+    if len(skipped) == len(files):
+        raise InputError(f"{name_of(folder)}: holds no pcap or pcapng capture")
+    if skipped:
+        more = len(skipped) - SKIPPED_FILES_NAMED
+        listed = ", ".join(skipped[:SKIPPED_FILES_NAMED]) + (f" and {more:,} more" if more > 0 else "")
+        notices.append(f"{name_of(folder)}: skipped what is not a capture: {listed}")
+
+
+def _first_time(file: Path) -> int:
+    with closing(read_packets(file, [])) as chunks:
+        return next((int(packets["ts_us"][0]) for _, packets in chunks), 0)

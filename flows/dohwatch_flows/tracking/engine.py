@@ -1,0 +1,135 @@
+"""The meter's kernels: every packet goes through `add_packets`."""
+
+from dohwatch_flows.coverage import Kind
+from dohwatch_flows.decode.fragments import INCOMPLETE, add_fragment
+from dohwatch_flows.decode.headers import TCP, Headers, Layer
+from dohwatch_flows.decode.walk import first_layer, walk
+from dohwatch_flows.native import Bytes, Rows, compiled, kernel
+from dohwatch_flows.packets import SECOND_US, Packet
+from dohwatch_flows.tracking import quic, tcp
+from dohwatch_flows.tracking.ports import is_encrypted_port, is_plain_dns, opens_vpn
+from dohwatch_flows.tracking.records import is_recognised, output_is_full, write_slice
+from dohwatch_flows.tracking.state import NONE, Flow, State
+from dohwatch_flows.tracking.table import bucket_of, end_flow, find_flow, free_blocks, open_flow, timeout_us
+
+# A smaller step back is jitter or reordering, and a larger one means that the clock was set.
+CLOCK_STEP_US = SECOND_US
+PACKETS_PER_SWEEP_STEP = 8
+# Interfaces in one file may have clocks years apart, so time alone does not show that a flow is over.
+QUIET_PACKETS = 50_000
+ENOUGH_TO_RECOGNISE_BYTES = 11
+
+
+@kernel
+def add_packets(state: State, data: Bytes, packets: Rows[Packet]) -> int:
+    """Meter packets until the output is full, and return how many that was."""
+    control, headers = state.control, state.control.headers
+    done = 0
+    while done < len(packets) and not output_is_full(state):
+        if free_blocks(state):
+            continue
+        packet = packets[done]
+        done += 1
+        control.packets += 1
+        frame = data
+        layer = walk(frame, headers, first_layer(frame, headers, packet))
+        while layer == Layer.FRAGMENT:
+            index = add_fragment(state.fragments, frame, headers, packet.ts_us)
+            if index == INCOMPLETE:
+                break
+            frame = state.fragments.buffers[index].data[:]
+            layer = walk(frame, headers, Layer.IP_PROTOCOL)
+        if layer == Layer.PAYLOAD and not is_plain_dns(frame, headers):
+            _track(state, frame, headers, packet.ts_us)
+        elif layer != Layer.FRAGMENT:
+            kind = headers.kind if layer == Layer.COUNTED else Kind.PLAIN_DNS.value
+            control.kind_packets[kind] += headers.packets
+            control.kind_bytes[kind] += headers.bytes
+        if control.packets % PACKETS_PER_SWEEP_STEP == 0 and not output_is_full(state):
+            _sweep_one(state, packet.ts_us)
+    return done
+
+
+@kernel
+def sweep(state: State, slot: int, now_us: int, hold_us: int, min_records: int) -> int:
+    """From this slot on, end the flows that have timed out and write the slices held for `hold_us`.
+
+    Returns the slot to go on from once the output is emptied, or `NONE` when done.
+    """
+    while slot <= state.control.flows.highest:
+        if output_is_full(state):
+            return slot
+        flow = state.flows[slot]
+        if flow.protocol and now_us - flow.last_us > timeout_us(flow):
+            end_flow(state, slot)
+        elif flow.protocol:
+            flow_now_us = now_us + flow.clock_steps_us
+            tcp.release(state, slot, flow_now_us - tcp.MAX_WAIT_US)
+            if is_recognised(flow) and flow_now_us - state.blocks[flow.first_block].times_us[0] > hold_us:
+                if flow.closed and now_us - flow.last_us > hold_us and flow.records == 0:
+                    end_flow(state, slot)
+                elif flow.records >= (1 if flow.closed else min_records):
+                    write_slice(state, flow, False)
+        slot += 1
+    return NONE
+
+
+@compiled
+def _sweep_one(state: State, now_us: int) -> None:
+    control = state.control
+    control.sweep_at = control.sweep_at + 1 if control.sweep_at < control.flows.highest else NONE
+    flow = state.flows[control.sweep_at]
+    if flow.protocol and control.packets - flow.touched > QUIET_PACKETS:
+        if now_us - flow.last_us > timeout_us(flow):
+            end_flow(state, control.sweep_at)
+        elif flow.held_pages:
+            tcp.release(state, control.sweep_at, now_us + flow.clock_steps_us - tcp.MAX_WAIT_US)
+
+
+@compiled
+def _track(state: State, data: Bytes, headers: Headers, ts_us: int) -> None:
+    bucket = bucket_of(state, headers)
+    slot, sender = find_flow(state, bucket, headers)
+    if slot != NONE and _is_over(state.flows[slot], sender, data, headers, ts_us):
+        end_flow(state, slot)
+        slot = NONE
+    if slot == NONE:
+        slot, sender = open_flow(state, bucket, headers, ts_us), 0
+    flow = state.flows[slot]
+    side = flow.sides[sender]
+    side.seen, side.scope = True, headers.scope
+    flow.touched = state.control.packets
+    flow.packets += headers.packets
+    flow.bytes += headers.bytes
+    if flow.last_us - ts_us > CLOCK_STEP_US:
+        flow.clock_steps_us += flow.last_us - ts_us
+        flow.last_us = ts_us
+    flow.last_us = max(flow.last_us, ts_us)
+    if flow.kind >= Kind.OTHER_TCP and headers.at < headers.wire_end:
+        _name_other(flow, data, headers)
+    if headers.protocol == TCP:
+        tcp.add_segment(state, slot, sender, data, headers, ts_us + flow.clock_steps_us)
+    else:
+        quic.add_datagram(state, flow, sender, data, headers, ts_us + flow.clock_steps_us)
+
+
+@compiled
+def _is_over(flow: Flow, sender: int, data: Bytes, headers: Headers, ts_us: int) -> bool:
+    if ts_us - flow.last_us > timeout_us(flow):
+        return True
+    if headers.protocol == TCP:
+        return tcp.starts_anew(flow, sender, data, headers, ts_us)
+    return quic.starts_anew(flow, sender, data, headers)
+
+
+@compiled
+def _name_other(flow: Flow, data: Bytes, headers: Headers) -> None:
+    """Choose what the flow is counted as, should it not turn out to be TLS or QUIC."""
+    if flow.probed == 0 and opens_vpn(data, headers):
+        flow.kind = Kind.VPN
+    elif headers.end < headers.wire_end and (
+        headers.end - headers.at < ENOUGH_TO_RECOGNISE_BYTES
+        or is_encrypted_port(headers.source_port)
+        or is_encrypted_port(headers.destination_port)
+    ):
+        flow.kind = Kind.CUT_PAYLOAD

@@ -1,0 +1,165 @@
+"""The flow table: finding, opening and ending flows."""
+
+from dohwatch_flows.coverage import Kind
+from dohwatch_flows.decode.headers import TCP, Headers
+from dohwatch_flows.native import compiled
+from dohwatch_flows.octets import mix
+from dohwatch_flows.packets import SECOND_US
+from dohwatch_flows.tracking.hello import finish_hello
+from dohwatch_flows.tracking.ports import kind_by_port, sender_is_server
+from dohwatch_flows.tracking.records import EVICTED, drop_records, is_recognised, write_slice
+from dohwatch_flows.tracking.state import NONE, SPARE_BLOCKS, Flow, Side, State, give_back, spare, take
+from dohwatch_flows.tracking.tcp import ACK, FOREVER_US, SYN, release
+from dohwatch_flows.tracking.tls import WINDOW_BYTES, distance
+
+# Stub resolvers keep idle connections for many minutes.
+CONNECTION_TIMEOUT_US = 3600 * SECOND_US
+UNRECOGNISED_TIMEOUT_US = 600 * SECOND_US
+# Long enough that a late retransmission or reset does not start a connection of its own.
+CLOSED_TIMEOUT_US = 120 * SECOND_US
+MAX_CHAIN = 512  # reached only by one pair of ports in that many VLANs or tunnels
+EVICTION_CANDIDATES = 8
+
+
+@compiled
+def timeout_us(flow: Flow) -> int:
+    if flow.closed:
+        return CLOSED_TIMEOUT_US
+    return CONNECTION_TIMEOUT_US if is_recognised(flow) else UNRECOGNISED_TIMEOUT_US
+
+
+@compiled
+def bucket_of(state: State, headers: Headers) -> int:
+    seed = state.control.seed
+    source = mix(mix(seed + headers.source_port, headers.source_high), headers.source_low)
+    destination = mix(mix(seed + headers.destination_port, headers.destination_high), headers.destination_low)
+    return mix(source + destination, seed) & (len(state.buckets) - 1)
+
+
+@compiled
+def find_flow(state: State, bucket: int, headers: Headers) -> tuple[int, int]:
+    """The packet's flow, or `NONE`, and which of its sides sent it.
+
+    Each direction keeps to the VLANs and tunnels of its first packet, but the two may differ.
+    """
+    found = found_sender = best = steps = 0
+    slot = state.buckets[bucket]
+    while slot != NONE:
+        flow = state.flows[slot]
+        for sender in range(2):
+            side, peer = flow.sides[sender], flow.sides[1 - sender]
+            if flow.protocol != headers.protocol or not _joins(side, peer, headers):
+                continue
+            if side.seen and side.scope == headers.scope:
+                return slot, sender
+            rank = (
+                0 if side.seen else 2 if peer.scope == headers.scope else 1 if _answers(peer, headers) else 0
+            )
+            if rank > best:
+                found, found_sender, best = slot, sender, rank
+        steps += 1
+        if steps >= MAX_CHAIN and found == NONE and flow.next == NONE:
+            evict(state, slot)
+            break
+        slot = flow.next
+    return found, found_sender
+
+
+@compiled
+def _joins(side: Side, peer: Side, headers: Headers) -> bool:
+    return (
+        side.port == headers.source_port
+        and peer.port == headers.destination_port
+        and side.address_low == headers.source_low
+        and peer.address_low == headers.destination_low
+        and side.address_high == headers.source_high
+        and peer.address_high == headers.destination_high
+    )
+
+
+@compiled
+def _answers(peer: Side, headers: Headers) -> bool:
+    if headers.protocol != TCP or not peer.started:
+        return True
+    if not headers.tcp_flags & ACK:
+        return not headers.tcp_flags & SYN
+    return abs(distance(headers.acknowledged, peer.wanted)) < WINDOW_BYTES
+
+
+@compiled
+def open_flow(state: State, bucket: int, headers: Headers, ts_us: int) -> int:
+    """Start a flow whose side 0 sent this packet."""
+    control = state.control
+    if spare(control.flows, state.flows) == 0:
+        evict(state, _least_useful(state, False))
+    slot = take(control.flows, state.flows)
+    state.flows[slot] = state.flows[NONE]  # which stays zeroed
+    flow = state.flows[slot]
+    flow.next, flow.bucket = state.buckets[bucket], bucket
+    state.buckets[bucket] = slot
+    flow.connection = control.connections
+    control.connections += 1
+    flow.protocol, flow.kind, flow.client = headers.protocol, kind_by_port(headers), sender_is_server(headers)
+    flow.first_us = flow.last_us = ts_us
+    flow.vlan, flow.tunnel = headers.vlan, headers.tunnel
+    side, peer = flow.sides[0], flow.sides[1]
+    side.address_high, side.address_low = headers.source_high, headers.source_low
+    peer.address_high, peer.address_low = headers.destination_high, headers.destination_low
+    side.port, peer.port = headers.source_port, headers.destination_port
+    return slot
+
+
+@compiled
+def end_flow(state: State, slot: int) -> None:
+    control, flow = state.control, state.flows[slot]
+    release(state, slot, FOREVER_US)
+    finish_hello(state, flow)
+    if is_recognised(flow):
+        write_slice(state, flow, True)
+    drop_records(state, flow)
+    control.kind_packets[flow.kind] += flow.packets
+    control.kind_bytes[flow.kind] += flow.bytes
+    before = state.buckets[flow.bucket]
+    if before == slot:
+        state.buckets[flow.bucket] = flow.next
+    else:
+        while state.flows[before].next != slot:
+            before = state.flows[before].next
+        state.flows[before].next = flow.next
+    flow.protocol = 0
+    give_back(control.flows, state.flows, slot)
+
+
+@compiled
+def evict(state: State, slot: int) -> None:
+    flow = state.flows[slot]
+    if not flow.closed:
+        flow.flags |= EVICTED
+        state.control.evictions += 1
+    end_flow(state, slot)
+
+
+@compiled
+def free_blocks(state: State) -> bool:
+    """End a flow if too little room is left for records, and return whether it was."""
+    if spare(state.control.blocks, state.blocks) >= SPARE_BLOCKS:
+        return False
+    evict(state, _least_useful(state, True))
+    return True
+
+
+@compiled
+def _least_useful(state: State, with_records: bool) -> int:
+    """Of the next few flows, a closed one; or else one not recognised, so a flood spares the others."""
+    control = state.control
+    chosen, lowest, candidates = NONE, FOREVER_US, 0
+    while candidates < EVICTION_CANDIDATES:
+        control.evict_at = control.evict_at % control.flows.highest + 1
+        flow = state.flows[control.evict_at]
+        if flow.protocol and (flow.records or not with_records):
+            candidates += 1
+            rank = 0 if flow.closed else 1 if flow.kind > Kind.QUIC else 2 if flow.packets == 1 else 3
+            worth = rank << 56 | flow.touched
+            if worth < lowest:
+                chosen, lowest = control.evict_at, worth
+    return chosen
