@@ -5,7 +5,15 @@ from base64 import b64encode
 from hashlib import sha1
 from socket import AF_INET, AF_INET6, IPPROTO_TCP, IPPROTO_UDP, inet_ntop
 
+import numpy as np
+from numpy.typing import NDArray
+
 IPV4_PREFIX = bytes(10) + b"\xff\xff"
+
+
+def as_addresses(halves: NDArray[np.int64]) -> NDArray[np.void]:
+    """From the kernels' form, two numbers an address."""
+    return halves.astype(">i8").view("V16")[:, 0]
 
 
 def address_text(address: bytes) -> str:

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from dohwatch_flows.addresses import as_addresses
 from dohwatch_flows.batch import FlowBatch
 from dohwatch_flows.capture.formats import index_packets
-from dohwatch_flows.capture.reader import read_packets
+from dohwatch_flows.capture.series import Series
 from dohwatch_flows.capture.streams import Progress, Source
 from dohwatch_flows.coverage import Count, Coverage, Kind
 from dohwatch_flows.flow import MAX_RECORDS
@@ -20,7 +21,7 @@ from dohwatch_flows.native import Bytes, prepare
 from dohwatch_flows.packets import SECOND_US
 from dohwatch_flows.slices import FACTS, Flag, Slices
 from dohwatch_flows.sources import Named, in_order
-from dohwatch_flows.tracking.engine import CLOCK_STEP_US, add_packets, sweep
+from dohwatch_flows.tracking.engine import add_packets, sweep
 from dohwatch_flows.tracking.hello import write_names
 from dohwatch_flows.tracking.state import NONE, new_state
 from dohwatch_flows.tracking.tcp import FOREVER_US
@@ -50,13 +51,12 @@ class Meter:
         prepare(add_packets, index_packets, write_names, on_compile=on_compile)
         self._state = new_state(slice_records, max_flows)
         self._names = NameBook()
-        self._notices: list[str] = []
+        self._series = Series()
         self._connections_by_flags: Counter[int] = Counter()
-        self._previous_capture_us: tuple[int, int] | None = None
 
     def read_all(self, sources: Iterable[Named], progress: Progress | None = None) -> Iterator[Slices]:
         """Read files, folders and pipes in the order in which they were recorded, then finish."""
-        for source in in_order(sources, self._notices):
+        for source in in_order(sources, self._series.notices):
             yield from self._read(source, progress, None)
         yield from self.finish()
 
@@ -103,37 +103,24 @@ class Meter:
             connections=by_flags.total(),
             flagged={flag: count for flag, count in flagged.items() if count},
             evictions=int(control.evictions),
-            notices=list(self._notices),
+            notices=list(self._series.notices),
         )
 
     def _read(self, source: Source, progress: Progress | None, max_bytes: int | None) -> Iterator[Slices]:
-        first_us = None
         due = monotonic() + BATCH_WAIT_S
-        for buffer, packets in read_packets(source, self._notices, progress, max_bytes):
-            times_us = packets["ts_us"]
-            if first_us is None:
-                first_us = int(times_us[0])
-                if not self._continues(first_us):
-                    yield from self._end_all()
-            self._previous_capture_us = first_us, int(times_us[-1])
+        for buffer, packets, unrelated in self._series.chunks(source, progress, max_bytes):
+            if unrelated:
+                yield from self._end_all()
             yield from self._add(buffer, packets)
             if monotonic() > due:
                 yield from self._output()
                 due = monotonic() + BATCH_WAIT_S
-
-    def _continues(self, first_us: int) -> bool:
-        """Whether a capture that starts now can be the next part of the one before."""
-        if self._previous_capture_us is None:
-            return True
-        began_us, ended_us = self._previous_capture_us
-        return first_us >= ended_us or first_us > max(began_us, ended_us - CLOCK_STEP_US)
 
     def _add(self, buffer: Bytes, packets: NDArray[np.void]) -> Iterator[Slices]:
         while len(packets := packets[add_packets(self._state, buffer, packets) :]):
             yield from self._output()
 
     def _end_all(self) -> Iterator[Slices]:
-        self._previous_capture_us = None
         return self._sweep(FOREVER_US, FOREVER_US, 1)
 
     def _sweep(self, now_us: int, hold_us: int, min_records: int) -> Iterator[Slices]:
@@ -162,7 +149,7 @@ def _facts(rows: NDArray[np.void]) -> NDArray[np.void]:
     facts = np.zeros(len(rows), FACTS)
     facts["ts"], facts["last_ts"] = rows["first_us"] / SECOND_US, rows["last_us"] / SECOND_US
     for field in ("client_ip", "server_ip"):
-        facts[field] = rows[field].astype(">i8").view("V16")[:, 0]
+        facts[field] = as_addresses(rows[field])
     for field in FACTS.names or ():
         if field not in ("ts", "last_ts", "client_ip", "server_ip"):
             facts[field] = rows[field]

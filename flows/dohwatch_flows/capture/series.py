@@ -1,0 +1,39 @@
+"""Reading captures one after another, and telling a rotated file from an unrelated one."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dohwatch_flows.capture.reader import read_packets
+from dohwatch_flows.capture.streams import Progress, Source
+from dohwatch_flows.native import Bytes
+from dohwatch_flows.packets import SECOND_US
+
+MAX_OVERLAP_US = SECOND_US
+
+
+class Chunk(NamedTuple):
+    buffer: Bytes
+    packets: NDArray[np.void]
+    unrelated: bool  # to what came before, so no flow goes on into it
+
+
+class Series:
+    def __init__(self) -> None:
+        self.notices: list[str] = []
+        self._began_us = self._reached_us = 0
+
+    def chunks(
+        self, source: Source, progress: Progress | None, max_bytes: int | None = None
+    ) -> Iterator[Chunk]:
+        for index, (buffer, packets) in enumerate(read_packets(source, self.notices, progress, max_bytes)):
+            times_us, unrelated = packets["ts_us"], False
+            if index == 0:
+                first_us = int(times_us[0])
+                overlap_us = self._reached_us - first_us
+                unrelated = overlap_us > MAX_OVERLAP_US or (overlap_us > 0 and first_us <= self._began_us)
+                self._began_us = first_us
+            self._reached_us = int(times_us[-1])
+            yield Chunk(buffer, packets, unrelated)
