@@ -23,7 +23,7 @@ from dohwatch_flows.slices import FACTS, Flag, Slices
 from dohwatch_flows.sources import Named, in_order
 from dohwatch_flows.tracking.engine import add_packets, sweep
 from dohwatch_flows.tracking.hello import write_names
-from dohwatch_flows.tracking.state import NONE, new_state
+from dohwatch_flows.tracking.state import MIN_SLICE_RECORDS, NONE, new_state
 from dohwatch_flows.tracking.tcp import FOREVER_US
 
 SLICE_RECORDS = 256
@@ -46,10 +46,13 @@ class Meter:
         max_flows: int = MAX_FLOWS,
         on_compile: Callable[[], object] | None = None,
     ) -> None:
-        if not 1 <= slice_records <= MAX_RECORDS or max_flows < 1:
-            raise ValueError(f"slice_records must be from 1 to {MAX_RECORDS:,}, and max_flows at least 1")
+        if not MIN_SLICE_RECORDS <= slice_records <= MAX_RECORDS or max_flows < 1:
+            raise ValueError(
+                f"needs a flow or more, and slices of {MIN_SLICE_RECORDS} to {MAX_RECORDS:,} records"
+            )
         prepare(add_packets, index_packets, write_names, on_compile=on_compile)
         self._state = new_state(slice_records, max_flows)
+        self._add_packets = add_packets.bind(self._state)
         self._names = NameBook()
         self._series = Series()
         self._connections_by_flags: Counter[int] = Counter()
@@ -78,7 +81,8 @@ class Meter:
     def expire(self, now: float, hold_s: float = inf, min_records: int = 8) -> Iterator[Slices]:
         """End the connections that have timed out by `now`, in seconds on the packets' clock.
 
-        A slice begun over `hold_s` ago is handed out unfilled, once it has `min_records` or is closed.
+        A slice begun over `hold_s` ago is handed out unfilled if it has `min_records`, and a connection
+        that closed as long ago is ended.
         """
         hold_us = int(min(hold_s * SECOND_US, FOREVER_US))
         yield from self._sweep(int(now * SECOND_US), hold_us, max(min_records, 1))
@@ -117,7 +121,7 @@ class Meter:
                 due = monotonic() + BATCH_WAIT_S
 
     def _add(self, buffer: Bytes, packets: NDArray[np.void]) -> Iterator[Slices]:
-        while len(packets := packets[add_packets(self._state, buffer, packets) :]):
+        while len(packets := packets[self._add_packets(buffer, packets) :]):
             yield from self._output()
 
     def _end_all(self) -> Iterator[Slices]:

@@ -84,7 +84,9 @@ class ClientInitials:
         return datagram[at + size :]
 
     def _add_frames(self, frames: bytes) -> None:
-        while (frames := frames.lstrip(PADDING_AND_PING)) and len(self._pieces) < MAX_PIECES:
+        for _ in range(MAX_PIECES - len(self._pieces)):
+            if not (frames := frames.lstrip(PADDING_AND_PING)):
+                return
             if frames[0] in CRYPTO_FRAMES:
                 start, at = _varint(frames, 1)
                 size, at = _varint(frames, at)

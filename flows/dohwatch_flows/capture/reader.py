@@ -50,11 +50,11 @@ def read_packets(
         window = _Window(read_into)
         window.fill(FILE_HEADER_BYTES)
         cursor = _open_cursor(window, name)
-        packets = np.empty(PACKETS_AT_ONCE, PACKET)
+        index, packets = index_packets.bind(cursor), np.empty(PACKETS_AT_ONCE, PACKET)
         while True:
             if max_bytes is not None and window.offset + window.size > max_bytes:
                 raise TooLarge(f"{name}: holds more than the limit of {max_bytes:,} bytes")
-            while count := index_packets(cursor, window.data, packets):  # type: ignore[arg-type]
+            while count := index(window.data, packets):
                 yield window.data, packets[:count]
                 if count < PACKETS_AT_ONCE:
                     break

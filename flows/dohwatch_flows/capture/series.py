@@ -12,6 +12,7 @@ from dohwatch_flows.native import Bytes
 from dohwatch_flows.packets import SECOND_US
 
 MAX_OVERLAP_US = SECOND_US
+MAX_PAUSE_US = 3600 * SECOND_US
 
 
 class Chunk(NamedTuple):
@@ -32,8 +33,9 @@ class Series:
             times_us, unrelated = packets["ts_us"], False
             if index == 0:
                 first_us = int(times_us[0])
-                overlap_us = self._reached_us - first_us
-                unrelated = overlap_us > MAX_OVERLAP_US or (overlap_us > 0 and first_us <= self._began_us)
+                pause_us = first_us - self._reached_us
+                starts_over = pause_us < 0 and first_us <= self._began_us
+                unrelated = starts_over or not -MAX_OVERLAP_US <= pause_us <= MAX_PAUSE_US
                 self._began_us = first_us
             self._reached_us = int(times_us[-1])
             yield Chunk(buffer, packets, unrelated)

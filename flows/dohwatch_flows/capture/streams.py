@@ -43,13 +43,17 @@ def opened(source: Source, progress: Progress | None) -> Iterator[Callable[[memo
                 source = stack.enter_context(Path(source).open("rb"))
             except OSError as error:
                 raise InputError(f"{name_of(source)}: {error.strerror}") from None
-        stream = _decompressed(_Sniffed(source, progress))
+        raw = _Sniffed(source, progress)
+        stream = _decompressed(raw)
 
         def read_into(buffer: memoryview) -> int:
             try:
-                return int(stream.readinto1(buffer))
+                count = int(stream.readinto1(buffer))
             except Exception as error:  # each codec has errors of its own
                 raise BrokenStream(str(error)) from error
+            if not count and stream is not raw and not stream.tell():
+                raise BrokenStream("nothing in it can be decompressed")
+            return count
 
         yield read_into
 

@@ -86,7 +86,7 @@ def typed_header(data: Bytes, headers: Headers, type_at: int, size: int) -> Laye
 @compiled
 def ethertype(data: Bytes, headers: Headers) -> Layer:
     kind = headers.ethertype
-    if kind == EtherType.IPV4 or kind == EtherType.IPV6:  # noqa: SIM109 (the usual case, kept cheap)
+    if kind in (EtherType.IPV4, EtherType.IPV6):
         return Layer.IP
     if kind in (EtherType.VLAN, EtherType.PROVIDER_VLAN, EtherType.OLD_PROVIDER_VLAN):
         if lacks(headers, 4):

@@ -1,7 +1,6 @@
 """DoHLyzer's CSV file."""
 
 import time
-from functools import lru_cache
 
 import msgspec
 
@@ -36,10 +35,6 @@ def csv_rows(statistics: Statistics) -> str:
         source, destination = address_text(source_ip), address_text(destination_ip)
         listed = source in RESOLVERS or destination in RESOLVERS
         ends = f"{source},{destination},{source_port},{destination_port}"
-        lines.append(f"{ends},{_local_time(int(ts))},{middle},{listed}\r\n")
+        stamp = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(ts))
+        lines.append(f"{ends},{stamp},{middle},{listed}\r\n")
     return "".join(lines)
-
-
-@lru_cache(maxsize=1024)
-def _local_time(seconds: int) -> str:
-    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(seconds))

@@ -48,6 +48,7 @@ class DohlyzerMeter:
     ) -> None:
         prepare(add_packets, index_packets, on_compile=on_compile)
         self._state = new_state(header_shift, look_inside)
+        self._add_packets = add_packets.bind(self._state)
         self._series = Series()
         self._metered_before = 0
 
@@ -62,7 +63,7 @@ class DohlyzerMeter:
         for buffer, packets, unrelated in self._series.chunks(source, progress, max_bytes):
             if unrelated:
                 yield from self.finish()
-            while len(packets := packets[add_packets(self._state, buffer, packets) :]):
+            while len(packets := packets[self._add_packets(buffer, packets) :]):
                 yield from self._output()
         yield from self._output()
 

@@ -5,6 +5,7 @@ callees in other files. So a child process builds each module's kernels into one
 until any source that went into it changes.
 
 Compiled code is bounds-checked, runs without the GIL and cannot allocate: callers pass every array in.
+Avoid `:=` in it, whose target numba sometimes cannot type.
 """
 
 from dohwatch_flows.native.kernels import compiled, from_libc, kernel, prepare

@@ -12,7 +12,6 @@ import llvmlite.binding as llvm
 import numba
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import overload, register_jitable
 
 from dohwatch_flows.native import store
@@ -27,7 +26,7 @@ from dohwatch_flows.native.kernels import (
 from dohwatch_flows.native.structs import dtype_of
 
 # Without numba's runtime there is no reference counting, and the code needs nothing from numba to run.
-OPTIONS = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+OPTIONS: Any = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 WORD = ir.IntType(64)
 
 
@@ -35,17 +34,18 @@ def numba_type(hint: Any) -> Any:
     if hint is int:
         return types.int64
     if is_named_tuple(hint):
-        return types.BaseTuple.from_types(
-            [numba_type(field) for field in hint.__annotations__.values()], hint
-        )
+        fields = [numba_type(field) for field in hint.__annotations__.values()]
+        return types.BaseTuple.from_types(fields, hint)  # type: ignore[no-untyped-call]
     item = numba.from_dtype(dtype_of(hint))
     return item if is_struct(hint) else types.Array(item, 1, "C")
 
 
 def unpack(context: Any, builder: Any, kind: Any, words: Iterator[Any]) -> Any:
     """Rebuild one argument from the words that `kernel` packed."""
-    if isinstance(kind, types.BaseTuple):
-        return context.make_tuple(builder, kind, [unpack(context, builder, field, words) for field in kind])
+    if isinstance(kind, types.NamedTuple | types.NamedUniTuple):
+        return context.make_tuple(
+            builder, kind, [unpack(context, builder, field, words) for field in kind.types]
+        )
     if isinstance(kind, types.Record):
         return builder.inttoptr(next(words), context.get_value_type(kind))
     if isinstance(kind, types.Array):
@@ -68,7 +68,7 @@ def compile_kernel(entry: kernel[...]) -> Any:
     signature = ir.FunctionType(ir.IntType(8), [WORD.as_pointer()])
     function = ir.Function(module, signature, entry.function.__name__)
     builder = ir.IRBuilder(function.append_basic_block())
-    words = (builder.load(cgutils.gep(builder, function.args[0], index)) for index in count(1))
+    words = (builder.load(builder.gep(function.args[0], [WORD(index)])) for index in count(1))
     values = [unpack(context, builder, kind, words) for kind in arguments]
     callee = context.declare_function(module, result.fndesc)
     status, returned = context.call_conv.call_function(builder, callee, types.int64, arguments, values)

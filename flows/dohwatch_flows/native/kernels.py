@@ -2,9 +2,10 @@
 
 import ctypes
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from array import array
+from collections.abc import Callable, Sequence
 from functools import update_wrapper
-from typing import Any, Generic, ParamSpec, TypeVar, cast
+from typing import Any, Generic, ParamSpec, TypeVar
 
 import numpy as np
 
@@ -19,7 +20,7 @@ FROM_LIBC: list[Callable[..., int]] = []
 
 # Every kernel is entered as `failed = entry(words)`. The first word receives the result. After it, a number
 # takes one word, a struct its address, an array its address and length, and a named tuple its fields in turn.
-_Entry = ctypes.CFUNCTYPE(ctypes.c_bool, ctypes.POINTER(ctypes.c_int64))
+_Entry = ctypes.CFUNCTYPE(ctypes.c_bool, ctypes.c_void_p)
 _Packer = Callable[[Any], Sequence[int]]
 
 _engines: dict[str, Any] = {}
@@ -50,18 +51,27 @@ class kernel(Generic[Parameters]):
         self.function = function
         self.hints = [hint for name, hint in function.__annotations__.items() if name != "return"]
         self._packers = [_packer(hint) for hint in self.hints]
-        self._entry: Callable[[Any], bool] | None = None
+        self._entry: Callable[[int], bool] | None = None
 
     def __call__(self, *args: Parameters.args, **_: Parameters.kwargs) -> int:
+        return self._run([], self._packers, args)
+
+    def bind(self, first: object) -> Callable[..., int]:
+        """The kernel with its first argument given, which is then checked and packed only once."""
+        packed, others = list(self._packers[0](first)), self._packers[1:]
+        return lambda *args, _kept_alive=first: self._run(packed, others, args)
+
+    def _run(self, packed: list[int], packers: list[_Packer], args: Sequence[object]) -> int:
         name = self.function.__name__
         if self._entry is None:
             prepare(self)
             self._entry = _Entry(_engines[self.function.__module__].get_function_address(name))
-        values = [word for pack, value in zip(self._packers, args, strict=True) for word in pack(value)]
-        words = (ctypes.c_int64 * (1 + len(values)))(0, *values)
-        if self._entry(words):
+        words = array("q", [0, *packed])
+        for pack, value in zip(packers, args, strict=True):
+            words.extend(pack(value))
+        if self._entry(words.buffer_info()[0]):
             raise RuntimeError(f"compiled code raised in {name}: an index out of bounds or a zero divisor")
-        return cast(int, words[0])
+        return words[0]
 
 
 def prepare(*kernels: kernel[...], on_compile: Callable[[], object] | None = None) -> None:
@@ -111,17 +121,14 @@ def _packer(hint: Any) -> _Packer:
         return lambda number: (number,)
     if is_named_tuple(hint):
         packers = [_packer(field) for field in hint.__annotations__.values()]
-
-        def pack_fields(fields: Sequence[Any]) -> Iterator[int]:
-            for pack, field in zip(packers, fields, strict=True):
-                yield from pack(field)
-
-        return lambda fields: list(pack_fields(fields))
+        return lambda fields: [
+            word for pack, field in zip(packers, fields, strict=True) for word in pack(field)
+        ]
     dtype = dtype_of(hint)
 
-    def pack_array(array: np.ndarray[Any, Any]) -> Sequence[int]:
-        if array.dtype != dtype or array.ndim != 1 or not array.flags.c_contiguous:
-            raise TypeError(f"a kernel wants a flat, contiguous array of {dtype}, not of {array.dtype}")
-        return array.ctypes.data, len(array)
+    def pack_array(items: np.ndarray[Any, Any]) -> Sequence[int]:
+        if items.dtype != dtype or items.ndim != 1 or not items.flags.c_contiguous:
+            raise TypeError(f"a kernel wants a flat, contiguous array of {dtype}, not of {items.dtype}")
+        return items.ctypes.data, len(items)
 
     return (lambda struct: pack_array(struct.base)[:1]) if is_struct(hint) else pack_array

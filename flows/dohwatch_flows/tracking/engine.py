@@ -60,16 +60,15 @@ def sweep(state: State, slot: int, now_us: int, hold_us: int, min_records: int) 
         if output_is_full(state):
             return slot
         flow = state.flows[slot]
-        if flow.protocol and now_us - flow.last_us > timeout_us(flow):
+        idle_us = now_us - flow.last_us
+        if flow.protocol and (idle_us > timeout_us(flow) or (flow.closed and idle_us > hold_us)):
             end_flow(state, slot)
         elif flow.protocol:
             flow_now_us = now_us + flow.clock_steps_us
             tcp.release(state, slot, flow_now_us - tcp.MAX_WAIT_US)
-            if is_recognised(flow) and flow_now_us - state.blocks[flow.first_block].times_us[0] > hold_us:
-                if flow.closed and now_us - flow.last_us > hold_us and flow.records == 0:
-                    end_flow(state, slot)
-                elif flow.records >= (1 if flow.closed else min_records):
-                    write_slice(state, flow, False)
+            overdue = flow_now_us - state.blocks[flow.first_block].times_us[0] > hold_us
+            if overdue and is_recognised(flow) and flow.records >= min_records:
+                write_slice(state, flow, False)
         slot += 1
     return NONE
 

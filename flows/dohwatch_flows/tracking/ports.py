@@ -32,11 +32,9 @@ def sender_is_server(headers: Headers) -> bool:
 @compiled
 def is_plain_dns(data: Bytes, headers: Headers) -> bool:
     """Whether a datagram is surely DNS, which is too common and too brief to keep in the table."""
-    if headers.protocol != UDP:
+    if headers.protocol != UDP or (headers.source_port != DNS_PORT and headers.destination_port != DNS_PORT):
         return False
-    if headers.source_port == DNS_PORT or headers.destination_port == DNS_PORT:  # noqa: SIM109
-        return headers.at + 6 <= headers.end and be16(data, headers.at + 4) == 1  # one question
-    return False
+    return headers.at + 6 <= headers.end and be16(data, headers.at + 4) == 1  # one question
 
 
 @compiled

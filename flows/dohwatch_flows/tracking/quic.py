@@ -6,7 +6,14 @@ from dohwatch_flows.native import Bytes, compiled
 from dohwatch_flows.octets import be32, be64, copy, mix, u8
 from dohwatch_flows.tracking.ports import is_encrypted_port
 from dohwatch_flows.tracking.records import SNAPPED, add_note, add_record, drop_records
-from dohwatch_flows.tracking.state import MAX_NOTE_BYTES, RECENT_DATAGRAMS, Flow, Phase, State
+from dohwatch_flows.tracking.state import (
+    MAX_NOTE_BYTES,
+    MIN_SLICE_RECORDS,
+    RECENT_DATAGRAMS,
+    Flow,
+    Phase,
+    State,
+)
 
 LONG_HEADER, FIXED_BIT, PROTECTED_BITS = 0x80, 0x40, 0x1F
 VERSION_1, VERSION_2, VERSION_2_DRAFT = 1, 0x6B3343CF, 0x709A50C4
@@ -23,7 +30,7 @@ TAG_BYTES = 16
 STUN_COOKIE = 0x2112A442
 MAX_DATAGRAM_BYTES = 1500  # anything longer may be several, joined by offload
 MIN_JOINED_BYTES = 1000
-PROBE_DATAGRAMS = 32
+MAX_UDP_BYTES = 65_535
 
 
 @compiled
@@ -107,15 +114,13 @@ def _opens_old_google(data: Bytes, at: int, end: int) -> bool:
 def _read_handshake(state: State, flow: Flow, sender: int, data: Bytes, headers: Headers, old: bool) -> None:
     at, end = headers.at, headers.end
     initial = old or _is_initial(data, at)
-    if not old and not u8(data, at) & FIXED_BIT and flow.kind != Kind.QUIC:
-        if not (initial and headers.wire_end - at >= MIN_INITIAL_BYTES):
-            return
+    opening = initial and headers.wire_end - at >= MIN_INITIAL_BYTES
+    if not (old or opening or u8(data, at) & FIXED_BIT or flow.kind == Kind.QUIC):
+        return
     if flow.phase == Phase.UNSEEN and flow.slices == 0:
-        if flow.kind != Kind.QUIC and flow.ruled_out:
-            drop_records(state, flow)
         # Servers send Initials too, so one from a well-known port to another kind does not name the client.
         serves = is_encrypted_port(headers.source_port) and not is_encrypted_port(headers.destination_port)
-        if initial and not serves and headers.wire_end - at >= MIN_INITIAL_BYTES:
+        if opening and not serves:
             flow.client = sender
         flow.phase, flow.old_quic = Phase.HANDSHAKE, old
     flow.kind = Kind.QUIC
@@ -178,7 +183,7 @@ def _read_short(
     state: State, flow: Flow, sender: int, data: Bytes, at: int, end: int, size: int, ts_us: int
 ) -> None:
     if flow.kind != Kind.QUIC:
-        flow.ruled_out = not _weigh(flow, sender, data, at, end, size)
+        flow.ruled_out = flow.ruled_out or not _weigh(flow, sender, data, at, end, size)
         if flow.ruled_out:
             drop_records(state, flow)
             return
@@ -192,7 +197,7 @@ def _read_short(
         flow.sides[sender].connection_id = _id_at(data, at + 1)
     flow.sides[sender].first_byte = u8(data, at)
     flow.sides[sender].sent_data = True
-    add_record(state, flow, sender, size, ts_us)
+    add_record(state, flow, sender, min(size, MAX_UDP_BYTES), ts_us)
 
 
 @compiled
@@ -204,7 +209,7 @@ def _weigh(flow: Flow, sender: int, data: Bytes, at: int, end: int, size: int) -
     """
     first = u8(data, at)
     flow.probed += 1
-    if first & LONG_HEADER or size < MIN_SHORT_BYTES or at + 5 > end or flow.probed > PROBE_DATAGRAMS:
+    if first & LONG_HEADER or size < MIN_SHORT_BYTES or at + 5 > end or flow.probed >= MIN_SLICE_RECORDS:
         return False
     if end - at == size and not _is_random(data, end):
         return False

@@ -41,8 +41,6 @@ def is_recognised(flow: Flow) -> bool:
 @compiled
 def add_record(state: State, flow: Flow, sender: int, size: int, ts_us: int) -> None:
     control = state.control
-    if flow.records >= control.slice_records and not is_recognised(flow):
-        return
     # Only a flood of records a few bytes long gets past what is kept free for one packet.
     if (
         spare(control.blocks, state.blocks) == 0
@@ -51,8 +49,6 @@ def add_record(state: State, flow: Flow, sender: int, size: int, ts_us: int) -> 
     ):
         flow.flags |= GAPS
         return
-    if flow.records >= control.slice_records:
-        write_slice(state, flow, False)
     index = flow.records % BLOCK_RECORDS
     if index == 0:
         added = take(control.blocks, state.blocks)
@@ -66,7 +62,7 @@ def add_record(state: State, flow: Flow, sender: int, size: int, ts_us: int) -> 
     flow.record_us = block.times_us[index] = max(ts_us, flow.record_us)
     block.sizes[index] = -size if sender else size
     flow.records += 1
-    if flow.records == control.slice_records and is_recognised(flow):
+    if flow.records == control.slice_records:
         write_slice(state, flow, False)
 
 

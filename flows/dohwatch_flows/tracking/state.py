@@ -13,6 +13,7 @@ from dohwatch_flows.native import Bytes, Int8, Int32, Rows, Struct, compiled, ne
 
 NONE = 0  # the index that no pool hands out
 
+MIN_SLICE_RECORDS = 32  # a flow is recognised or ruled out before it has this many
 BLOCK_RECORDS = 16
 PAGE_BYTES = 2048
 PAGES = 16_384

@@ -52,9 +52,7 @@ def find_flow(state: State, bucket: int, headers: Headers) -> tuple[int, int]:
                 continue
             if side.seen and side.scope == headers.scope:
                 return slot, sender
-            rank = (
-                0 if side.seen else 2 if peer.scope == headers.scope else 1 if _answers(peer, headers) else 0
-            )
+            rank = 0 if side.seen else _fit_as_answer(peer, headers)
             if rank > best:
                 found, found_sender, best = slot, sender, rank
         steps += 1
@@ -78,12 +76,15 @@ def _joins(side: Side, peer: Side, headers: Headers) -> bool:
 
 
 @compiled
-def _answers(peer: Side, headers: Headers) -> bool:
+def _fit_as_answer(peer: Side, headers: Headers) -> int:
+    """Positive if this can be the first packet back to `peer`, and higher the likelier that is."""
+    if peer.scope == headers.scope:
+        return WINDOW_BYTES + 1
     if headers.protocol != TCP or not peer.started:
-        return True
+        return 1
     if not headers.tcp_flags & ACK:
-        return not headers.tcp_flags & SYN
-    return abs(distance(headers.acknowledged, peer.wanted)) < WINDOW_BYTES
+        return 0 if headers.tcp_flags & SYN else 1
+    return WINDOW_BYTES - abs(distance(headers.acknowledged, peer.wanted))
 
 
 @compiled

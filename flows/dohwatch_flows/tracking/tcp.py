@@ -44,6 +44,9 @@ def starts_anew(flow: Flow, sender: int, data: Bytes, headers: Headers, ts_us: i
         return True
     if not (side.started and (side.sent_data or peer.sent_data)):
         return False
+    # A server may answer one SYN twice, with different numbers.
+    if headers.tcp_flags & ACK and not side.sent_data and distance(headers.acknowledged, peer.first) == 0:
+        return False
     if not 0 <= distance(side.first, headers.sequence + 1) < FIRST_FLIGHT_BYTES:
         return True
     # The same number again: a copy, unless it comes long after, or long before as in a replay.

@@ -58,7 +58,8 @@ def read_segment(state: State, slot: int, sender: int, data: Bytes, segment: Seg
         at = segment.start
     if flow.kind != Kind.TLS and at < end:
         flow.probed += end - at
-        keep_proxy_request(state, flow, slot, data, at, end)
+        if sender == flow.client:
+            keep_proxy_request(state, flow, slot, data, at, end)
     side.sent_data = True
     while at < end:
         if flow.hello_left and sender == flow.client:
@@ -151,7 +152,7 @@ def _lose_step(state: State, flow: Flow, sender: int, cause: int) -> None:
     side = flow.sides[sender]
     side.in_step, side.header_bytes = False, 0
     if flow.kind != Kind.TLS:
-        flow.evidence = 0
+        flow.evidence, side.sent_record, side.changed_cipher = 0, False, False
         drop_records(state, flow)
         return
     flow.flags |= cause

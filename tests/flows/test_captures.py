@@ -1,0 +1,173 @@
+"""Capture files: formats, compression, folders, rotation and damage."""
+
+import bz2
+import gzip
+import io
+import lzma
+import os
+import struct
+import threading
+
+import pytest
+import zstandard
+
+from dohwatch_flows.capture.reader import TooLarge
+from dohwatch_flows.errors import InputError
+from dohwatch_flows.meter import Meter
+from dohwatch_flows.sources import total_bytes
+from tests.flows.metering import connections_of, metered, only
+from tests.flows.traffic import START, tls_connection
+from tests.flows.wire import block, pcap, pcapng
+
+SIZES = [61, 93, -357, -3100, 40, -40] * 3
+TIMES = [index * 12.345 for index in range(len(SIZES))]
+PACKETS = tls_connection(SIZES, TIMES, sni="dns.example")
+WHOLE = pcap(PACKETS)
+LONG_SIZES = [100, -16_000] * 150
+LONG = pcap(tls_connection(LONG_SIZES))  # several times the reader's buffer
+
+FORMATS = {
+    "big endian": pcap(PACKETS, order=">"),
+    "nanoseconds": pcap(PACKETS, nanoseconds=True),
+    "pcapng": pcapng(PACKETS),
+    "pcapng, big endian nanoseconds": pcapng(PACKETS, order=">", resolution=9),
+    "pcapng, binary ticks": pcapng(PACKETS, resolution=0x80 | 24),
+    "pcapng, femtoseconds from an offset": pcapng(PACKETS, resolution=15, offset_s=START - 1),
+    "pcapng, two sections": pcapng(PACKETS[:9]) + pcapng(PACKETS[9:], order=">", resolution=9),
+    "pcapng, a huge comment": pcapng(PACKETS[:9]) + block(0xBAD, bytes(3 << 20)) + pcapng(PACKETS[9:]),
+}
+CODECS = {"gzip": gzip.compress, "bz2": bz2.compress, "xz": lzma.compress, "zstd": zstandard.compress}
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_every_format_gives_the_same_connection(name):
+    connections, coverage = metered(FORMATS[name])
+    assert connections == [only(WHOLE)]
+    assert connections[0].sizes == SIZES
+    assert connections[0].times_ms == [pytest.approx(TIMES)]
+    assert (coverage.packets, coverage.notices) == (len(PACKETS), [])
+
+
+@pytest.mark.parametrize("codec", CODECS)
+def test_compressed_captures_are_read_across_their_members(codec):
+    compress = CODECS[codec]
+    assert only(compress(WHOLE[:1000]) + compress(WHOLE[1000:])) == only(WHOLE)
+
+
+@pytest.mark.parametrize("codec", ["gzip", "zstd"])
+def test_a_cut_compressed_capture_gives_its_first_records_and_a_notice(codec):
+    packed = CODECS[codec](LONG)
+    (connection,), coverage = metered(packed[: len(packed) // 2])
+    assert 100 < len(connection.sizes) < len(LONG_SIZES)
+    assert connection.sizes == LONG_SIZES[: len(connection.sizes)]
+    assert "cut short" in coverage.notices[0]
+
+
+def test_a_pipe_is_read_in_whatever_pieces_it_brings():
+    reading, writing = os.pipe()
+
+    def trickle():
+        with open(writing, "wb", buffering=0) as pipe:
+            for at in range(0, len(WHOLE), 7):
+                pipe.write(WHOLE[at : at + 7])
+
+    threading.Thread(target=trickle).start()
+    with open(reading, "rb") as pipe:
+        assert only(pipe) == only(WHOLE)
+
+
+@pytest.mark.parametrize("capture", [WHOLE, pcapng(PACKETS)], ids=["pcap", "pcapng"])
+def test_a_file_cut_in_a_packet_gives_its_rows_and_a_notice(capture):
+    (connection,), coverage = metered(capture[:-10])
+    assert connection.sizes == SIZES
+    assert coverage.packets == len(PACKETS) - 1
+    assert "in the middle of a packet" in coverage.notices[0]
+
+
+@pytest.mark.parametrize(
+    ("good", "bad"),
+    [
+        (WHOLE, b"\xff" * 100),
+        (WHOLE, bytes(100)),
+        (pcapng(PACKETS), struct.pack("<II", 6, 5) + bytes(100)),
+        (pcapng(PACKETS), block(6, struct.pack("<5I", 7, 0, 0, 0, 0))),
+        (pcapng(PACKETS), block(6, struct.pack("<5I", 0, 0, 0, 99, 99))),
+        (pcapng(PACKETS), block(0x0A0D0D0A, bytes(16))),
+    ],
+    ids=["length", "zeros", "block length", "interface", "packet length", "byte order"],
+)
+def test_damage_is_placed_and_what_precedes_it_is_kept(good, bad):
+    (connection,), coverage = metered(good + bad)
+    assert connection.sizes == SIZES
+    assert f"at byte {len(good):,}" in coverage.notices[0]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (None, "No such file"),
+        (b"", "is empty"),
+        (b"SourceIP,DestinationIP,SourcePort\n", "not a pcap or pcapng"),
+        (b"\n\r\r\n" + b"text" * 9, "not a pcap or pcapng"),
+        (WHOLE[:10], "not a pcap or pcapng"),
+        (gzip.compress(b"text" * 20), "not a pcap or pcapng"),
+        (b"\x1f\x8b" + bytes(50), "cannot be read"),
+        (zstandard.compress(WHOLE)[:500], "cannot be read"),
+    ],
+    ids=range(8),
+)
+def test_a_bad_file_is_refused_in_one_line_before_any_work(tmp_path, content, cause):
+    good, bad = tmp_path / "good.pcap", tmp_path / "bad\x1b[0m\n.pcap"
+    good.write_bytes(WHOLE)
+    if content is not None:
+        bad.write_bytes(content)
+    meter = Meter()
+    with pytest.raises(InputError, match=cause) as refusal:
+        next(meter.read_all([good, bad]))
+    assert str(refusal.value).isprintable()
+    assert meter.coverage.packets == 0
+
+
+def test_a_capture_without_packets_is_no_error():
+    connections, coverage = metered(pcap([]), pcapng([]))
+    assert (connections, coverage.packets, coverage.notices) == ([], 0, [])
+
+
+def test_the_limit_counts_uncompressed_bytes():
+    packed = gzip.compress(WHOLE + bytes(1 << 16))
+    with pytest.raises(TooLarge, match="50,000 bytes"):
+        list(Meter().read(io.BytesIO(packed), max_bytes=50_000))
+    assert len(packed) < 50_000
+    assert list(Meter().read(io.BytesIO(WHOLE), max_bytes=len(WHOLE))) == []
+
+
+def test_a_folder_of_two_rotated_series_is_read_in_time_order(tmp_path):
+    other = tls_connection(SIZES, TIMES, client=("10.0.0.2", 50000))
+    for interface, packets in [("lan", PACKETS), ("wan", other)]:
+        for part, number in enumerate([9, 10, 2]):  # a ring, whose numbers wrap
+            capture = pcap(packets[12 * part : 12 * (part + 1)] if part < 2 else packets[24:])
+            name, content = (".gz", gzip.compress(capture)) if part == 0 else ("", capture)
+            (tmp_path / f"{interface}.pcap{number}{name}").write_bytes(content)
+    read = []
+    total = total_bytes([tmp_path])
+    (tmp_path / "notes.txt").write_text("not a capture")
+    meter = Meter()
+    connections = connections_of(meter.read_all([tmp_path, tmp_path / "lan.pcap2"], read.append))
+    assert connections == [only(WHOLE), only(pcap(other))]
+    assert sum(read) == total
+    assert meter.coverage.notices == [f"{tmp_path}: skipped what is not a capture: notes.txt"]
+
+
+def test_a_folder_without_captures_is_refused(tmp_path):
+    (tmp_path / "notes.txt").write_text("not a capture")
+    with pytest.raises(InputError, match="holds no pcap"):
+        list(Meter().read_all([tmp_path]))
+
+
+@pytest.mark.parametrize("apart_s", [0, -30, -(10**8), 10**8])
+def test_unrelated_captures_give_the_rows_that_they_give_alone(apart_s):
+    first, second = (
+        pcap(tls_connection(SIZES, handshake=False, closes=False, start=start))
+        for start in (START, START + apart_s)
+    )
+    assert metered(first, second)[0] == [only(first), only(second)]
