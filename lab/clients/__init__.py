@@ -1,0 +1,1 @@
+"""The client stacks, each reduced to one way of sending a request."""

@@ -1,0 +1,1 @@
+"""Invented names, and the zone that answers for them."""

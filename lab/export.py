@@ -1,0 +1,107 @@
+"""Turns recorded runs into labelled flows, with the same meter that scans users' captures."""
+
+import gzip
+import zlib
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from dohwatch_flows.addresses import address_text
+from dohwatch_flows.errors import InputError
+from dohwatch_flows.meter import Meter
+from lab.recorder import read_outcome
+from lab.run import CAPTURE
+from lab.scenario import Label, Outcome
+from lab.workloads.catalog import WORKLOADS
+
+FORMAT_VERSION = 1
+ROW_RECORDS = 256
+JUDGED_RECORDS = 8
+
+
+class Row(msgspec.Struct):
+    """A valid flow, with the fields that training reads beside it."""
+
+    id: str
+    source: str
+    capture: int
+    server: int
+    label: Label
+    protocol: str | None
+    tool: str | None
+    client_stack: str
+    server_stack: str
+    wire: str
+    scenario: str
+    transport: str
+    sizes: list[int]
+    times_ms: list[float]
+    format: int = FORMAT_VERSION
+
+
+def rows_of(outcome: Outcome, capture: Path) -> Iterator[Row]:
+    """The first slice of each connection of each visit that worked."""
+    scenario = outcome.scenario
+    usable = {
+        visit.address: number for number, visit in enumerate(scenario.visits) if not outcome.failures[number]
+    }
+    for slices in Meter(slice_records=ROW_RECORDS, max_flows=1024).read_all([capture]):
+        flows = slices.flows
+        for index, facts in enumerate(slices.facts):
+            number = usable.get(address_text(facts["server_ip"].tobytes()))
+            records = slice(flows.offsets[index], flows.offsets[index + 1])
+            if number is None or facts["slice"] or flows.lengths[index] < 2:
+                continue
+            visit = scenario.visits[number]
+            yield Row(
+                id=f"{scenario.name}/{facts['connection']}",
+                source=f"lab/{visit.client}",
+                capture=zlib.crc32(scenario.name.encode()),  # stays the same as the recording grows
+                server=number,
+                label=visit.label,
+                protocol=visit.protocol,
+                tool=WORKLOADS[visit.workload].tool,
+                client_stack=visit.client,
+                server_stack=visit.server,
+                wire=visit.wire,
+                scenario=visit.workload,
+                transport="quic" if flows.quic[index] else "tcp",
+                sizes=flows.sizes[records].tolist(),
+                times_ms=np.round(flows.times_ms[records], 1).tolist(),
+            )
+
+
+def export_flows(runs: Path, out: Path) -> str:
+    """Replace `out` in one step, and return a report of what it holds and what was left out."""
+    outcomes = [outcome for folder in sorted(runs.glob("*/")) if (outcome := read_outcome(folder))]
+    if not outcomes:
+        raise InputError(f"{runs} holds no recorded run")
+    rows = [row for each in outcomes for row in rows_of(each, runs / each.scenario.name / CAPTURE)]
+    unfinished = out.with_name(f"{out.name}.part")
+    unfinished.write_bytes(gzip.compress(msgspec.json.Encoder().encode_lines(rows), mtime=0))
+    unfinished.replace(out)
+    return "\n".join([*_failures(outcomes), *_counts(rows)])
+
+
+def _failures(outcomes: list[Outcome]) -> Iterator[str]:
+    failed: defaultdict[str, list[str]] = defaultdict(list)
+    for outcome in outcomes:
+        for visit, failure in zip(outcome.scenario.visits, outcome.failures, strict=True):
+            if failure:
+                failed[f"{visit.client} to {visit.server}: {failure[:70]!r}"].append(outcome.scenario.name)
+    for cause, names in sorted(failed.items()):
+        yield f"failed {len(names):3} x {cause} (as in {names[0]})"
+    visits = sum(len(outcome.failures) for outcome in outcomes)
+    minutes = sum(outcome.cpu_seconds for outcome in outcomes) / 60
+    dropped = sum(map(len, failed.values()))
+    yield f"{len(outcomes)} runs, {visits} visits, {dropped} failed, {minutes:.1f} CPU minutes"
+
+
+def _counts(rows: list[Row]) -> Iterator[str]:
+    judged = Counter((row.label, row.transport) for row in rows if len(row.sizes) >= JUDGED_RECORDS)
+    for (label, transport), count in sorted(Counter((row.label, row.transport) for row in rows).items()):
+        long = f"{judged[label, transport]} of {JUDGED_RECORDS}+ records"
+        yield f"{label} over {transport}: {count} connections, {long}"

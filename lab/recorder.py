@@ -1,0 +1,50 @@
+"""Many scenarios at once, skipping those that a folder already holds."""
+
+import gc
+import os
+import time
+from collections.abc import Iterable, Iterator
+from functools import partial
+from pathlib import Path
+
+import msgspec
+
+from lab.certificates import rsa_key
+from lab.run import OUTCOME, fork, record_scenario
+from lab.scenario import Outcome, Scenario
+
+_START_GAP_SECONDS = 0.15  # runs that start together would fight for the CPU and distort each other's times
+
+
+def read_outcome(folder: Path) -> Outcome | None:
+    path = folder / OUTCOME
+    return msgspec.json.decode(path.read_bytes(), type=Outcome) if path.exists() else None
+
+
+def pending(scenarios: Iterable[Scenario], folder: Path, retry: bool) -> list[Scenario]:
+    """Those with no outcome yet; with `retry`, also those of which no visit worked."""
+
+    def is_done(scenario: Scenario) -> bool:
+        outcome = read_outcome(folder / scenario.name)
+        return outcome is not None and not (retry and all(outcome.failures))
+
+    return [scenario for scenario in scenarios if not is_done(scenario)]
+
+
+def record(scenarios: Iterable[Scenario], folder: Path, jobs: int) -> Iterator[Scenario]:
+    """Record each into a folder of its name, and yield it when it has ended."""
+    rsa_key()
+    gc.freeze()  # or each child's first collection would copy all of this process's memory
+    running: dict[int, Scenario] = {}
+
+    def ended() -> list[Scenario]:
+        time.sleep(_START_GAP_SECONDS)
+        return [running.pop(child) for child in list(running) if os.waitpid(child, os.WNOHANG)[0]]
+
+    for scenario in scenarios:
+        running[fork(partial(record_scenario, scenario, folder.resolve() / scenario.name))] = scenario
+        yield from ended()
+        while len(running) >= jobs:
+            yield from ended()
+    while running:
+        yield from ended()

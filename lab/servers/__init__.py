@@ -1,0 +1,1 @@
+"""The server side of a visit: one origin, behind one of many fronts."""

@@ -1,0 +1,1 @@
+"""Stacks that run inside the lab's own process, each as both a client and a front."""

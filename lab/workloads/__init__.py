@@ -1,0 +1,1 @@
+"""What clients do, which decides the label."""
