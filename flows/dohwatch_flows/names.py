@@ -11,7 +11,7 @@ from dohwatch_flows.quic_initial import ClientInitials, google_server_name
 from dohwatch_flows.slices import Names
 from dohwatch_flows.tracking.hello import MAX_NAME_BYTES, NAMES_BYTES, write_names
 
-NO_NAMES = Names()
+NO_NAMES = bytes(2)
 MAX_ALPN_ENTRIES = 64
 MAX_UNFINISHED_HELLOS = 2048
 UNPRINTABLE = re.compile(r"[^!-\[\]-~]")
@@ -24,7 +24,7 @@ class NameBook:
     """The names of the open connections."""
 
     def __init__(self) -> None:
-        self._names: dict[int, Names] = {}
+        self._names: dict[int, bytes] = {}  # packed, which keeps the worst case small
         self._unfinished: dict[int, ClientInitials] = {}
         self._scratch = np.empty(NAMES_BYTES, np.uint8)
 
@@ -34,13 +34,16 @@ class NameBook:
             if quic_initial:
                 self._add_initial(connection, text[start:end])
             else:
-                self._names[connection] = unpack_names(text[start:end])
+                self._names[connection] = text[start:end]
             start = end
 
     def of(self, connections: list[int], last: list[bool]) -> list[Names]:
         """The names for some slices. A connection is forgotten with its last one."""
         get, pop = self._names.get, self._names.pop
-        return [(pop if ends else get)(each, NO_NAMES) for each, ends in zip(connections, last, strict=True)]
+        return [
+            _unpack((pop if ends else get)(each, NO_NAMES))
+            for each, ends in zip(connections, last, strict=True)
+        ]
 
     def _add_initial(self, connection: int, datagram: bytes) -> None:
         initials = self._unfinished.pop(connection, None)
@@ -49,12 +52,12 @@ class NameBook:
                 return
             initials = ClientInitials()
         hello = initials.add(datagram)
-        if google_name := google_server_name(hello or datagram):
-            self._names[connection] = Names(_text(google_name[:MAX_NAME_BYTES].lower()))
+        if google_name := google_server_name(hello or datagram)[:MAX_NAME_BYTES]:
+            self._names[connection] = bytes([len(google_name), *google_name, 0])
             return
         if hello:
             size = write_names(np.frombuffer(hello, np.uint8), self._scratch)
-            self._names[connection] = unpack_names(self._scratch[:size].tobytes())
+            self._names[connection] = self._scratch[:size].tobytes()
         if len(hello) < 4 + int.from_bytes(hello[1:4]):
             self._unfinished[connection] = initials
             if len(self._unfinished) > MAX_UNFINISHED_HELLOS:
@@ -62,7 +65,8 @@ class NameBook:
 
 
 @lru_cache(maxsize=8192)
-def unpack_names(packed: bytes) -> Names:
+def _unpack(packed: bytes) -> Names:
+    """The form that `write_names` gives, followed by any request to a proxy."""
     sni, rest = _counted(packed)
     protocols, request = _counted(rest)
     alpn: list[str] = []

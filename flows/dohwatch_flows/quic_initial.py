@@ -107,11 +107,11 @@ class ClientInitials:
             frames = frames[at:]
 
 
-def google_server_name(data: bytes) -> bytes | None:
+def google_server_name(data: bytes) -> bytes:
     """The name in the hello of Google's own handshake: a table of tags and where their values end."""
     table = data.find(b"CHLO") + 8
     if table < 8:
-        return None
+        return b""
     values = table + 8 * int.from_bytes(data[table - 4 : table - 2], "little")
     if values <= len(data):
         start = 0
@@ -119,7 +119,7 @@ def google_server_name(data: bytes) -> bytes | None:
             if tag == b"SNI\0" and values + end <= len(data):
                 return data[values + start : values + end]
             start = end
-    return None
+    return b""
 
 
 def _varint(data: bytes, at: int) -> tuple[int, int]:

@@ -14,8 +14,8 @@ class Connection:
     client: tuple[str, int] = ("", 0)
     server: tuple[str, int] = ("", 0)
     quic: bool = False
-    names: Names = Names()
-    flags: Flag = Flag(0)
+    names: Names = field(default_factory=Names)
+    flags: int = 0
     ts: float = 0
     packets: int = 0
     bytes: int = 0

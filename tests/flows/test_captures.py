@@ -67,12 +67,12 @@ def test_a_pipe_is_read_in_whatever_pieces_it_brings():
     reading, writing = os.pipe()
 
     def trickle():
-        with open(writing, "wb", buffering=0) as pipe:
+        with os.fdopen(writing, "wb", buffering=0) as pipe:
             for at in range(0, len(WHOLE), 7):
                 pipe.write(WHOLE[at : at + 7])
 
     threading.Thread(target=trickle).start()
-    with open(reading, "rb") as pipe:
+    with os.fdopen(reading, "rb") as pipe:
         assert only(pipe) == only(WHOLE)
 
 

@@ -7,11 +7,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dohwatch_flows.slices import Flag
+from tests.flows.carriers import WRAPS, wrapped
 from tests.flows.metering import metered, only
 from tests.flows.reference import tls_sizes
 from tests.flows.traffic import CLIENT, START, quic_connection, tls_connection
 from tests.flows.wire import FIN, SYN, Frame, pcap, pcapng
-from tests.flows.test_decode import WRAPS, wrapped
 
 SEEDS = st.integers(0, 2**32)
 SIZE = st.tuples(st.integers(22, 300) | st.integers(22, 6000), st.sampled_from([1, -1]))
@@ -73,6 +73,14 @@ def test_tls_survives_recutting_copies_and_reordering(sizes, tls13, seed, reach,
     assert by_side == tls_sizes(packets, CLIENT)
     assert (connection.names.sni, connection.names.alpn, connection.flags) == ("a.example", ("h2",), 0)
     assert all(times == sorted(times) for times in connection.times_ms)
+
+
+@given(SIZES, st.booleans(), SEEDS)
+def test_the_first_packets_may_be_swapped_even_without_a_syn(sizes, tls13, seed):
+    chance = random.Random(seed)
+    sent = tls_connection(sizes, sni="a.example", tls13=tls13, hello_padding=1500, seed=seed, closes=False)
+    connection = only(pcap(chance.sample(sent[3:9], 6) + sent[9:]))
+    assert (connection.sizes, connection.names.sni, connection.flags) == (sizes, "a.example", 0)
 
 
 @given(SIZES, st.booleans(), SEEDS)

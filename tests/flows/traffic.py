@@ -148,8 +148,8 @@ def quic_initial(frames, destination_id, source_id, number=0, version=QUIC_V1, k
 
 
 def quic_connection(
-    sizes, times_ms=None, *, sni=None, alpn=("h3",), client=CLIENT, server=SERVER, start=START, handshake=True,
-    hello_padding=0, version=QUIC_V1, client_id_bytes=8, greased=False, seed=0,
+    sizes, times_ms=None, *, sni=None, alpn=("h3",), client=CLIENT, server=SERVER, start=START,
+    handshake=True, hello_padding=0, version=QUIC_V1, client_id_bytes=8, greased=False, seed=0,
 ):  # fmt: skip
     """As `tls_connection`. The hello goes in shuffled pieces, over as many Initials as it needs."""
     chance = random.Random(f"{seed}{client}{start}")

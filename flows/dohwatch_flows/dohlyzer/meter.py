@@ -11,7 +11,7 @@ from dohwatch_flows.addresses import as_addresses
 from dohwatch_flows.capture.formats import index_packets
 from dohwatch_flows.capture.series import Series
 from dohwatch_flows.capture.streams import Progress, Source
-from dohwatch_flows.dohlyzer.table import add_packets, new_state, write_all
+from dohwatch_flows.dohlyzer.table import BATCH_ROWS, add_packets, new_state, write_all
 from dohwatch_flows.native import prepare
 from dohwatch_flows.packets import SECOND_US
 from dohwatch_flows.sources import Named, in_order
@@ -94,8 +94,9 @@ class DohlyzerMeter:
 
     def _output(self) -> Iterator[Statistics]:
         state: Any = self._state
-        rows, state.control.rows = state.rows[: state.control.rows], 0
-        if len(rows):
+        count, state.control.rows = state.control.rows, 0
+        for start in range(0, count, BATCH_ROWS):  # one sweep can write the whole table
+            rows = state.rows[start : min(start + BATCH_ROWS, count)]
             keys = np.empty(len(rows), KEYS)
             for end in ("source", "destination"):
                 keys[f"{end}_ip"] = as_addresses(rows["key"][f"{end}_ip"])

@@ -222,10 +222,13 @@ def _sweep(state: State, now_us: int, everything: bool) -> None:
         else:
             state.flows[kept] = flow
             kept += 1
+    needed = 2 * (kept + PACKETS_PER_SWEEP)  # enough until the next sweep
+    if kept == control.flows and control.mask >= needed:
+        return
     for place in range(control.mask + 1):
         state.positions[place] = 0
     control.flows, control.mask = kept, 1
-    while control.mask < 2 * (kept + PACKETS_PER_SWEEP):  # enough until the next sweep
+    while control.mask < needed:
         control.mask = 2 * control.mask + 1
     for position in range(kept):
         state.positions[_place_of(state, state.flows[position].key)] = position + 1

@@ -1,7 +1,6 @@
 """The child process that compiles a module's kernels with numba, and writes one object file to stdout."""
 
 import ctypes
-import gc
 import importlib
 import sys
 from collections.abc import Callable, Iterator
@@ -105,16 +104,16 @@ def object_code(kernels: list[kernel[...]]) -> bytes:
 
 
 def main(name: str) -> None:
-    gc.disable()  # a third of numba's time, in a process that is about to end
     module = importlib.import_module(name)
+    # Taken before compiling, so that an edit made meanwhile is not mistaken for built.
+    packages = {each.partition(".")[0] for each in (name, store.__name__)}
+    sources = store.checksums(each for each in sys.modules if each.partition(".")[0] in packages)
     for function in COMPILED:
         register_jitable(**OPTIONS)(function)
     for stub in FROM_LIBC:
         declare(stub)
     found = [value for value in vars(module).values() if isinstance(value, kernel)]
     code = object_code([entry for entry in found if entry.function.__module__ == name])
-    packages = {each.partition(".")[0] for each in (name, store.__name__)}
-    sources = sorted(each for each in sys.modules if each.partition(".")[0] in packages)
     sys.stdout.buffer.write(store.pack(sources, code))
 
 

@@ -17,8 +17,9 @@ def saved(module: str) -> bytes | None:
     """The module's object code, if it is on disk, whole, and built from today's sources."""
     for path in _places(module):
         with suppress(OSError, ValueError, KeyError):
-            header, code = _split(path.read_bytes())
-            if header == _header(json.loads(header)["sources"], code):
+            packed = path.read_bytes()
+            header, code = _split(packed)
+            if packed == pack(checksums(json.loads(header)["sources"]), code):
                 return code
     return None
 
@@ -33,8 +34,13 @@ def build(modules: Sequence[str]) -> dict[str, bytes]:
         return dict(zip(modules, threads.map(_build, modules), strict=True))
 
 
-def pack(source_modules: Iterable[str], code: bytes) -> bytes:
-    return _header(source_modules, code) + b"\n" + code
+def checksums(modules: Iterable[str]) -> dict[str, int]:
+    return {module: crc32(_source(module).read_bytes()) for module in modules}
+
+
+def pack(sources: dict[str, int], code: bytes) -> bytes:
+    builder = crc32(Path(__file__).with_name("build.py").read_bytes())
+    return json.dumps({"sources": sources, "builder": builder, "code": crc32(code)}).encode() + b"\n" + code
 
 
 def _build(module: str) -> bytes:
@@ -76,12 +82,6 @@ def _places(module: str) -> list[Path]:
 
 def _source(module: str) -> Path:
     return Path(sys.modules[module].__file__ or "")
-
-
-def _header(source_modules: Iterable[str], code: bytes) -> bytes:
-    sources = {module: crc32(_source(module).read_bytes()) for module in source_modules}
-    builder = crc32(Path(__file__).with_name("build.py").read_bytes())
-    return json.dumps({"sources": sources, "builder": builder, "code": crc32(code)}).encode()
 
 
 def _split(packed: bytes) -> tuple[bytes, bytes]:

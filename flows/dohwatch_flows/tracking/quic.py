@@ -157,7 +157,7 @@ def _is_random(data: Bytes, end: int) -> bool:
 @compiled
 def _is_copy(flow: Flow, data: Bytes, at: int, end: int, wire_end: int) -> bool:
     """QUIC never sends the same ciphertext twice, so a repeat is the capture's doing."""
-    if end - at < (MIN_SHORT_BYTES if end == wire_end else 1 + MAX_ID_BYTES + 8):
+    if end - at < (1 + TAG_BYTES if end == wire_end else 1 + MAX_ID_BYTES + 8):
         return False
     digest = mix(mix(be64(data, end - 8), be64(data, at)), wire_end - at) >> 32
     for index in range(RECENT_DATAGRAMS):

@@ -75,6 +75,7 @@ class Flow(Struct):
     flags: Int8
     client: Int8  # index into `sides`
     phase: Int8
+    saw_syn: bool
     closed: bool
     ruled_out: bool  # not QUIC, unless a handshake comes
     old_quic: bool  # Google's QUIC from before long headers

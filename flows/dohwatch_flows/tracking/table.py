@@ -82,8 +82,8 @@ def _fit_as_answer(peer: Side, headers: Headers) -> int:
         return WINDOW_BYTES + 1
     if headers.protocol != TCP or not peer.started:
         return 1
-    if not headers.tcp_flags & ACK:
-        return 0 if headers.tcp_flags & SYN else 1
+    if not headers.tcp_flags & ACK:  # a SYN can only have been overtaken by its answer
+        return 0 if headers.tcp_flags & SYN and peer.sent_data else 1
     return WINDOW_BYTES - abs(distance(headers.acknowledged, peer.wanted))
 
 

@@ -13,6 +13,7 @@ from dohwatch_flows.packets import SECOND_US
 from dohwatch_flows.tracking.state import (
     NONE,
     PAGE_BYTES,
+    PAGES,
     Flow,
     Phase,
     Segment,
@@ -31,6 +32,7 @@ MAX_HELD_PAGES = 1024
 MAX_WAIT_US = 3 * SECOND_US
 FOREVER_US = 1 << 62
 FIRST_FLIGHT_BYTES = 1 << 16
+SETTLING_PACKETS = 8
 
 
 @compiled
@@ -39,10 +41,10 @@ def starts_anew(flow: Flow, sender: int, data: Bytes, headers: Headers, ts_us: i
     side, peer = flow.sides[sender], flow.sides[1 - sender]
     if not headers.tcp_flags & SYN:
         far = side.started and abs(distance(headers.sequence, side.wanted)) > WINDOW_BYTES
-        return far and flow.kind == Kind.TLS and hello_at(data, headers.at, headers.end) == CLIENT_HELLO
+        return far and hello_at(data, headers.at, headers.end) == CLIENT_HELLO
     if flow.closed:
         return True
-    if not (side.started and (side.sent_data or peer.sent_data)):
+    if not (side.started and (side.sent_data or peer.sent_data or flow.held_pages)):
         return False
     # A server may answer one SYN twice, with different numbers.
     if headers.tcp_flags & ACK and not side.sent_data and distance(headers.acknowledged, peer.first) == 0:
@@ -66,6 +68,7 @@ def add_segment(state: State, slot: int, sender: int, data: Bytes, headers: Head
         flow.closed |= peer.finished or not peer.seen
     sequence = headers.sequence + (1 if flags & SYN else 0)
     if flags & SYN and flow.phase == Phase.UNSEEN:
+        flow.saw_syn = True
         flow.client = 1 - sender if flags & ACK else sender
     if flow.kind != Kind.TLS and flow.probed > PROBE_BYTES:
         if not hello_at(data, headers.at, headers.end):
@@ -74,8 +77,11 @@ def add_segment(state: State, slot: int, sender: int, data: Bytes, headers: Head
         flow.probed, side.started, peer.started = 0, False, False
 
     ahead = distance(sequence, side.wanted)
-    lost = length > 0 and abs(ahead) > WINDOW_BYTES
-    # Without a SYN, the first segment to arrive need not be the first that was sent.
+    lost = side.started and length > 0 and abs(ahead) > WINDOW_BYTES
+    # Without a SYN, the first segment to arrive need not be the first that was sent, so the first few wait.
+    settling = (
+        flow.packets <= SETTLING_PACKETS and not flow.saw_syn and state.control.pages.taken < PAGES // 2
+    )
     earlier = not side.sent_record and distance(sequence, side.first) < 0
     if not side.started or lost or earlier or (flags & SYN and not (side.sent_data or side.held_first)):
         if lost:
@@ -89,14 +95,14 @@ def add_segment(state: State, slot: int, sender: int, data: Bytes, headers: Head
         segment.sequence, segment.acknowledged = sequence, headers.acknowledged if flags & ACK else -1
         segment.start, segment.captured = headers.at, max(headers.end - headers.at, 0)
         segment.length, segment.ts_us = length, ts_us
-        waits = flow.held_pages > 0 or not _is_ready(flow, sender, segment)
+        waits = settling or flow.held_pages > 0 or not _is_ready(flow, sender, segment)
         if waits and spare(state.control.pages, state.pages) > segment.captured // PAGE_BYTES:
             _hold(state, flow, sender, data, segment)
         else:
             if waits:
                 release(state, slot, FOREVER_US)
             read_segment(state, slot, sender, data, segment)
-    if flow.held_pages:
+    if flow.held_pages and not settling:
         release(state, slot, ts_us - MAX_WAIT_US)
 
 
