@@ -29,6 +29,9 @@ def record(
     only: Annotated[list[str] | None, typer.Option(help="Only runs whose name starts so.")] = None,
     jobs: Annotated[int, typer.Option(min=1, help="Runs at a time.")] = 50,
     retry: Annotated[bool, typer.Option(help="Record failed runs again.")] = False,
+    most_lateness_ms: Annotated[
+        float, typer.Option(help="Fail a run whose packets were this late on average, for lack of CPU.")
+    ] = recorder.MOST_LATENESS_MS,
 ) -> None:
     """Record each run of the matrix that the folder does not hold yet."""
     _need_root()
@@ -39,7 +42,7 @@ def record(
     ]
     pending = recorder.pending(wanted, runs, retry)
     # A refreshing bar would need a thread, which must not exist when a run is forked.
-    ended = recorder.record(pending, runs, jobs)
+    ended = recorder.record(pending, runs, jobs, most_lateness_ms)
     for _ in track(ended, "Recording", len(pending), auto_refresh=False, console=Console(stderr=True)):
         pass
 

@@ -31,13 +31,13 @@ _SERVERS: dict[str, tuple[int, int, str, Wire]] = {
 _HOSTS = {
     11: [
         ("chromium", "browser", "cdn.quiet-harbor.example", 14),
-        ("chromium", "page-load", "www.news.example", 4),
-        ("chromium", "small-objects", "img.news.example", 12),
-        ("chromium", "autocomplete", "search.shop.example", 12),
+        ("chromium", "page-load", "www.news.example", 3),
+        ("chromium", "small-objects", "img.news.example", 7),
+        ("chromium", "autocomplete", "search.shop.example", 9),
     ],
     12: [("stubby", "browsing", "dot.resolver.example", 24), ("go", "polling", "api.weather.example", 12)],
     13: [
-        ("dnss", "iodine-interactive", "doh.resolver.example", 80),
+        ("dnss", "iodine-interactive", "doh.resolver.example", 66),
         ("go", "telemetry", "metrics.build.example", 8),
     ],
     14: [("asyncio", "plain-dns", "ns.office.example", 8), ("paho", "mqtt", "broker.sensors.example", 14)],

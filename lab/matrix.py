@@ -2,9 +2,10 @@
 
 from pathlib import Path
 from random import Random
+from typing import Annotated, Literal
 
 import msgspec
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from dohwatch_flows.errors import InputError
 from lab.clients.catalog import CLIENTS
@@ -18,58 +19,61 @@ DEFAULT_MATRIX = Path(__file__).with_name("matrix.toml")
 _OWN_CLIENTS: dict[str, tuple[Wire, ...]] = {"paho": ("tls",), "redis-py": ("tls",)}
 _ONE_SHOT_REQUESTS = (22, 32)
 
-Range = tuple[float, float]
-Weights = dict[str, float]
+Positive = Annotated[float, Meta(gt=0, le=1e6)]
+Share = Annotated[float, Meta(ge=0, le=1)]
+Range = tuple[Positive, Positive]
+Weights = Annotated[dict[str, Positive], Meta(min_length=1)]
 
 
 class Network(Struct, forbid_unknown_fields=True):
     rtt_ms: Range
     jitter_share: Range
-    lossy_share: float
+    lossy_share: Share
     loss: Range
     mbit_per_s: Range
-    mtu: list[int]
-    tls13_share: float
+    mtu: Annotated[list[Annotated[int, Meta(ge=1280, le=9000)]], Meta(min_length=1)]
+    tls13_share: Share
 
 
 class Family(Struct, forbid_unknown_fields=True):
-    name: str
-    runs: int
+    name: Annotated[str, Meta(pattern=r"^[a-z0-9-]{1,40}\Z")]  # it names folders
+    runs: Annotated[int, Meta(ge=0, le=100_000)]
     workloads: Weights
     clients: Weights
     servers: Weights
-    wires: dict[Wire, float]
+    wires: dict[Wire, Positive]
     seconds: Range = (10, 50)
     requests: Range = (15, 110)
     pace: Range = (1, 1)
-    one_shot_share: float = 0.0
-    short_share: float = 0.0
-    visits: int = 1
+    one_shot_share: Share = 0.0
+    short_share: Share = 0.0
+    visits: Annotated[int, Meta(ge=1, le=100)] = 1
     first_workload: str | None = None
+
+    def __post_init__(self) -> None:
+        unknown = {*self.workloads, *filter(None, [self.first_workload])} - WORKLOADS.keys()
+        unknown |= self.clients.keys() - CLIENTS.keys() - _OWN_CLIENTS.keys()
+        unknown |= self.servers.keys() - SERVERS.keys()
+        if unknown:
+            raise ValueError(f"the lab has no {min(unknown)!r}")
 
 
 class Matrix(Struct, forbid_unknown_fields=True):
+    format: Literal[1]
     seed: str
     network: Network
     family: list[Family]
 
+    def __post_init__(self) -> None:
+        if len({family.name for family in self.family}) < len(self.family):
+            raise ValueError("a family's name is used twice")
+
 
 def load(path: Path) -> Matrix:
     try:
-        matrix = msgspec.toml.decode(path.read_bytes(), type=Matrix)
+        return msgspec.toml.decode(path.read_text(encoding="utf-8-sig"), type=Matrix)
     except (OSError, UnicodeDecodeError, msgspec.DecodeError) as error:
         raise InputError(f"{path}: {error}") from error
-    for family in matrix.family:
-        unknown = {*family.workloads, *filter(None, [family.first_workload])} - WORKLOADS.keys()
-        unknown |= family.clients.keys() - CLIENTS.keys() - _OWN_CLIENTS.keys()
-        unknown |= family.servers.keys() - SERVERS.keys()
-        if unknown:
-            raise InputError(
-                f"{path}: family {family.name!r} names {min(unknown)!r}, which the lab does not have"
-            )
-        if not family.name.replace("-", "").isalnum():
-            raise InputError(f"{path}: family {family.name!r} must be named with letters, digits and hyphens")
-    return matrix
 
 
 def scenarios(matrix: Matrix) -> list[Scenario]:

@@ -16,7 +16,7 @@ from lab.scenario import CLIENT_NETWORK, SERVER_NETWORK, Scenario
 CLONE_NEWNS, CLONE_NEWPID, CLONE_NEWNET = 0x20000, 0x20000000, 0x40000000
 MS_BIND, MS_REC, MS_PRIVATE = 0x1000, 0x4000, 0x40000
 TUNSETIFF, IFF_TUN, IFF_NO_PI = 0x400454CA, 0x1, 0x1000
-PR_SET_PDEATHSIG = 1
+PR_SET_PDEATHSIG, PR_CAPBSET_DROP, CAP_SYS_NICE = 1, 24, 23
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -28,6 +28,11 @@ def _call(function: str, *arguments: int | bytes | None) -> None:
 
 def die_with_parent() -> None:
     _call("prctl", PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+def forbid_priority() -> None:
+    """As root, Chromium would raise its own priority, and starve the links of other runs."""
+    _call("prctl", PR_CAPBSET_DROP, CAP_SYS_NICE)
 
 
 def isolate_children() -> None:

@@ -13,6 +13,7 @@ from lab.certificates import rsa_key
 from lab.run import OUTCOME, fork, record_scenario
 from lab.scenario import Outcome, Scenario
 
+MOST_LATENESS_MS = 30.0
 _START_GAP_SECONDS = 0.15  # runs that start together would fight for the CPU and distort each other's times
 
 
@@ -31,7 +32,9 @@ def pending(scenarios: Iterable[Scenario], folder: Path, retry: bool) -> list[Sc
     return [scenario for scenario in scenarios if not is_done(scenario)]
 
 
-def record(scenarios: Iterable[Scenario], folder: Path, jobs: int) -> Iterator[Scenario]:
+def record(
+    scenarios: Iterable[Scenario], folder: Path, jobs: int, most_lateness_ms: float = MOST_LATENESS_MS
+) -> Iterator[Scenario]:
     """Record each into a folder of its name, and yield it when it has ended."""
     rsa_key()
     gc.freeze()  # or each child's first collection would copy all of this process's memory
@@ -42,7 +45,9 @@ def record(scenarios: Iterable[Scenario], folder: Path, jobs: int) -> Iterator[S
         return [running.pop(child) for child in list(running) if os.waitpid(child, os.WNOHANG)[0]]
 
     for scenario in scenarios:
-        running[fork(partial(record_scenario, scenario, folder.resolve() / scenario.name))] = scenario
+        running[
+            fork(partial(record_scenario, scenario, folder.resolve() / scenario.name, most_lateness_ms))
+        ] = scenario
         yield from ended()
         while len(running) >= jobs:
             yield from ended()

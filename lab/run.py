@@ -26,7 +26,6 @@ from lab.workloads.catalog import WORKLOADS
 
 CAPTURE, OUTCOME, LOG = "capture.pcap", "outcome.json", "log.txt"
 _GRACE_SECONDS = 60  # beyond a visit's own time, for programs to start and requests to end
-_MOST_LATENESS_SECONDS = 0.03
 _CPU_FIELDS = slice(11, 15)  # utime, stime, cutime and cstime, counted from the field after the name
 
 
@@ -43,7 +42,7 @@ def fork(work: Callable[[], object]) -> int:
     os._exit(0)
 
 
-def record_scenario(scenario: Scenario, folder: Path) -> None:
+def record_scenario(scenario: Scenario, folder: Path, most_lateness_ms: float) -> None:
     """Fill `folder`; the outcome is written last. The calling process can never fork again."""
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
@@ -52,10 +51,11 @@ def record_scenario(scenario: Scenario, folder: Path) -> None:
         os.dup2(log, stream)
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         network.isolate_children()
-        os.waitpid(fork(lambda: _record_isolated(scenario, folder, Path(scratch))), 0)
+        os.waitpid(fork(lambda: _record_isolated(scenario, folder, Path(scratch), most_lateness_ms)), 0)
 
 
-def _record_isolated(scenario: Scenario, folder: Path, scratch: Path) -> None:
+def _record_isolated(scenario: Scenario, folder: Path, scratch: Path, most_lateness_ms: float) -> None:
+    network.forbid_priority()
     authority = Authority(scratch)
     hosts = "".join(f"{visit.address} {visit.name}\n" for visit in scenario.visits)
     (scratch / "hosts").write_text(f"{LOOPBACK} localhost\n{hosts}")
@@ -71,7 +71,7 @@ def _record_isolated(scenario: Scenario, folder: Path, scratch: Path) -> None:
     failures: list[str | None] = ["the run crashed"] * len(scenario.visits)
     if reported := os.read(report, 1 << 16):
         failures = msgspec.json.decode(reported)
-    if lateness > _MOST_LATENESS_SECONDS:
+    if lateness * 1000 > most_lateness_ms:
         failures = ["the machine was too busy to keep the link's time"] * len(scenario.visits)
     write_capture(folder / CAPTURE, packets)
     unfinished = scratch / OUTCOME

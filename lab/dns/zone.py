@@ -108,7 +108,8 @@ def _values(rng: Random, kind: str, name: str) -> list[str]:
             return [f"2001:db8::{host:x}" for host in hosts]
         case "HTTPS":
             hints = f" ipv4hint={UNROUTED_NETWORK}.1,{UNROUTED_NETWORK}.2 ipv6hint=2001:db8::1,2001:db8::2"
-            return ["1 . alpn=h3,h2" + rng.choice(("", hints, f"{hints} ech={_base64(rng, 71)}"))]
+            # The private key number stands in for an ECH configuration of the same length.
+            return ["1 . alpn=h3,h2" + rng.choice(("", hints, f"{hints} key65300={token(rng, 71)}"))]
         case "MX":
             return [f"{host} {word(rng, 2, 9)}.{provider}" for host in hosts[:5]]
         case "TXT":

@@ -1,0 +1,106 @@
+"""`python -m lab`, with real programs in real namespaces."""
+
+import gzip
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import msgspec
+import pytest
+
+from dohwatch_flows.flow import Flow
+from lab import matrix, recorder
+from lab.run import CAPTURE, OUTCOME
+from lab.scenario import Outcome
+
+NETWORK = """
+format = 1
+seed = "test"
+[network]
+rtt_ms = [40, 40]
+jitter_share = [0.01, 0.01]
+lossy_share = 0
+loss = [0.01, 0.01]
+mbit_per_s = [100, 100]
+mtu = [1500]
+tls13_share = 1
+"""
+FAMILY = """
+[[family]]
+name = "{}"
+runs = 1
+seconds = [20, 20]
+requests = [8, 8]
+workloads = {{ {} = 1 }}
+clients = {{ {} = 1 }}
+servers = {{ {} = 1 }}
+wires = {{ {} = 1 }}
+"""
+FAMILIES = [
+    ("doh", "forwarder", "httpx", "unbound", "h2"),
+    ("dot", "forwarder", "asyncio", "unbound", "tls"),
+    ("doq", "dummy-bulk", "aioquic", "aioquic", "quic"),
+    ("web", "autocomplete", "h2", "h2", "h2"),
+]
+
+
+@pytest.fixture
+def small_matrix(tmp_path):
+    path = tmp_path / "matrix.toml"
+    path.write_text(NETWORK + "".join(FAMILY.format(*family) for family in FAMILIES))
+    return path
+
+
+def lab(*arguments):
+    command = [sys.executable, "-m", "lab", *map(str, arguments)]
+    return subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True, timeout=200)
+
+
+def test_resuming_skips_what_has_an_outcome_and_retries_only_failures(tmp_path, small_matrix):
+    worked, failed, interrupted, new = scenarios = matrix.scenarios(matrix.load(small_matrix))
+    for scenario in (worked, failed, interrupted):
+        (tmp_path / scenario.name).mkdir()
+        (tmp_path / scenario.name / CAPTURE).touch()
+    for scenario, failure in ((worked, None), (failed, "timed out")):
+        (tmp_path / scenario.name / OUTCOME).write_bytes(msgspec.json.encode(Outcome(scenario, [failure], 0)))
+    assert recorder.pending(scenarios, tmp_path, retry=False) == [interrupted, new]
+    assert recorder.pending(scenarios, tmp_path, retry=True) == [failed, interrupted, new]
+
+
+def test_exporting_nothing_keeps_the_old_flows(tmp_path):
+    out = tmp_path / "flows.jsonl.gz"
+    out.write_bytes(b"old")
+    result = lab("export", tmp_path, out)
+    assert (result.returncode, out.read_bytes()) == (2, b"old")
+    assert "holds no recorded run" in result.stderr
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="network namespaces need root")
+@pytest.mark.skipif(not Path("/dev/net/tun").exists(), reason="the link needs /dev/net/tun")
+@pytest.mark.skipif(not all(map(shutil.which, ("ip", "unbound"))), reason="needs iproute2 and unbound")
+def test_a_recording_gives_labelled_flows_and_leaves_out_a_failed_visit(tmp_path, small_matrix):
+    runs, out, hosts = tmp_path / "runs", tmp_path / "flows.jsonl.gz", Path("/etc/hosts").read_text()
+    recorded = lab("record", runs, "--matrix", small_matrix, "--most-lateness-ms", 5000)
+    assert recorded.returncode == 0, recorded.stderr
+    assert Path("/etc/hosts").read_text() == hosts
+
+    assert "4 runs, 4 visits, 0 failed" in lab("export", runs, out).stdout
+    lines = gzip.decompress(out.read_bytes()).splitlines()
+    rows = [json.loads(line) for line in lines]
+    assert {(row["label"], row["protocol"], row["tool"], row["transport"]) for row in rows} == {
+        ("dns", "doh", None, "tcp"),
+        ("dns", "dot", None, "tcp"),
+        ("tunnel", "doq", "dummy", "quic"),
+        ("other", None, None, "tcp"),
+    }
+    assert all(msgspec.json.decode(line, type=Flow).sizes for line in lines)
+    dot = next(row for row in rows if row["protocol"] == "dot")
+    assert sum(size > 50 for size in dot["sizes"]) >= 8
+
+    failed = runs / "dot-0000" / OUTCOME
+    failed.write_text(failed.read_text().replace('"failures":[null]', '"failures":["timed out"]'))
+    assert "asyncio to unbound: 'timed out'" in lab("export", runs, out).stdout
+    assert b'"dot"' not in gzip.decompress(out.read_bytes())
