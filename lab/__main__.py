@@ -45,6 +45,9 @@ def record(
     ended = recorder.record(pending, runs, jobs, most_lateness_ms)
     for _ in track(ended, "Recording", len(pending), auto_refresh=False, console=Console(stderr=True)):
         pass
+    if failed := recorder.pending(wanted, runs, retry=True):
+        print(f"{len(failed)} of {len(wanted)} runs failed: see {runs / failed[0].name}", file=sys.stderr)
+        raise typer.Exit(1)
 
 
 @app.command()

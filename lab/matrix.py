@@ -18,6 +18,7 @@ DEFAULT_MATRIX = Path(__file__).with_name("matrix.toml")
 # These workloads bring their own client, so the matrix only names it.
 _OWN_CLIENTS: dict[str, tuple[Wire, ...]] = {"paho": ("tls",), "redis-py": ("tls",)}
 _ONE_SHOT_REQUESTS = (22, 32)
+_FIRST_VISIT_REQUESTS = 140
 
 Positive = Annotated[float, Meta(gt=0, le=1e6)]
 Share = Annotated[float, Meta(ge=0, le=1)]
@@ -144,7 +145,7 @@ def _visit(network: Network, family: Family, client: str, scenario_seed: str, nu
     if workload == family.first_workload:
         # It serves the other visits throughout. A browser keeps one connection, unless the server ends it.
         server_reuse = size(limits, 25, 120)
-        seconds, requests = family.seconds[1], round(family.requests[1] * 2)
+        seconds, requests = family.seconds[1], _FIRST_VISIT_REQUESTS
     return Visit(
         seed=seed,
         workload=workload,

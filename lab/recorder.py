@@ -9,6 +9,7 @@ from pathlib import Path
 
 import msgspec
 
+from dohwatch_flows.errors import InputError
 from lab.certificates import rsa_key
 from lab.run import OUTCOME, fork, record_scenario
 from lab.scenario import Outcome, Scenario
@@ -27,6 +28,8 @@ def pending(scenarios: Iterable[Scenario], folder: Path, retry: bool) -> list[Sc
 
     def is_done(scenario: Scenario) -> bool:
         outcome = read_outcome(folder / scenario.name)
+        if outcome and outcome.scenario.visits[0].seed != scenario.visits[0].seed:
+            raise InputError(f"{folder} was recorded with another seed: use a new folder")
         return outcome is not None and not (retry and all(outcome.failures))
 
     return [scenario for scenario in scenarios if not is_done(scenario)]

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import os
 import shutil
+import signal
 import tempfile
 import traceback
 from collections.abc import Callable
@@ -101,6 +102,8 @@ def _cpu_seconds() -> float:
 
 
 async def _perform(stage: Stage, reporter: int) -> None:
+    # The alarm ends a run in which a library has blocked the event loop, and with it the time-outs.
+    signal.alarm(round(max(visit.seconds for visit in stage.scenario.visits)) + 3 * _GRACE_SECONDS)
     logging.getLogger("asyncio").setLevel(logging.ERROR)
     with stage.server.entered():
         sites = [await _open_site(stage, visit) for visit in stage.scenario.visits]

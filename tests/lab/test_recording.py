@@ -11,10 +11,17 @@ from pathlib import Path
 import msgspec
 import pytest
 
+from dohwatch_flows.errors import InputError
 from dohwatch_flows.flow import Flow
 from lab import matrix, recorder
 from lab.run import CAPTURE, OUTCOME
 from lab.scenario import Outcome
+
+ROOT = Path(__file__).parents[2]
+needs_namespaces = pytest.mark.skipif(
+    os.geteuid() != 0 or not Path("/dev/net/tun").exists() or not shutil.which("ip"),
+    reason="making hosts needs root, /dev/net/tun and iproute2",
+)
 
 NETWORK = """
 format = 1
@@ -56,7 +63,7 @@ def small_matrix(tmp_path):
 
 def lab(*arguments):
     command = [sys.executable, "-m", "lab", *map(str, arguments)]
-    return subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True, timeout=200)
+    return subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=200)
 
 
 def test_resuming_skips_what_has_an_outcome_and_retries_only_failures(tmp_path, small_matrix):
@@ -69,6 +76,10 @@ def test_resuming_skips_what_has_an_outcome_and_retries_only_failures(tmp_path, 
     assert recorder.pending(scenarios, tmp_path, retry=False) == [interrupted, new]
     assert recorder.pending(scenarios, tmp_path, retry=True) == [failed, interrupted, new]
 
+    small_matrix.write_text(small_matrix.read_text().replace('"test"', '"another"'))
+    with pytest.raises(InputError, match="another seed"):
+        recorder.pending(matrix.scenarios(matrix.load(small_matrix)), tmp_path, retry=False)
+
 
 def test_exporting_nothing_keeps_the_old_flows(tmp_path):
     out = tmp_path / "flows.jsonl.gz"
@@ -78,9 +89,22 @@ def test_exporting_nothing_keeps_the_old_flows(tmp_path):
     assert "holds no recorded run" in result.stderr
 
 
-@pytest.mark.skipif(os.geteuid() != 0, reason="network namespaces need root")
-@pytest.mark.skipif(not Path("/dev/net/tun").exists(), reason="the link needs /dev/net/tun")
-@pytest.mark.skipif(not all(map(shutil.which, ("ip", "unbound"))), reason="needs iproute2 and unbound")
+@needs_namespaces
+def test_the_hosts_have_routes_to_each_other_only():
+    program = """
+import subprocess
+from lab.network import make_hosts
+from lab.scenario import Link, Scenario
+for host in make_hosts(Scenario("routes", Link(1, 0, 0, 1, 1500, 0), [])):
+    with host.entered():
+        subprocess.run(["ip", "route"])
+"""
+    routes = subprocess.check_output([sys.executable, "-c", program], cwd=ROOT, text=True).splitlines()
+    assert [route.split()[0] for route in routes] == ["203.0.113.0/24", "192.0.2.0/24"]
+
+
+@needs_namespaces
+@pytest.mark.skipif(not shutil.which("unbound"), reason="needs unbound")
 def test_a_recording_gives_labelled_flows_and_leaves_out_a_failed_visit(tmp_path, small_matrix):
     runs, out, hosts = tmp_path / "runs", tmp_path / "flows.jsonl.gz", Path("/etc/hosts").read_text()
     recorded = lab("record", runs, "--matrix", small_matrix, "--most-lateness-ms", 5000)
