@@ -1,0 +1,24 @@
+"""Finds and opens model bundles."""
+
+from pathlib import Path
+
+from dohwatch_flows.errors import InputError
+from dohwatch_models import manifest
+from dohwatch_models.split import SplitModel
+
+SHIPPED = Path(__file__).parent / "bundles"
+DEFAULT = "compact"
+
+
+def locate(model: str | Path) -> Path:
+    """The folder of a shipped bundle's name, or of a path. Write `./paper` for a folder of that name."""
+    shipped = sorted(folder.name for folder in SHIPPED.iterdir())
+    if model in shipped:
+        return SHIPPED / model
+    if not Path(model).is_dir():
+        raise InputError(f"no model {str(model)!r}: give {', '.join(shipped)} or a bundle's folder")
+    return Path(model)
+
+
+def load(model: str | Path = DEFAULT, threads: int = 1) -> SplitModel:
+    return SplitModel(*manifest.read(locate(model)), threads=threads)

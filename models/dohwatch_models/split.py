@@ -1,0 +1,59 @@
+"""The split TCN at run time: head on the terminal, tail on either side, fuse on the terminal."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dohwatch_flows.batch import FlowBatch
+from dohwatch_flows.errors import InputError
+from dohwatch_models import features
+from dohwatch_models.features import Floats, Windows
+from dohwatch_models.manifest import Manifest
+from dohwatch_models.runtime import CHECKS_FILE, Graph, verify
+
+PARTS = ("head", "tail", "fuse")
+# The columns of `fuse`'s output, all logits. The last two are conditional on the first.
+DNS, TUNNEL, HTTP = range(3)
+_CACHED_ACTIVATIONS = 2048  # windows times filters that fit in a core's L2 cache
+
+
+class SplitModel:
+    """A window's scores depend neither on its batch-mates nor on where `tail` ran."""
+
+    def __init__(self, manifest: Manifest, contents: Mapping[str, bytes], *, threads: int = 1) -> None:
+        if manifest.features != features.VERSION or manifest.architecture is None:
+            raise InputError(
+                f"bundle {manifest.name!r} reads version {manifest.features} of the record features; "
+                f"this dohwatch computes version {features.VERSION}"
+            )
+        self.manifest = manifest
+        self.name = manifest.name
+        self.hash = manifest.hash
+        self.k = manifest.architecture.k
+        rows = max(_CACHED_ACTIVATIONS // manifest.architecture.filters, 1) * threads
+        self._head = Graph(contents["head.onnx"], threads=threads, rows=rows)
+        self._tail = Graph(contents["tail.onnx"], threads=threads, rows=rows)
+        self._fuse = Graph(contents["fuse.onnx"])
+        verify(dict(zip(PARTS, (self._head, self._tail, self._fuse), strict=True)), contents[CHECKS_FILE])
+        self.cut_bytes = self._head.width
+        self.enhance_dims = self._tail.width
+
+    def windows(self, flows: FlowBatch) -> Windows:
+        return features.windows(flows)
+
+    def head(self, steps: Floats) -> NDArray[np.uint8]:
+        """Standardisation, the first k blocks and the quantised bottleneck."""
+        return self._head(steps)
+
+    def tail(self, cut: NDArray[np.uint8]) -> Floats:
+        """The other blocks and PCA, giving f_enhance."""
+        return self._tail(cut)
+
+    def fuse(self, enhanced: Floats, local: Floats) -> Floats:
+        """Calibrated logits from f_enhance and f_local: DNS, tunnel if DNS, HTTP framing if DNS."""
+        return self._fuse(enhanced, local)
+
+    def score(self, windows: Windows) -> Floats:
+        """The whole model, on this machine."""
+        return self.fuse(self.tail(self.head(windows.steps)), windows.local)

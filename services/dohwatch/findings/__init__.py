@@ -1,0 +1,1 @@
+"""From scores and names to verdicts. No I/O."""

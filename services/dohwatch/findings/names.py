@@ -1,0 +1,67 @@
+"""What a connection's name, ALPN, port and address say. Evidence beside the model, never input to it."""
+
+import re
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+from dohwatch.findings import resolvers
+from dohwatch.findings.result import Basis, Protocol
+
+DNS_PORT = 853
+# A label such as `doh`, `dns2` or `family-dns`. Anyone can pick one, so it only lowers the bar.
+_RESOLVER_LIKE = re.compile(r"(?:^|[.-])(?:doh|dot|doq|odoh|[a-z]*dns|resolver?)\d*[.-]")
+_HTTP = frozenset({"h2", "http/1.1", "http/1.0"})
+
+
+class Clue(NamedTuple):
+    decides: Basis | None = None  # set if this alone makes the connection DNS
+    suggests: Basis | None = None  # set if this makes it DNS once the model leans that way
+    reason: str = ""
+    protocol: Protocol | None = None  # which it would be, if DNS
+    listed: bool = False
+    relay: str | None = None  # a service that carries other traffic, DNS included, out of sight
+
+
+NO_CLUE = Clue()
+
+
+class Resolvers:
+    """Known resolver names. A name covers its subdomains."""
+
+    def __init__(self, extra: Iterable[str] = ()) -> None:
+        self._known = dict.fromkeys([*resolvers.NAMES, *extra], "a known resolver") | resolvers.OBLIVIOUS
+        self.clue = lru_cache(maxsize=1 << 14)(self._clue)
+
+    def _clue(
+        self, sni: str | None, alpn: Sequence[str], port: int | None, quic: bool, address: bytes | None = None
+    ) -> Clue:
+        name = (sni or "").lower().rstrip(".")
+        labels = name.split(".")
+        suffixes = [".".join(labels[first:]) for first in range(len(labels))]
+        known = next((self._known[suffix] for suffix in suffixes if suffix in self._known), None)
+        direct: Protocol = "doq" if quic else "dot"
+        offered = next((token for token in alpn if token == "dot" or token.partition("-")[0] == "doq"), None)
+        http = any(token in _HTTP or token.partition("-")[0] == "h3" for token in alpn)
+        protocol: Protocol | None = None
+        if offered or (port == DNS_PORT and not http):
+            protocol = direct
+        elif http or port == 443:
+            protocol = "doh"
+
+        if known:
+            return Clue("name", None, f"the server's name is {known}", protocol, listed=True)
+        # A client that offers HTTP as well has not said which it will speak.
+        if offered and not http:
+            return Clue("alpn", None, f"the client asked for ALPN {'doq' if quic else 'dot'}", direct)
+        if port == DNS_PORT:
+            return Clue("port", None, f"port {DNS_PORT} is reserved for encrypted DNS", protocol)
+        if name in resolvers.RELAYS:
+            return Clue(relay=resolvers.RELAYS[name], protocol=protocol)
+        if offered:
+            return Clue(None, "alpn", "the client offered a DNS ALPN", protocol)
+        if _RESOLVER_LIKE.search(name):
+            return Clue(None, "name", "the server is named like a resolver", protocol)
+        if address in resolvers.ADDRESSES:
+            return Clue(None, "model", "the address is a public resolver's", protocol)
+        return Clue(protocol=protocol)

@@ -1,0 +1,50 @@
+"""Public encrypted-DNS services. Only names that serve DNS alone belong here, not their owners' web sites."""
+
+from ipaddress import IPv6Address, ip_address
+
+NAMES = """
+adblock.doh.mullvad.net anycast.censurfridns.dk anycast.uncensoreddns.org basic.rethinkdns.com
+canadianshield.cira.ca cloudflare-dns.com cloudflare-gateway.com d.adguard-dns.com dns-doh.dnsforfamily.com
+dns-dot.dnsforfamily.com dns-family.adguard.com dns-nosec.quad9.net dns-unfiltered.adguard.com dns.aa.net.uk
+dns.adguard-dns.com dns.adguard.com dns.alidns.com dns.brahma.world dns.caliph.dev dns.cloudflare.com
+dns.cmrg.net dns.comss.one dns.containerpi.com dns.controld.com dns.decloudus.com dns.digitale-gesellschaft.ch
+dns.dns-over-https.com dns.dnshome.de dns.dnsoverhttps.net dns.flatuslifir.is dns.google dns.google.com
+dns.hostux.net dns.mullvad.net dns.nextdns.io dns.njal.la dns.opendns.com dns.osl.basekampen.net dns.pub
+dns.quad9.net dns.rubyfish.cn dns.sse.cisco.com dns.surfshark.com dns.switch.ch dns.twnic.tw dns.umbrella.com
+dns.wikimedia.org dns0.eu dns10.quad9.net dns11.quad9.net dns12.quad9.net dns64.dns.google dns9.quad9.net
+dnsforge.de dnsovertls.sinodun.com dnsovertls1.sinodun.com doh-ch.blahdns.com doh-de.blahdns.com
+doh-fi.blahdns.com doh-jp.blahdns.com doh-sg.blahdns.com doh.360.cn doh.applied-privacy.net
+doh.appliedprivacy.net doh.cleanbrowsing.org doh.cox.net doh.crypto.sx doh.dns.apple.com doh.dns.sb
+doh.familyshield.opendns.com doh.ffmuc.net doh.li doh.libredns.gr doh.mullvad.net doh.opendns.com
+doh.powerdns.org doh.pub doh.sb doh.securedns.eu doh.tiar.app doh.tiarap.org doh.umbrella.com doh.xfinity.com
+dot.360.cn dot.ffmuc.net dot.libredns.gr dot.pub dot.sb dot.tiar.app dot.xfinity.com dot1.applied-privacy.net
+family-filter-dns.cleanbrowsing.org family.adguard-dns.com familyshield.opendns.com freedns.controld.com
+max.rethinkdns.com ns0.fdn.fr ns1.fdn.fr odvr.nic.cz one.one.one.one ordns.he.net
+protective.joindns4.eu public.dns.iij.jp resolver.dnscrypt.info security-filter-dns.cleanbrowsing.org
+sky.rethinkdns.com unfiltered.adguard-dns.com unfiltered.joindns4.eu unicast.censurfridns.dk
+unicast.uncensoreddns.org wikimedia-dns.org dot.dns.yandex.net doh.spectrum.com
+""".split()  # noqa: SIM905
+
+_TARGET, _PROXY = "an oblivious DoH target", "an oblivious DoH relay"
+OBLIVIOUS = {
+    "odoh.cloudflare-dns.com": _TARGET,
+    "odoh.crypto.sx": _TARGET,
+    "odoh-relay.edgecompute.app": _PROXY,
+    "odoh1.surfdomeinen.nl": _PROXY,
+}
+
+RELAYS = dict.fromkeys(["mask.icloud.com", "mask-h2.icloud.com"], "iCloud Private Relay")
+
+# Anycast addresses that do little but resolve, in the meter's form.
+ADDRESSES = frozenset(
+    IPv6Address(f"::ffff:{text}" if ip_address(text).version == 4 else text).packed
+    for text in """
+    1.1.1.1 1.0.0.1 1.1.1.2 1.0.0.2 1.1.1.3 1.0.0.3 104.16.248.249 104.16.249.249 162.159.61.3 162.159.61.4
+    172.64.41.3 172.64.41.4 8.8.8.8 8.8.4.4 9.9.9.9 9.9.9.10 9.9.9.11 149.112.112.9 149.112.112.10
+    149.112.112.11 149.112.112.112 94.140.14.14 94.140.15.15 94.140.14.15 94.140.15.16 94.140.14.140
+    94.140.14.141 208.67.222.222 208.67.220.220 146.112.41.2 185.228.168.9 185.228.168.168 194.242.2.2
+    76.76.2.0 76.76.2.11 223.5.5.5 223.6.6.6 1.12.12.12 120.53.53.53 185.222.222.222 45.11.45.11
+    2606:4700:4700::1111 2606:4700:4700::1001 2606:4700::6810:f8f9 2606:4700::6810:f9f9 2001:4860:4860::8888
+    2001:4860:4860::8844 2620:fe::fe 2620:fe::9 2a10:50c0::ad1:ff 2a10:50c0::ad2:ff 2620:119:35::35
+    """.split()  # noqa: SIM905
+)
