@@ -27,6 +27,8 @@ def in_order(sources: Iterable[Named], notices: list[str]) -> list[Named]:
     pipes: list[Named] = []
     seen: set[Path] = set()
     for source in sources:
+        if source == "":  # an unset shell variable, which must not come to mean the current folder
+            raise InputError("a capture's name is empty")
         if _is_pipe(source):
             pipes.append(source)
             continue

@@ -158,6 +158,11 @@ def test_a_folder_of_two_rotated_series_is_read_in_time_order(tmp_path):
     assert meter.coverage.notices == [f"{tmp_path}: skipped what is not a capture: notes.txt"]
 
 
+def test_an_empty_name_is_not_the_current_folder():
+    with pytest.raises(InputError, match="name is empty"):
+        list(Meter().read_all([""]))
+
+
 def test_a_folder_without_captures_is_refused(tmp_path):
     (tmp_path / "notes.txt").write_text("not a capture")
     with pytest.raises(InputError, match="holds no pcap"):

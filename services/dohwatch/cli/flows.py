@@ -1,0 +1,87 @@
+"""`dohwatch flows`: what the meter measures, with no verdict."""
+
+import sys
+from collections.abc import Callable, Iterator
+from enum import StrEnum
+from itertools import chain, islice
+from typing import Annotated, TypeVar
+
+from typer import Argument, Option
+
+from dohwatch.cli.output import announce_compiling, notice, progress, write_csv, write_jsonl
+
+Batch = TypeVar("Batch")
+
+
+class FlowFormat(StrEnum):
+    JSONL = "jsonl"
+    CSV = "csv"
+
+
+def flows(
+    captures: Annotated[
+        list[str],
+        Argument(metavar="CAPTURE", help="pcap or pcapng files, folders of them, or - for stdin."),
+    ],
+    output_format: Annotated[
+        FlowFormat | None,
+        Option("--format", envvar="DOHWATCH_FORMAT", show_default="jsonl, or csv with --dohlyzer"),
+    ] = None,
+    dohlyzer: Annotated[
+        bool, Option("--dohlyzer", envvar="DOHWATCH_DOHLYZER", help="Write DoHLyzer's flows and columns.")
+    ] = False,
+) -> None:
+    """Print the record sizes and times of each TLS and QUIC connection."""
+    from dohwatch_flows.sources import total_bytes
+
+    write = _write_statistics if dohlyzer else _write_flows
+    as_csv = dohlyzer if output_format is None else output_format is FlowFormat.CSV
+    with progress("Reading", total_bytes(captures)) as advance:
+        lines = write(captures, as_csv, advance)
+    for line in lines:
+        notice(line)
+
+
+def _write_flows(captures: list[str], as_csv: bool, advance: Callable[[int], None]) -> list[str]:
+    from msgspec.structs import astuple
+
+    from dohwatch_flows.meter import Meter
+    from dohwatch_flows.rows import FLAG_NAMES, FlowRow, flow_rows
+
+    meter = Meter(on_compile=announce_compiling)
+    batches = _started(meter.read_all(captures, advance))
+    if as_csv:
+        write_csv(FlowRow.__struct_fields__, map(astuple, chain.from_iterable(map(flow_rows, batches))))
+    else:
+        for slices in batches:
+            write_jsonl(flow_rows(slices))
+            sys.stdout.flush()  # whoever reads a live pipe should not wait for a full buffer
+    coverage = meter.coverage
+    kinds = [f"{kind.label} {count.packets:,}" for kind, count in coverage.counts.items()]
+    flags = [f"{FLAG_NAMES[flag][0]} {count:,}" for flag, count in coverage.flagged.items()]
+    evictions = [f"flows evicted from a full table: {coverage.evictions:,}"] if coverage.evictions else []
+    totals = [_total("packets", coverage.packets, kinds), _total("connections", coverage.connections, flags)]
+    return [*coverage.notices, *evictions, *totals]
+
+
+def _write_statistics(captures: list[str], as_csv: bool, advance: Callable[[int], None]) -> list[str]:
+    from dohwatch_flows.dohlyzer.csv_text import HEADER, csv_rows
+    from dohwatch_flows.dohlyzer.meter import DohlyzerMeter
+    from dohwatch_flows.rows import statistics_rows
+
+    meter = DohlyzerMeter(on_compile=announce_compiling)
+    batches = _started(meter.read_all(captures, advance))
+    if as_csv:
+        sys.stdout.buffer.writelines(text.encode() for text in chain([HEADER], map(csv_rows, batches)))
+    else:
+        write_jsonl(chain.from_iterable(map(statistics_rows, batches)))
+    return [*meter.notices, _total("packets", meter.packets, [f"{meter.metered:,} on TCP port 443"])]
+
+
+def _started(batches: Iterator[Batch]) -> Iterator[Batch]:
+    """With the first batch already read, so that a bad file is refused before a header is written."""
+    return chain(list(islice(batches, 1)), batches)
+
+
+def _total(what: str, count: int, parts: list[str]) -> str:
+    return f"{what}: {count:,}" + (f" ({', '.join(parts)})" if parts else "")
