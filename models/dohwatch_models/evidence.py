@@ -1,28 +1,42 @@
 """Combines the scores of windows into evidence about a flow, and of slices about a connection."""
 
+from typing import NamedTuple
+
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
+from dohwatch_flows.native import compiled, kernel
 from dohwatch_models.features import WINDOW, Floats, Ints, Windows
-from dohwatch_models.split import DNS, HTTP, TUNNEL
+
+# The columns of a model's scores, all logits. The last two suppose that the window is DNS.
+DNS, TUNNEL, HTTP = range(3)
+OUTPUTS = 3
 
 # A connection is DNS or not throughout, so its windows are averaged. A tunnel may start late, so
 # the most suspect stretch decides; stretches of several windows keep one odd burst from doing so.
 STRETCH = 4 * WINDOW
-_SURE = 12.0  # logits are clipped here, so that no single window outvotes many
+SURE = 12.0  # logits are clipped here, so that no single window outvotes many
+
+
+class Scores(NamedTuple):
+    """How many of a flow's records were scored, and its logits, which mean nothing if none were."""
+
+    records: int
+    dns: float
+    tunnel: float
+    http: float
+
 
 EVIDENCE = np.dtype(
     [("records", np.int64), ("dns", np.float64), ("tunnel", np.float64), ("http", np.float64)]
 )
-"""Per flow: how many of its records were scored, and three logits, which mean nothing if none were."""
-
-Evidence = NDArray[np.void]
+Evidence = NDArray[np.void]  # `Scores` for many flows
 
 
 def weigh(windows: Windows, scores: Floats, flows: int) -> Evidence:
     evidence = np.zeros(flows, EVIDENCE)
-    _weigh(windows.owner, windows.start, windows.records, scores, evidence)
+    counts, logits = evidence.view(np.int64), evidence.view(np.float64)
+    _weigh(windows.owner, windows.start, windows.records, scores.ravel(), counts, logits)
     return evidence
 
 
@@ -35,27 +49,43 @@ def logit(probability: float) -> float:
         return float(np.log(probability) - np.log1p(-probability))
 
 
-@njit(cache=True)
-def absorb(whole: np.void, records: int, dns: float, tunnel: float, http: float) -> None:
-    """Add a later part of a connection to the evidence about the whole."""
-    if records == 0:
-        return
-    if whole["records"] == 0:
-        whole["tunnel"] = tunnel
-    elif records >= WINDOW:
-        whole["tunnel"] = max(whole["tunnel"], tunnel)
-    whole["records"] += records
-    whole["dns"] += (dns - whole["dns"]) * records / whole["records"]
-    whole["http"] += (http - whole["http"]) * records / whole["records"]
+@compiled
+def joined(earlier: Scores, later: Scores) -> Scores:
+    """The evidence of two parts of one connection."""
+    if earlier.records == 0:
+        return later
+    records = earlier.records + later.records
+    share = later.records / records
+    return Scores(
+        records,
+        earlier.dns + (later.dns - earlier.dns) * share,
+        max(earlier.tunnel, later.tunnel) if later.records >= WINDOW else earlier.tunnel,
+        earlier.http + (later.http - earlier.http) * share,
+    )
 
 
-@njit(cache=True, nogil=True)
-def _weigh(owner: Ints, start: Ints, records: Ints, scores: Floats, evidence: Evidence) -> None:
-    count, sums = 0, np.zeros(scores.shape[1])
+@compiled
+def _clipped(scores: Floats, row: int, column: int) -> float:
+    return min(max(np.float64(scores[row * OUTPUTS + column]), -SURE), SURE)  # type: ignore[return-value]
+
+
+@kernel
+def _weigh(
+    owner: Ints, start: Ints, records: Ints, scores: Floats, counts: Ints, logits: NDArray[np.float64]
+) -> int:
+    whole = Scores(0, 0.0, 0.0, 0.0)
+    count, dns, tunnel, http = 0, 0.0, 0.0, 0.0
     for row in range(len(owner)):
         count += records[row]
-        for column in range(len(sums)):
-            sums[column] += records[row] * min(max(scores[row, column], -_SURE), _SURE)
-        if row + 1 == len(owner) or start[row + 1] % STRETCH == 0:
-            absorb(evidence[owner[row]], count, sums[DNS] / count, sums[TUNNEL] / count, sums[HTTP] / count)
-            count, sums[:] = 0, 0.0
+        dns += records[row] * _clipped(scores, row, DNS)
+        tunnel += records[row] * _clipped(scores, row, TUNNEL)
+        http += records[row] * _clipped(scores, row, HTTP)
+        following = start[row + 1] if row + 1 < len(owner) else 0
+        if following % STRETCH == 0:
+            whole = joined(whole, Scores(count, dns / count, tunnel / count, http / count))
+            count, dns, tunnel, http = 0, 0.0, 0.0, 0.0
+        if following == 0:
+            at = owner[row] * len(whole)
+            counts[at], logits[at + 1], logits[at + 2], logits[at + 3] = whole
+            whole = Scores(0, 0.0, 0.0, 0.0)
+    return 0

@@ -1,18 +1,17 @@
 """From flows to what a model reads: windows of records, as a sequence and as statistics.
 
-Only sizes, directions, times and the transport enter. The kernels share this file because numba's
-cache does not notice a change to a function in another one.
+Only sizes, directions, times and the transport enter.
 """
 
 import math
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
 from dohwatch_flows.batch import FlowBatch
+from dohwatch_flows.native import compiled, kernel
 
 VERSION = 1  # of the features below; a bundle names the version that it was trained on
 
@@ -33,6 +32,7 @@ LOCAL_NAMES = (
 )  # fmt: skip
 STEP_CHANNELS = len(STEP_NAMES)
 LOCAL_CHANNELS = len(LOCAL_NAMES)
+_STEP_VALUES = WINDOW * STEP_CHANNELS
 _SPREAD_WIDTH = len(_SPREAD)
 
 # No DNS message fits in fewer bytes: these are HTTP/2 control frames, alerts and QUIC ACKs.
@@ -62,31 +62,54 @@ class Windows:
         return type(self)(*(column[rows] for column in columns))  # type: ignore[arg-type]
 
 
+class _Arrays(NamedTuple):
+    """A batch and its windows, flat, as compiled code takes them."""
+
+    sizes: NDArray[np.int32]
+    times: NDArray[np.float64]
+    offsets: Ints
+    quic: NDArray[np.bool_]
+    steps: Floats
+    local: Floats
+    owner: Ints
+    start: Ints
+    records: Ints
+    series: Ints  # scratch, a window long for each of `_SERIES`
+    waits: Floats  # scratch, two windows long
+
+
 def windows(flows: FlowBatch) -> Windows:
     """Cut each flow into consecutive windows and describe them."""
-    return Windows(*_describe(flows.sizes, flows.times_ms, flows.offsets, flows.quic))
+    count = count_windows(flows.offsets)
+    steps, local = np.zeros(count * _STEP_VALUES, np.float32), np.zeros(count * LOCAL_CHANNELS, np.float32)
+    owner, start, records = np.empty((3, count), np.int64)
+    batch = flows.sizes, flows.times_ms, flows.offsets, flows.quic
+    scratch = np.empty(len(_SERIES) * WINDOW, np.int64), np.empty(2 * WINDOW, np.float32)
+    _describe(_Arrays(*batch, steps, local, owner, start, records, *scratch))
+    shaped = steps.reshape(count, WINDOW, STEP_CHANNELS), local.reshape(count, LOCAL_CHANNELS)
+    return Windows(*shaped, owner, start, records)
 
 
-@njit(cache=True, inline="always")
+@compiled
 def _log(value: int) -> float:
     return _LOG[min(value, len(_LOG) - 1)]  # type: ignore[no-any-return]
 
 
-@njit(cache=True, inline="always")
+@compiled
 def _log_ms(gap: float) -> float:
     return math.log2(1.0 + min(max(gap, 0.0), _LONGEST_GAP_MS))
 
 
-@njit(cache=True, inline="always")
+@compiled
 def _window_count(records: int) -> int:
     if records < WINDOW:
         return int(records >= MIN_SCORED)
     return records // WINDOW + int(records % WINDOW >= MIN_JUDGED)
 
 
-@njit(cache=True)
+@compiled
 def _sort(values: Ints | Floats, count: int) -> None:
-    """Insertion sort: faster than numba's at this size, and seconds quicker to compile."""
+    """Insertion sort, since compiled code cannot call NumPy's."""
     for i in range(1, count):
         value = values[i]
         while i > 0 and values[i - 1] > value:
@@ -95,7 +118,7 @@ def _sort(values: Ints | Floats, count: int) -> None:
         values[i] = value
 
 
-@njit(cache=True)
+@compiled
 def _sequence(sizes: NDArray[np.int32], times: NDArray[np.float64], quic: bool, out: Floats) -> None:
     timed = not np.isnan(times[0])
     for i in range(len(sizes)):
@@ -107,21 +130,21 @@ def _sequence(sizes: NDArray[np.int32], times: NDArray[np.float64], quic: bool, 
                 if nearest < 0:
                     change, nearest = difference, abs(difference)
                 nearest = min(nearest, abs(difference))
-        row = WINDOW - len(sizes) + i
-        out[row, 0] = 1.0
-        out[row, 1] = 1.0 if from_client else -1.0
-        out[row, 2 if from_client else 3] = _log(size) - 4.0
-        out[row, 4] = max(64 - size, 0) / 32.0
-        out[row, 5] = min(size, 384) / 128.0
-        out[row, 6] = _log_ms(times[i] - times[i - 1]) if timed and i else 0.0
-        out[row, 7] = _log(change) if change > 0 else -_log(-change)
-        out[row, 8] = _log(nearest if nearest >= 0 else size)
-        out[row, 9] = nearest == 0
-        out[row, 10] = quic
-        out[row, 11] = timed
+        step = out[(WINDOW - len(sizes) + i) * STEP_CHANNELS :]
+        step[0] = 1.0
+        step[1] = 1.0 if from_client else -1.0
+        step[2 if from_client else 3] = _log(size) - 4.0
+        step[4] = max(64 - size, 0) / 32.0
+        step[5] = min(size, 384) / 128.0
+        step[6] = _log_ms(times[i] - times[i - 1]) if timed and i else 0.0
+        step[7] = _log(change) if change > 0 else -_log(-change)
+        step[8] = _log(nearest if nearest >= 0 else size)
+        step[9] = nearest == 0
+        step[10] = quic
+        step[11] = timed
 
 
-@njit(cache=True)
+@compiled
 def _spread(values: Ints, count: int, block: int, out: Floats) -> None:
     """The statistics in `_SPREAD` of the first `count` values, which end up sorted."""
     if count == 0:
@@ -144,7 +167,7 @@ def _spread(values: Ints, count: int, block: int, out: Floats) -> None:
     out[9] = min(on_block, 2)
 
 
-@njit(cache=True)
+@compiled
 def _echo(requests: Ints, responses: Ints, count: int) -> float:
     """How often a response grows or shrinks by just what its request did: DNS repeats the question."""
     echoes = 0
@@ -157,13 +180,13 @@ def _echo(requests: Ints, responses: Ints, count: int) -> float:
     return echoes / max(count - 1, 1)
 
 
-@njit(cache=True)
+@compiled
 def _statistics(
     sizes: NDArray[np.int32], times: NDArray[np.float64], quic: bool, series: Ints, waits: Floats, out: Floats
 ) -> None:
     """Describe the messages of each side, and the turns that they take: a request, then its response."""
-    client, server, requests, responses = series[0], series[1], series[2], series[3]
-    latencies, pauses = waits[0], waits[1]
+    client, server, requests, responses = series, series[WINDOW:], series[2 * WINDOW :], series[3 * WINDOW :]
+    latencies, pauses = waits, waits[WINDOW:]
     sent = received = sent_controls = received_controls = sent_bytes = received_bytes = 0
     turns = answered = 0
     turn_began = asked = 0.0
@@ -211,28 +234,31 @@ def _statistics(
         rest[11] = pauses[3 * count // 4] - pauses[count // 4]
     for which, count in enumerate((sent, received, turns, answered)):
         _spread(
-            series[which], count, ANSWER_BLOCK if which % 2 else QUERY_BLOCK, out[which * _SPREAD_WIDTH :]
+            series[which * WINDOW :],
+            count,
+            ANSWER_BLOCK if which % 2 else QUERY_BLOCK,
+            out[which * _SPREAD_WIDTH :],
         )
 
 
-@njit(cache=True, nogil=True)
-def _describe(
-    sizes: NDArray[np.int32], times: NDArray[np.float64], offsets: Ints, quic: NDArray[np.bool_]
-) -> tuple[Floats, Floats, Ints, Ints, Ints]:
+@kernel
+def count_windows(offsets: Ints) -> int:
     total = 0
-    for flow in range(len(quic)):
+    for flow in range(len(offsets) - 1):
         total += _window_count(offsets[flow + 1] - offsets[flow])
-    steps = np.zeros((total, WINDOW, STEP_CHANNELS), np.float32)
-    local = np.zeros((total, LOCAL_CHANNELS), np.float32)
-    owner, start, records = np.empty(total, np.int64), np.empty(total, np.int64), np.empty(total, np.int64)
-    series, waits = np.empty((4, WINDOW), np.int64), np.empty((2, WINDOW), np.float32)
-    row = 0
-    for flow in range(len(quic)):
+    return total
+
+
+@kernel
+def _describe(arrays: _Arrays) -> int:
+    offsets, row = arrays.offsets, 0
+    for flow in range(len(arrays.quic)):
         for index in range(_window_count(offsets[flow + 1] - offsets[flow])):
             first = offsets[flow] + index * WINDOW
             end = min(first + WINDOW, offsets[flow + 1])
-            owner[row], start[row], records[row] = flow, index * WINDOW, end - first
-            _sequence(sizes[first:end], times[first:end], quic[flow], steps[row])
-            _statistics(sizes[first:end], times[first:end], quic[flow], series, waits, local[row])
+            arrays.owner[row], arrays.start[row], arrays.records[row] = flow, index * WINDOW, end - first
+            sizes, times, quic = arrays.sizes[first:end], arrays.times[first:end], arrays.quic[flow]
+            _sequence(sizes, times, quic, arrays.steps[row * _STEP_VALUES :])
+            _statistics(sizes, times, quic, arrays.series, arrays.waits, arrays.local[row * LOCAL_CHANNELS :])
             row += 1
-    return steps, local, owner, start, records
+    return row

@@ -13,8 +13,6 @@ from dohwatch_models.manifest import Manifest
 from dohwatch_models.runtime import CHECKS_FILE, Graph, verify
 
 PARTS = ("head", "tail", "fuse")
-# The columns of `fuse`'s output, all logits. The last two are conditional on the first.
-DNS, TUNNEL, HTTP = range(3)
 _CACHED_ACTIVATIONS = 2048  # windows times filters that fit in a core's L2 cache
 
 

@@ -15,8 +15,9 @@ from numpy.typing import NDArray
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 from torch import Tensor, nn
 
+from dohwatch_models.evidence import OUTPUTS
 from dohwatch_models.features import LOCAL_CHANNELS, STEP_CHANNELS, WINDOW, Floats
-from dohwatch_models.training.network import KERNEL, OUTPUTS, Block, Network, Standardise
+from dohwatch_models.training.network import KERNEL, Block, Network, Standardise
 
 _OPSET, _IR_VERSION, _CONTRIB = 17, 8, "com.microsoft"
 # Without VNNI, x86 adds two byte products in 16 bits. 2 * 255 * 63 fits; 2 * 255 * 127 saturates.

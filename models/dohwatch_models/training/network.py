@@ -4,11 +4,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from dohwatch_models.evidence import OUTPUTS
 from dohwatch_models.features import LOCAL_CHANNELS, STEP_CHANNELS, WINDOW
 from dohwatch_models.manifest import Architecture
 
 KERNEL = 3
-OUTPUTS = 3
 
 ARCHITECTURES = {
     "compact": Architecture(filters=32, dilations=(1, 2, 4), readout=4),

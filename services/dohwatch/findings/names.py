@@ -63,5 +63,5 @@ class Resolvers:
         if _RESOLVER_LIKE.search(name):
             return Clue(None, "name", "the server is named like a resolver", protocol)
         if address in resolvers.ADDRESSES:
-            return Clue(None, "model", "the address is a public resolver's", protocol)
+            return Clue(None, "model", "the address is a public resolver's", protocol, listed=True)
         return Clue(protocol=protocol)

@@ -49,5 +49,5 @@ class Connection(Result, kw_only=True, gc=False):
     packets: int
     bytes: int
     records: int
-    listed: bool  # the server's name is on a list of resolvers
+    listed: bool | None  # whether a list of resolvers has the name; null if names were not consulted
     allowed: bool  # ordinary DNS that the allow-list sanctions

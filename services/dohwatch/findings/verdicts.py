@@ -5,21 +5,12 @@ from typing import NamedTuple
 
 from dohwatch.findings.names import Clue
 from dohwatch.findings.result import Basis, Protocol, Verdict
-from dohwatch_models.evidence import logit
+from dohwatch_models.evidence import Scores, logit
 from dohwatch_models.features import MIN_JUDGED
 from dohwatch_models.manifest import Thresholds
 
 # Logits by which outside evidence lowers the model's bar.
 LEAN = 4.0
-
-
-class Scores(NamedTuple):
-    """A row of `dohwatch_models.evidence.EVIDENCE`."""
-
-    records: int
-    dns: float
-    tunnel: float
-    http: float
 
 
 class Pooled(NamedTuple):

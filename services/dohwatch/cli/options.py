@@ -1,0 +1,31 @@
+"""Arguments and options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from dohwatch.cli.output import Format
+
+Captures = Annotated[
+    list[str], Argument(metavar="CAPTURE...", help="pcap or pcapng files, folders of them, or - for stdin.")
+]
+Model = Annotated[
+    str, Option(envvar="DOHWATCH_MODEL", metavar="M", help="compact, paper, trees or a bundle's folder.")
+]
+OutputFormat = Annotated[Format, Option("--format", envvar="DOHWATCH_FORMAT", case_sensitive=False)]
+NoNames = Annotated[
+    bool,
+    Option(
+        "--no-names", envvar="DOHWATCH_NO_NAMES", help="Let behaviour alone decide: no names, ALPN or ports."
+    ),
+]
+ResolverList = Annotated[
+    Path | None,
+    Option(
+        "--resolvers", envvar="DOHWATCH_RESOLVERS", metavar="FILE", help="More resolver names, one a line."
+    ),
+]
+AgentUrl = Annotated[
+    str | None, Option("--agent", envvar="DOHWATCH_AGENT", metavar="URL", help="Have this agent do the work.")
+]
