@@ -2,7 +2,7 @@
 
 from math import inf
 from random import Random
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 from dohwatch_scheduler import paper
 from dohwatch_scheduler.decision import Decision, Policy, Reason, Settings, Task
@@ -16,7 +16,7 @@ MAX_QUEUED_WINDOWS = 100_000
 # Estimates are means and miss some costs, such as HTTP's, so admission multiplies queueing by a margin.
 # It grows with each close call and shrinks otherwise, which holds close calls near one in a hundred.
 LEAST_MARGIN, MOST_MARGIN = 1.2, 6.0
-CLOSE_CALL = 0.9  # of the time allowed
+CLOSE_CALL = 0.85  # of the time allowed
 MARGIN_GROWTH, MARGIN_DECAY = 1.04, 0.9996
 MARGIN_MEMORY_S = 5.0
 # The other path, or another edge, must be this much better before work moves to it.
@@ -27,6 +27,22 @@ PATIENCE_FACTOR = 3.0
 PATIENCE_S = 0.15
 LEAST_PATIENCE_S = 0.025
 EDGE_PROBE_S = 0.25
+
+
+class Offer(NamedTuple):
+    """What one edge could do for one task."""
+
+    edge: EdgeView
+    backlog_s: float
+    seconds: float  # equation 25, plus the backlog
+    has_room: bool
+
+    @classmethod
+    def of(cls, edge: EdgeView, task: Task, backlog_s: float) -> Self:
+        seconds = edge.link.seconds(task.nbytes) + backlog_s + edge.service_s(task.windows)
+        return cls(
+            edge, backlog_s, seconds, backlog_s * edge.report.capacity + task.windows <= edge.report.limit
+        )
 
 
 class Scheduler:
@@ -62,15 +78,13 @@ class Scheduler:
         best_s = (front_s + wait_s + unplaced / local.capacity) * self._margin + local.service_s(windows)
         if best_s <= left_s:
             return 0.0
-        edges, typical_s = self._usable()
         # Unplaced work will be shared among the paths, and so will a request too large for one batch.
         whole = min(windows, local.batch_limit)
-        shared_s = (unplaced + windows - whole) / (local.capacity + sum(e.report.capacity for e in edges))
+        capacity = local.capacity + sum(edge.report.capacity for edge in self._usable()[0])
+        shared_s = (unplaced + windows - whole) / capacity
         paths = [(wait_s, local.service_s(whole))]
-        for edge in edges:
-            backlog_s = edge.backlog_s(now, typical_s)
-            if self._has_room(edge, backlog_s + shared_s, whole):
-                paths.append((backlog_s, edge.link.delay_s + edge.service_s(whole)))
+        if (offer := self._offer(Task(whole, 0, due), now)) and offer.has_room:
+            paths.append((offer.backlog_s, offer.seconds - offer.backlog_s))
         best_s = min((front_s + shared_s + queue_s) * self._margin + own_s for queue_s, own_s in paths)
         return max(best_s - left_s, 0.0)
 
@@ -90,17 +104,17 @@ class Scheduler:
         local_s = self.local.wait_s(task.due, now) + self.local.service_s(task.windows)
         # Equation 23 with its first ratio turned over, so that the most urgent task ranks highest.
         priority = self.settings.alpha * task.windows / max((task.due - now) * MS, 0.001)
-        choice = self._choose_edge(task, now)
-        if choice is None:
+        offer = self._offer(task, now)
+        if offer is None:
             reason = Reason.POLICY if policy is Policy.LOCAL else Reason.NO_EDGE
             return Decision(None, reason, priority, local_s, None)
-        edge, edge_s, has_room = choice
+        edge, edge_s = offer.edge, offer.seconds
         if policy is Policy.DPSA_PAPER:
             return paper.decide(task, edge, self.local.capacity, self.settings, now)
         priority += self.settings.beta / (edge.link.delay_s * MS)
         if policy is not Policy.DPSA:
             offload, reason = policy is Policy.EDGE, Reason.POLICY
-        elif not has_room:
+        elif not offer.has_room:
             offload, reason = False, Reason.EDGE_FULL
         else:
             offload, reason = self._weigh(task, priority, local_s, edge_s, task.due - now)
@@ -110,7 +124,8 @@ class Scheduler:
     def patience_s(self, task: Task, decision: Decision, now: float) -> float:
         """How long to wait for an offloaded task before finishing it locally."""
         assert decision.edge is not None
-        expected_s = self._delay_s(decision.edge, task, decision.edge.backlog_s(now, decision.edge.others_s))
+        edge = decision.edge
+        expected_s = Offer.of(edge, task, edge.backlog_s(now, edge.others_s)).seconds
         patience_s = PATIENCE_FACTOR * expected_s + PATIENCE_S
         rescue_s = task.due - now - LEAST_MARGIN * decision.local_s
         # Giving up early is worth the doubled work only if it can still save the deadline.
@@ -130,8 +145,10 @@ class Scheduler:
             return edge_s <= left_s, Reason.DEADLINE
         if priority <= self.settings.theta:
             return False, Reason.LOW_PRIORITY
-        # Equation 20 sums the latency of all tasks, and CPU spent on this one holds up those behind it.
-        behind = self.front.waiting / task.windows
+        # Equation 20 sums the latency of all tasks, and CPU spent on this one holds up the others that need
+        # it: those behind it, and offloaded ones that are not queued at their edge.
+        returning = sum(max(edge.in_flight - edge.report.windows, 0) for edge in self.edges.values())
+        behind = (self.front.waiting + returning) / task.windows
         held_up_s = behind * (self.local.service_s(task.windows) / self.local.lanes - MESSAGE_S)
         local_cost_s = local_s + held_up_s
         cheaper = edge_s < local_cost_s
@@ -148,29 +165,17 @@ class Scheduler:
         edges = [edge for edge in self.edges.values() if edge.usable]
         return edges, sum(edge.others_s for edge in edges) / len(edges) if edges else 0.0
 
-    def _choose_edge(self, task: Task, now: float) -> tuple[EdgeView, float, bool] | None:
+    def _offer(self, task: Task, now: float) -> Offer | None:
         """The better of two edges drawn by capacity. Agents that all took the best one would swamp it."""
         edges, typical_s = self._usable()
-        if len(edges) > 1:
-            first = self._draw(edges)
-            edges = [first, self._draw([edge for edge in edges if edge is not first])]
-        best, to_beat = None, (True, inf)
-        for edge in edges:
-            backlog_s = edge.backlog_s(now, typical_s)
-            full = not self._has_room(edge, backlog_s, task.windows)
-            edge_s = self._delay_s(edge, task, backlog_s)
-            if (full, edge_s) < to_beat:
-                best, to_beat = (edge, edge_s, not full), (full, edge_s / SWITCH_MARGIN)
-        return best
+        if len(edges) <= 1:
+            return Offer.of(edges[0], task, edges[0].backlog_s(now, typical_s)) if edges else None
+        drawn = self._draw(edges)
+        pair = drawn, self._draw([edge for edge in edges if edge is not drawn])
+        first, second = (Offer.of(edge, task, edge.backlog_s(now, typical_s)) for edge in pair)
+        if first.has_room != second.has_room:
+            return first if first.has_room else second
+        return second if second.seconds * SWITCH_MARGIN < first.seconds else first
 
     def _draw(self, edges: list[EdgeView]) -> EdgeView:
         return self._random.choices(edges, [edge.report.capacity for edge in edges])[0]
-
-    @staticmethod
-    def _has_room(edge: EdgeView, backlog_s: float, windows: int) -> bool:
-        return backlog_s * edge.report.capacity + windows <= edge.report.limit
-
-    @staticmethod
-    def _delay_s(edge: EdgeView, task: Task, backlog_s: float) -> float:
-        """Equation 25, plus the queue."""
-        return edge.link.seconds(task.nbytes) + backlog_s + edge.service_s(task.windows)

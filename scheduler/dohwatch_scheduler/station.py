@@ -34,6 +34,8 @@ class Station(Generic[Item]):
     def __init__(self, window_s: float, *, overhead: float = 0.0, lanes: int = 1) -> None:
         self.lanes = lanes
         self.overhead = overhead
+        # Fixed by the unloaded speed: smaller batches would only add overhead when the CPU is scarce.
+        self.batch_limit = min(max(int(BATCH_S / window_s), SMALLEST_BATCH_LIMIT), LARGEST_BATCH_LIMIT)
         self.waiting = 0
         self.load = 0  # windows waiting or running
         self._pace = Pace(window_s)
@@ -46,10 +48,6 @@ class Station(Generic[Item]):
     def capacity(self) -> float:
         """Windows a second, with every lane at work."""
         return self.lanes / self._pace.value
-
-    @property
-    def batch_limit(self) -> int:
-        return min(max(int(BATCH_S / self._pace.value), SMALLEST_BATCH_LIMIT), LARGEST_BATCH_LIMIT)
 
     def service_s(self, windows: float) -> float:
         return (windows + self.overhead) * self._pace.value
@@ -86,9 +84,8 @@ class Station(Generic[Item]):
         if not self._queue or len(self._running) == self.lanes:
             return None
         batch: Batch[Item] = Batch([], 0, now)
-        limit = self.batch_limit
         for _, _, windows, item in self._queue:
-            if batch.items and batch.windows + windows > limit:
+            if batch.items and batch.windows + windows > self.batch_limit:
                 break
             batch.items.append(item)
             batch.windows += windows

@@ -1,0 +1,75 @@
+"""Replays flows at a fixed arrival rate, however slowly the agent answers.
+
+    dohwatch flows capture.pcap > flows.jsonl
+    locust -f loadtest/locustfile.py -H http://127.0.0.1:8000 --headless -u 200 -r 200 -t 30s \\
+        --flows flows.jsonl --rate 200
+
+Users share one timetable, so give enough of them to cover the requests in flight. Latency counts from the
+moment at which a request was due to be sent: a stalled agent cannot hide by holding up its clients.
+"""
+
+import json
+import time
+from argparse import ArgumentParser
+from itertools import count, cycle, islice
+from pathlib import Path
+from typing import Any
+
+from locust import FastHttpUser, events, task
+from locust.env import Environment
+
+LEAD_S = 0.3  # for the users to start before the first request is due
+
+
+class Timetable:
+    def __init__(self, options: Any) -> None:
+        lines = Path(options.flows).read_text().splitlines()
+        flows = cycle(line for line in lines if line.strip())
+        batches = (",".join(islice(flows, options.flows_per_request)) for _ in lines[:1000])
+        self.bodies = cycle(
+            [f'{{"flows":[{batch}],"deadline_ms":{options.deadline_ms}}}' for batch in batches]
+        )
+        self.started = time.monotonic() + LEAD_S
+        self.due = (self.started + number / options.rate for number in count())
+        self.samples: list[tuple[float, float, int]] = []  # second due, latency in ms, status
+
+
+timetable: Timetable
+
+
+def add_options(parser: ArgumentParser) -> None:
+    parser.add_argument("--flows", default="flows.jsonl", help="JSONL, as `dohwatch flows` writes it")
+    parser.add_argument("--rate", type=float, default=200, help="requests a second")
+    parser.add_argument("--flows-per-request", type=int, default=4)
+    parser.add_argument("--deadline-ms", type=float, default=100)
+    parser.add_argument("--samples", default="", help="write each request's outcome to this JSON file")
+
+
+def start(environment: Environment) -> None:
+    global timetable
+    timetable = Timetable(environment.parsed_options)
+
+
+def stop(environment: Environment) -> None:
+    options: Any = environment.parsed_options
+    if options.samples:
+        Path(options.samples).write_text(json.dumps(timetable.samples))
+
+
+hooks: Any = events
+hooks.init_command_line_parser.add_listener(add_options)
+hooks.test_start.add_listener(start)
+hooks.test_stop.add_listener(stop)
+
+
+class Terminal(FastHttpUser):
+    @task
+    def classify(self) -> None:
+        due = next(timetable.due)
+        time.sleep(max(due - time.monotonic(), 0))
+        headers = {"Content-Type": "application/json"}
+        with self.client.post(
+            "/classify", next(timetable.bodies), headers=headers, catch_response=True
+        ) as reply:
+            reply.request_meta["response_time"] = latency_ms = (time.monotonic() - due) * 1000
+            timetable.samples.append((due - timetable.started, latency_ms, reply.status_code))

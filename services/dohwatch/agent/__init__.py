@@ -1,0 +1,1 @@
+"""The terminal agent: REST in front, the scheduler behind."""

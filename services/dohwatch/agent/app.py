@@ -1,0 +1,109 @@
+"""The agent's HTTP interface: FastAPI for health, metrics and docs, and a short cut to /classify."""
+
+from importlib.metadata import version
+from typing import Any
+
+import msgspec
+from fastapi import Response
+from fastapi.responses import JSONResponse, RedirectResponse
+from fastapi_offline import FastAPIOffline
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from starlette.routing import Route
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from dohwatch.agent import schema
+from dohwatch.agent.core import Agent
+from dohwatch.agent.endpoint import ClassifyEndpoint
+from dohwatch.agent.metrics import Metrics
+from dohwatch.findings.report import Report
+
+EXAMPLE = {
+    "flows": [
+        {
+            "id": "a",
+            "sizes": [61, 159, -87, -499, 40, 159, -45, -499, 40, 159, -45, -499],
+            "times_ms": [0, 0.1, 14.2, 14.2, 310, 310.1, 323.5, 323.5, 905, 905.1, 920.4, 920.4],
+        }
+    ],
+    "deadline_ms": 500,
+}
+_REFUSALS = {
+    "408": "The body stopped arriving.",
+    "413": f"JSON over {schema.MAX_JSON_BYTES >> 20} MiB, "
+    f"or a capture over {schema.MAX_CAPTURE_BYTES >> 20} MiB.",
+    "422": "The body cannot be used; `detail` names the field or the cause.",
+    "429": "The deadline cannot be met, or the queue is full. Retry-After says when to try again.",
+}
+
+
+def create_app(agent: Agent) -> ASGIApp:
+    metrics = Metrics(agent.pipeline)
+    classify = ClassifyEndpoint(agent, metrics)
+    api = FastAPIOffline(
+        title="dohwatch agent",
+        version=version("dohwatch"),
+        redoc_url=None,
+        swagger_ui_parameters={"validatorUrl": None},  # or the page would call on an outside validator
+    )
+    api.router.routes.append(Route("/classify", classify, methods=["POST"]))  # answers other methods with 405
+
+    @api.get("/healthz")
+    async def health() -> dict[str, str]:
+        """The process is alive and answering."""
+        return {"status": "ok"}
+
+    @api.get("/readyz", responses={503: {"description": "Some edge has not been tried yet."}})
+    async def readiness() -> JSONResponse:
+        """The model is warm and each configured edge has been tried. Says which edges are in use."""
+        status = {"ready": agent.ready, "model": agent.model_name, "edges": agent.edges}
+        return JSONResponse(status, 200 if agent.ready else 503)
+
+    @api.get("/metrics", response_class=Response)
+    async def prometheus_metrics() -> Response:
+        """In Prometheus's text format."""
+        return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
+
+    @api.get("/", include_in_schema=False)
+    async def home() -> Response:
+        return RedirectResponse("docs")
+
+    _describe_classify(api.openapi())
+
+    async def app(scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["path"] == "/classify" and scope["method"] == "POST":
+            await classify(scope, receive, send)
+        else:
+            await api(scope, receive, send)
+
+    return app
+
+
+def _describe_classify(document: dict[str, Any]) -> None:
+    """Add /classify to FastAPI's cached document, from the very types that decode and encode its bodies."""
+    (request, response, report, problem), components = msgspec.json.schema_components(
+        (schema.ClassifyRequest, schema.ClassifyResponse, Report, schema.Problem),
+        ref_template="#/components/schemas/{name}",
+    )
+    options = msgspec.json.schema(schema.ScanOptions)["$defs"]["ScanOptions"]["properties"]
+
+    def as_json(description: str, body: dict[str, Any]) -> dict[str, Any]:
+        return {"description": description, "content": {"application/json": {"schema": body}}}
+
+    operation = {
+        "summary": "Judge flows, or scan a capture",
+        "operationId": "classify",
+        "parameters": [{"name": name, "in": "query", "schema": option} for name, option in options.items()],
+        "requestBody": {
+            "required": True,
+            "content": {
+                "application/json": {"schema": request, "example": EXAMPLE},
+                schema.CAPTURE_TYPE: {"schema": {"type": "string", "format": "binary"}},
+            },
+        },
+        "responses": {
+            "200": as_json("A result for each flow, or each connection.", {"anyOf": [response, report]}),
+            **{status: as_json(meaning, problem) for status, meaning in _REFUSALS.items()},
+        },
+    }
+    document["paths"] = {"/classify": {"post": operation}} | document["paths"]
+    document.setdefault("components", {}).setdefault("schemas", {}).update(components)

@@ -1,0 +1,84 @@
+"""The agent without its transport: flows or a capture in, results out."""
+
+import asyncio
+from collections.abc import Awaitable, Sequence
+from dataclasses import dataclass, field
+from typing import BinaryIO
+
+from dohwatch.agent.account import account
+from dohwatch.agent.capture import scan_capture
+from dohwatch.agent.pipeline import Overloaded, Pipeline
+from dohwatch.agent.schema import MAX_FLOWS, ScanOptions
+from dohwatch.findings.judge import Judge
+from dohwatch.findings.names import Resolvers
+from dohwatch.findings.report import Report
+from dohwatch.findings.result import Result
+from dohwatch.serving.cpu import usable_cores
+from dohwatch.serving.directory import Directory
+from dohwatch.serving.wire import edge_address
+from dohwatch_flows.flow import Flow
+from dohwatch_models import bundle
+from dohwatch_models.split import SplitModel
+from dohwatch_scheduler.decision import Settings
+
+
+@dataclass(frozen=True)
+class AgentSettings:
+    model: str
+    port: int = 0
+    edges: Sequence[str] = ()
+    redis: str | None = None
+    scheduling: Settings = field(default_factory=Settings)
+    threads: int | None = None
+    resolvers: Resolvers | None = None
+
+
+class Agent:
+    def __init__(self, settings: AgentSettings) -> None:
+        edges = [edge_address(edge) for edge in settings.edges]
+        directory = Directory(settings.redis) if settings.redis else None
+        model = bundle.load(settings.model)
+        self.model_name = model.name
+        self._judge = Judge(model, settings.resolvers)
+        self._unsplit_flows = 0
+        self.pipeline: Pipeline | None = None  # a model that is not split has nothing to schedule
+        if isinstance(model, SplitModel):
+            threads = settings.threads or usable_cores()
+            self.pipeline = Pipeline(model, self._judge, settings.scheduling, threads, edges, directory)
+
+    @property
+    def ready(self) -> bool:
+        return self.pipeline is None or self.pipeline.fleet.tried.is_set()
+
+    @property
+    def edges(self) -> dict[str, bool]:
+        """Whether each known edge is in use."""
+        return (
+            {name: edge.usable for name, edge in self.pipeline.scheduler.edges.items()}
+            if self.pipeline
+            else {}
+        )
+
+    def upkeep(self) -> list[Awaitable[None]]:
+        """Loops that must run for as long as the agent serves."""
+        return [self.pipeline.fleet.run(), self.pipeline.runner.keep_measured()] if self.pipeline else []
+
+    async def until_ready(self) -> None:
+        if self.pipeline:
+            await self.pipeline.fleet.tried.wait()
+
+    def classify(self, flows: Sequence[Flow], deadline_ms: float | None) -> Awaitable[list[Result]]:
+        return self.pipeline.classify(flows, deadline_ms) if self.pipeline else self._classify_unsplit(flows)
+
+    async def scan(self, file: BinaryIO, options: ScanOptions) -> Report:
+        loop = asyncio.get_running_loop()
+        return await asyncio.to_thread(scan_capture, file, options, self._judge, self.pipeline, loop)
+
+    async def _classify_unsplit(self, flows: Sequence[Flow]) -> list[Result]:
+        if self._unsplit_flows > MAX_FLOWS:
+            raise Overloaded("the queue is full", 1)
+        self._unsplit_flows += len(flows)
+        try:
+            return account(await asyncio.to_thread(self._judge.classify, flows), [])
+        finally:
+            self._unsplit_flows -= len(flows)

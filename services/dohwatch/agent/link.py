@@ -1,0 +1,182 @@
+"""The stream to one edge: sends tasks, times the link, and gives a task back if the edge does not answer."""
+
+import asyncio
+import logging
+from dataclasses import dataclass
+from itertools import count
+from time import monotonic
+from typing import Protocol
+
+import grpc
+import numpy as np
+
+from dohwatch.serving.runner import Cut
+from dohwatch.serving.wire import CHANNEL_OPTIONS, ENHANCED, checked_load, window_bytes
+from dohwatch_models.features import Floats
+from dohwatch_models.split import SplitModel
+from dohwatch_proto import edge_pb2, edge_pb2_grpc
+from dohwatch_scheduler.decision import Reason
+from dohwatch_scheduler.edges import EdgeView
+
+RECONNECT_S = 0.5
+UNANSWERED_PROBE_S = 1.0
+# A peer that vanished without closing the connection would otherwise hold the stream for many minutes.
+DEAD_STREAM_S = 3.0
+
+_BUSY = (edge_pb2.STATUS_FULL, edge_pb2.STATUS_EXPIRED)
+_TROUBLE = {
+    edge_pb2.STATUS_WRONG_MODEL: "holds another model",
+    edge_pb2.STATUS_DRAINING: "is shutting down",
+}
+
+log = logging.getLogger(__name__)
+
+
+class Offload(Protocol):
+    cut: Cut
+
+    def done(self, enhanced: Floats) -> None: ...
+
+    def returned(self, reason: Reason) -> None:
+        """The edge will not do it."""
+
+
+@dataclass(slots=True)
+class _Awaited:
+    job: Offload
+    sent: float
+    timer: asyncio.TimerHandle
+
+
+class EdgeLink:
+    """Each job sent gets exactly one call of `done` or `returned`."""
+
+    def __init__(self, address: str, model: SplitModel) -> None:
+        self.view = EdgeView(address)
+        self.tried = asyncio.Event()
+        self._model = model
+        self._loop = asyncio.get_running_loop()
+        self._ids = count(1)
+        self._awaited: dict[int, _Awaited] = {}
+        self._probe: tuple[int, float] | None = None
+        self._outbox: asyncio.Queue[edge_pb2.Task] = asyncio.Queue()
+        self._call: grpc.aio.StreamStreamCall[edge_pb2.Task, edge_pb2.Reply] | None = None
+        self._state = ""
+
+    def send(self, job: Offload, patience_s: float) -> None:
+        now = monotonic()
+        task_id = self._post(job.cut.tobytes(), patience_s)
+        self._awaited[task_id] = _Awaited(job, now, self._loop.call_later(patience_s, self._late, task_id))
+        self.view.sent(len(job.cut), now)
+
+    def probe(self) -> None:
+        """Send an empty task, which times the link and brings the edge's load. One is out at a time."""
+        if self._call is not None and self._probe is None:
+            self._probe = self._post(b"", UNANSWERED_PROBE_S), monotonic()
+
+    def watch(self, now: float) -> None:
+        """Notice a silent edge, and keep asking one that is out of use whether it is back."""
+        if self._call is not None and self._probe is not None:
+            silent_s = now - max(self._probe[1], self.view.heard_at)
+            if silent_s > UNANSWERED_PROBE_S:
+                self._note("does not answer", usable=False)
+            if silent_s > DEAD_STREAM_S:
+                self._call.cancel()
+        elif not self.view.usable:
+            self.probe()
+
+    async def keep_connected(self) -> None:
+        """Runs until cancelled."""
+        while True:
+            async with grpc.aio.insecure_channel(self.view.name, CHANNEL_OPTIONS) as channel:
+                self._call = call = edge_pb2_grpc.EdgeStub(channel).Enhance()
+                self.probe()
+                halves = [asyncio.create_task(self._read(call)), asyncio.create_task(self._write(call))]
+                try:
+                    await asyncio.wait(halves, return_when=asyncio.FIRST_COMPLETED)
+                finally:
+                    self._call = self._probe = None
+                    self._outbox = asyncio.Queue()
+                    self.view.usable = False
+                    for task_id in list(self._awaited):
+                        self._settle(task_id).job.returned(Reason.EDGE_LOST)
+                    for half in halves:
+                        half.cancel()
+                    # However a stream ended, the remedy is a new one.
+                    await asyncio.gather(*halves, return_exceptions=True)
+            self._note("cannot be reached", usable=False)
+            await asyncio.sleep(RECONNECT_S)
+
+    async def _read(self, call: "grpc.aio.StreamStreamCall[edge_pb2.Task, edge_pb2.Reply]") -> None:
+        while isinstance(reply := await call.read(), edge_pb2.Reply):
+            self._receive(reply, monotonic())
+
+    async def _write(self, call: "grpc.aio.StreamStreamCall[edge_pb2.Task, edge_pb2.Reply]") -> None:
+        while True:
+            await call.write(await self._outbox.get())
+
+    def _post(self, activations: bytes, patience_s: float) -> int:
+        task = edge_pb2.Task(
+            id=next(self._ids),
+            bundle=self._model.hash,
+            k=self._model.k,
+            activations=activations,
+            deadline_ms=patience_s * 1000,
+        )
+        self._outbox.put_nowait(task)
+        return task.id
+
+    def _receive(self, reply: edge_pb2.Reply, now: float) -> None:
+        awaited = self._settle(reply.id) if reply.id in self._awaited else None
+        was_usable = self.view.usable
+        load = checked_load(reply.load)
+        enhanced = self._enhanced(reply, len(awaited.job.cut)) if awaited else None
+        sound = reply.status in _BUSY or (
+            reply.status == edge_pb2.STATUS_OK and (awaited is None or enhanced is not None)
+        )
+        if load is not None:
+            self.view.answered(load, now)
+        if load is not None and sound:
+            self._note("is in use", usable=True)
+        else:
+            self._note(_TROUBLE.get(reply.status, "gives unusable replies"), usable=False)
+        if self._probe is not None and reply.id == self._probe[0]:
+            # A round trip that spans a connection's set-up or an outage says nothing about the link.
+            if was_usable:
+                self._time(0, self._probe[1], reply, now)
+            self._probe = None
+        if awaited is None:
+            return
+        if enhanced is None:
+            awaited.job.returned(Reason.EDGE_REFUSED)
+        else:
+            self._time(len(enhanced) * window_bytes(self._model), awaited.sent, reply, now)
+            awaited.job.done(enhanced)
+
+    def _enhanced(self, reply: edge_pb2.Reply, windows: int) -> Floats | None:
+        content, dims = reply.enhanced, self._model.enhance_dims
+        if reply.status != edge_pb2.STATUS_OK or len(content) != windows * dims * ENHANCED.itemsize:
+            return None
+        enhanced = np.frombuffer(content, ENHANCED).reshape(windows, dims)
+        return enhanced if np.isfinite(enhanced).all() else None
+
+    def _time(self, nbytes: int, sent: float, reply: edge_pb2.Reply, now: float) -> None:
+        if 0 <= (held_s := reply.held_ms / 1000) < now - sent:
+            self.view.link.observe(nbytes, now - sent - held_s, now)
+
+    def _late(self, task_id: int) -> None:
+        self.view.usable = False  # until it is heard again; too common under load to log
+        self._settle(task_id).job.returned(Reason.EDGE_LATE)
+
+    def _settle(self, task_id: int) -> _Awaited:
+        awaited = self._awaited.pop(task_id)
+        awaited.timer.cancel()
+        self.view.settled(len(awaited.job.cut))
+        return awaited
+
+    def _note(self, state: str, *, usable: bool) -> None:
+        self.view.usable = usable
+        if state != self._state:
+            self._state = state
+            self.tried.set()
+            log.log(logging.INFO if usable else logging.WARNING, "edge %s %s", self.view.name, state)

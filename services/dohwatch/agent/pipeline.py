@@ -1,0 +1,212 @@
+"""From admitted requests to results: many requests share one pass through features, head and verdicts.
+
+Everything here runs on the event loop, a bounded batch a turn, so that no request holds up the others.
+"""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import chain
+from random import Random
+from time import monotonic
+from typing import Any
+
+import numpy as np
+
+from dohwatch.agent.account import account
+from dohwatch.agent.dispatch import Dispatcher
+from dohwatch.agent.fleet import Fleet
+from dohwatch.findings.judge import Judge, Prepared
+from dohwatch.findings.result import Result
+from dohwatch.serving.directory import Directory
+from dohwatch.serving.runner import TailRunner, calibrated
+from dohwatch_flows.errors import InputError
+from dohwatch_flows.flow import Flow
+from dohwatch_models.features import WINDOW, Floats, Windows
+from dohwatch_models.split import SplitModel
+from dohwatch_scheduler.decision import Decision, Settings
+from dohwatch_scheduler.paper import MS
+from dohwatch_scheduler.scheduler import Scheduler
+from dohwatch_scheduler.station import Station
+
+# Above this, computing the features would itself stall the loop, and a thread does it.
+LARGE_WINDOWS = 1024
+_SAMPLE = Flow(sizes=[100, -200] * (WINDOW // 2))
+
+Placed = list[tuple[slice, Decision]]  # which windows went where
+
+
+class Overloaded(Exception):
+    def __init__(self, detail: str, retry_s: float) -> None:
+        super().__init__(detail)
+        self.retry_s = retry_s
+
+
+@dataclass(slots=True)
+class _Request:
+    flows: Sequence[Flow]
+    arrived: float
+    due: float
+    answer: asyncio.Future[list[Result]]
+
+
+@dataclass(slots=True)
+class _Work:
+    """Windows on their way to scores, in one or more pieces."""
+
+    windows: Windows
+    due: float
+    done: Callable[[Floats, Placed], None]
+    failed: Callable[[Exception], None]
+    unscored: int
+    pieces: list[tuple[slice, Floats, Decision]] = field(default_factory=list)
+
+
+class Pipeline:
+    def __init__(
+        self,
+        model: SplitModel,
+        judge: Judge,
+        settings: Settings,
+        threads: int,
+        edges: list[str],
+        directory: Directory | None,
+    ) -> None:
+        self._model = model
+        self._judge = judge
+        judge.classify([_SAMPLE])  # loads every kernel before a request has to
+        self._front: Station[_Request | tuple[_Work, slice]] = calibrated(self._rehearse)
+        self.runner = TailRunner(model, threads, drop_overdue=False)
+        self.scheduler = Scheduler(settings, self._front, self.runner.station, Random())
+        self.fleet = Fleet(model, self.scheduler, edges, directory)
+        self.dispatcher = Dispatcher(self.scheduler, self.runner, self.fleet)
+        self._loop = asyncio.get_running_loop()
+        self._scheduled = False
+        self._backlogged_since: float | None = None
+
+    def classify(self, flows: Sequence[Flow], deadline_ms: float | None) -> asyncio.Future[list[Result]]:
+        """Admit the flows, or raise Overloaded at once."""
+        now = monotonic()
+        records = sum([len(flow.sizes or ()) for flow in flows])
+        windows = max(len(flows), records // WINDOW, 1)
+        due = self.scheduler.default_due(windows, now) if deadline_ms is None else now + deadline_ms / MS
+        if overrun_s := self.scheduler.overrun_s(windows, due, now):
+            raise Overloaded(f"the answer would be about {overrun_s * MS:.3g} ms too late", overrun_s)
+        if windows > LARGE_WINDOWS:
+            return self._loop.create_task(self._classify_large(flows, due))
+        request = _Request(flows, now, due, self._loop.create_future())
+        self._enqueue(request, windows, due)
+        return request.answer
+
+    async def score(self, windows: Windows, due: float | None = None) -> tuple[Floats, Placed]:
+        """Score windows that must not be refused, such as the rest of a capture."""
+        answer: asyncio.Future[tuple[Floats, Placed]] = self._loop.create_future()
+
+        def done(scores: Floats, placed: Placed) -> None:
+            if not answer.done():
+                answer.set_result((scores, placed))
+
+        due = due or self.scheduler.default_due(len(windows), monotonic())
+        self._begin(_Work(windows, due, done, partial(_fail, [answer]), len(windows)), at_once=False)
+        return await answer
+
+    async def _classify_large(self, flows: Sequence[Flow], due: float) -> list[Result]:
+        prepared = await asyncio.to_thread(self._judge.prepare, flows)
+        return await asyncio.to_thread(self._results, prepared, *await self.score(prepared.windows, due))
+
+    def _rehearse(self, windows: int) -> None:
+        prepared = self._judge.prepare([_SAMPLE] * windows)
+        self._model.head(prepared.windows.steps)
+
+    def _enqueue(self, item: _Request | tuple[_Work, slice], windows: int, due: float) -> None:
+        self._front.put(item, windows, due)
+        if not self._scheduled:
+            self._scheduled = True
+            self._loop.call_soon(self._step)
+
+    def _step(self) -> None:
+        batch = self._front.start(monotonic())
+        assert batch is not None
+        # Under a backlog, what else the loop did since the last batch also decides how fast the queue moves.
+        batch.started = self._backlogged_since or batch.started
+        requests = []
+        for item in batch.items:
+            if isinstance(item, _Request):
+                requests.append(item)
+            else:
+                self._launch(*item)
+        if requests:
+            self._prepare(requests)
+        self._front.finish(batch, now := monotonic())
+        self._scheduled = self._front.waiting > 0
+        self._backlogged_since = now if self._scheduled else None
+        if self._scheduled:
+            self._loop.call_soon(self._step)
+
+    def _prepare(self, requests: list[_Request]) -> None:
+        failed = partial(_fail, [request.answer for request in requests])
+        try:
+            prepared = self._judge.prepare(list(chain.from_iterable([r.flows for r in requests])))
+        except Exception as error:
+            if isinstance(error, InputError) and len(requests) > 1:
+                for request in requests:  # one client's bad flow must not fail its batch-mates
+                    self._prepare([request])
+            else:
+                failed(error)
+            return
+        done = partial(self._answer, requests, prepared)
+        self._begin(
+            _Work(prepared.windows, requests[0].due, done, failed, len(prepared.windows)), at_once=True
+        )
+
+    def _begin(self, work: _Work, *, at_once: bool) -> None:
+        limit = self.runner.station.batch_limit
+        pieces = max(round(work.unscored / limit), 1)
+        if pieces == 1 and (at_once or not work.unscored):
+            self._launch(work, slice(0, work.unscored))
+            return
+        for number in range(pieces):
+            first, end = work.unscored * number // pieces, work.unscored * (number + 1) // pieces
+            self._enqueue((work, slice(first, end)), end - first, work.due)
+
+    def _launch(self, work: _Work, rows: slice) -> None:
+        try:
+            cut = self._model.head(work.windows.steps[rows])
+            if len(cut):
+                self.dispatcher.enhance(cut, work.due, partial(self._fuse, work, rows), work.failed)
+            else:
+                work.done(self._model.fuse(self._model.tail(cut), work.windows.local), [])
+        except Exception as error:
+            work.failed(error)
+
+    def _fuse(self, work: _Work, rows: slice, enhanced: Floats, decision: Decision) -> None:
+        scores = self._model.fuse(enhanced, work.windows.local[rows])
+        work.pieces.append((rows, scores, decision))
+        work.unscored -= len(scores)
+        if work.unscored:
+            return
+        if len(work.pieces) > 1:
+            work.pieces.sort(key=lambda piece: piece[0].start)
+            scores = np.concatenate([piece[1] for piece in work.pieces])
+        work.done(scores, [(piece[0], piece[2]) for piece in work.pieces])
+
+    def _answer(self, requests: list[_Request], prepared: Prepared, scores: Floats, placed: Placed) -> None:
+        results = self._results(prepared, scores, placed)
+        first = 0
+        for request in requests:
+            end = first + len(request.flows)
+            if not request.answer.done():  # one caller giving up must not strand the others
+                request.answer.set_result(results[first:end])
+            first = end
+        self.scheduler.completed(requests[0].arrived, requests[0].due, monotonic())
+
+    def _results(self, prepared: Prepared, scores: Floats, placed: Placed) -> list[Result]:
+        tasks = [(prepared.windows.owner[rows].tolist(), decision) for rows, decision in placed]
+        return account(self._judge.conclude(prepared, scores), tasks)
+
+
+def _fail(answers: Sequence[asyncio.Future[Any]], error: Exception) -> None:
+    for answer in answers:
+        if not answer.done():
+            answer.set_exception(error)

@@ -1,0 +1,223 @@
+"""A Python client for an agent's REST interface, blocking or async.
+
+with Client("http://127.0.0.1:8000") as agent:
+    results = agent.classify([Flow(sizes=[61, 93, -357, -31])])
+"""
+
+import asyncio
+import random
+import time
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from ipaddress import ip_address
+from os import SEEK_END
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import IO, Any, BinaryIO, Self, TypeVar
+
+import httpx
+import msgspec
+
+from dohwatch.agent import schema
+from dohwatch.agent.schema import ClassifyResponse, Problem
+from dohwatch.findings.report import Report
+from dohwatch.findings.result import Result
+from dohwatch_flows.errors import InputError
+from dohwatch_flows.flow import Flow
+
+Body = TypeVar("Body")
+
+DEFAULT_URL = "http://127.0.0.1:8000"
+CONNECT_S = 5.0
+LONGEST_PAUSE_S = 30.0
+# Well under the agent's limits, so that one client's bulk takes turns with other work.
+CHUNK_FLOWS = schema.MAX_FLOWS // 10
+CHUNK_BYTES = schema.MAX_JSON_BYTES // 4
+_UPLOAD_BYTES = 1 << 18
+
+
+class AgentError(InputError):
+    """The agent could not be reached, or refused. `status` is its HTTP status, if it answered."""
+
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+@dataclass(frozen=True)
+class _Post:
+    content: bytes | Callable[[], Iterator[bytes]]
+    headers: dict[str, str]
+    params: dict[str, bool] = field(default_factory=dict)
+
+
+class Client:
+    """A refusal for overload is retried `retries` times, after the pause that the agent asks for."""
+
+    def __init__(self, url: str = DEFAULT_URL, *, timeout_s: float = 300.0, retries: int = 8) -> None:
+        self._http = httpx.Client(**_settings(url, timeout_s))
+        self._retries = retries
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._http.close()
+
+    def classify(self, flows: Iterable[Flow], deadline_ms: float | None = None) -> list[Result]:
+        """A result for each flow, in order. Many flows go as several requests, each with this deadline."""
+        posts = _chunks(flows, deadline_ms)
+        return [result for post in posts for result in self._send(post, ClassifyResponse).results]
+
+    def scan(self, capture: str | Path | BinaryIO, *, all: bool = False, names: bool = True) -> Report:
+        """Upload a capture and have it scanned."""
+        with _upload(capture, all, names) as post:
+            return self._send(post, Report)
+
+    def _send(self, post: _Post, kind: type[Body]) -> Body:
+        retries = self._retries
+        while True:
+            content = post.content() if callable(post.content) else post.content
+            with _reaching(self._http.base_url):
+                reply = self._http.post("classify", content=content, headers=post.headers, params=post.params)
+            if reply.status_code != httpx.codes.TOO_MANY_REQUESTS or not retries:
+                return _read(reply, kind)
+            retries -= 1
+            time.sleep(_pause_s(reply))
+
+
+class AsyncClient:
+    """`Client`, for asyncio."""
+
+    def __init__(self, url: str = DEFAULT_URL, *, timeout_s: float = 300.0, retries: int = 8) -> None:
+        self._http = httpx.AsyncClient(**_settings(url, timeout_s))
+        self._retries = retries
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        await self._http.aclose()
+
+    async def classify(self, flows: Iterable[Flow], deadline_ms: float | None = None) -> list[Result]:
+        posts = _chunks(flows, deadline_ms)
+        return [result for post in posts for result in (await self._send(post, ClassifyResponse)).results]
+
+    async def scan(self, capture: str | Path | BinaryIO, *, all: bool = False, names: bool = True) -> Report:
+        with _upload(capture, all, names) as post:
+            return await self._send(post, Report)
+
+    async def _send(self, post: _Post, kind: type[Body]) -> Body:
+        retries = self._retries
+        while True:
+            content = _off_loop(post.content()) if callable(post.content) else post.content
+            with _reaching(self._http.base_url):
+                reply = await self._http.post(
+                    "classify", content=content, headers=post.headers, params=post.params
+                )
+            if reply.status_code != httpx.codes.TOO_MANY_REQUESTS or not retries:
+                return _read(reply, kind)
+            retries -= 1
+            await asyncio.sleep(_pause_s(reply))
+
+
+def _settings(url: str, timeout_s: float) -> dict[str, Any]:
+    try:
+        base = httpx.URL(url if "://" in url else f"http://{url}")
+    except httpx.InvalidURL as error:
+        raise AgentError(f"the agent's URL is not valid: {error}") from None
+    try:
+        loopback = ip_address(base.host).is_loopback
+    except ValueError:
+        loopback = base.host == "localhost"
+    # HTTP_PROXY must not carry flows meant for this machine to another.
+    return {
+        "base_url": base,
+        "timeout": httpx.Timeout(timeout_s, connect=CONNECT_S),
+        "trust_env": not loopback,
+    }
+
+
+def _chunks(flows: Iterable[Flow], deadline_ms: float | None) -> Iterator[_Post]:
+    def post(encoded: list[msgspec.Raw]) -> _Post:
+        body = msgspec.json.encode({"flows": encoded, "deadline_ms": deadline_ms})
+        return _Post(body, {"Content-Type": "application/json"})
+
+    chunk: list[msgspec.Raw] = []
+    size = 0
+    for flow in flows:
+        encoded = msgspec.json.encode(flow)
+        if chunk and (len(chunk) == CHUNK_FLOWS or size + len(encoded) > CHUNK_BYTES):
+            yield post(chunk)
+            chunk, size = [], 0
+        chunk.append(msgspec.Raw(encoded))
+        size += len(encoded)
+    if chunk:
+        yield post(chunk)
+
+
+@contextmanager
+def _upload(capture: str | Path | BinaryIO, all: bool, names: bool) -> Iterator[_Post]:
+    with ExitStack() as stack:
+        if isinstance(capture, str | Path):
+            try:
+                capture = stack.enter_context(Path(capture).open("rb"))
+            except OSError as error:
+                raise InputError(f"{capture}: {error.strerror}") from None
+        file: IO[bytes] = capture
+        if not file.seekable():  # a retry must be able to start again
+            file = stack.enter_context(TemporaryFile())
+            while file.tell() <= schema.MAX_CAPTURE_BYTES and (block := capture.read(_UPLOAD_BYTES)):
+                file.write(block)
+            file.seek(0)
+        start = file.tell()
+        if file.seek(0, SEEK_END) - start > schema.MAX_CAPTURE_BYTES:
+            raise AgentError(
+                f"an agent takes captures of up to {schema.MAX_CAPTURE_BYTES >> 20} MiB; scan it here"
+            )
+
+        def blocks() -> Iterator[bytes]:
+            file.seek(start)
+            while block := file.read(_UPLOAD_BYTES):
+                yield block
+
+        yield _Post(blocks, {"Content-Type": schema.CAPTURE_TYPE}, {"all": all, "names": names})
+
+
+async def _off_loop(blocks: Iterator[bytes]) -> AsyncIterator[bytes]:
+    while block := await asyncio.to_thread(next, blocks, b""):
+        yield block
+
+
+@contextmanager
+def _reaching(url: httpx.URL) -> Iterator[None]:
+    try:
+        yield
+    except httpx.RequestError as error:
+        where = url.netloc.decode()  # without any password in the URL
+        raise AgentError(
+            f"no answer from an agent at {where}: {str(error) or type(error).__name__}"
+        ) from None
+
+
+def _pause_s(reply: httpx.Response) -> float:
+    """With jitter, so that clients refused together do not return together."""
+    asked = reply.headers.get("Retry-After", "")
+    return min(float(asked) if asked.isdecimal() else 1.0, LONGEST_PAUSE_S) * random.uniform(1, 1.25)
+
+
+def _read(reply: httpx.Response, kind: type[Body]) -> Body:
+    try:
+        if reply.is_success:
+            return msgspec.json.decode(reply.content, type=kind)
+        detail = msgspec.json.decode(reply.content, type=Problem).detail
+    except (msgspec.DecodeError, UnicodeError):
+        detail = "its answer is not a dohwatch agent's"
+    raise AgentError(f"the agent answered {reply.status_code}: {detail}", reply.status_code)

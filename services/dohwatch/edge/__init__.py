@@ -1,0 +1,1 @@
+"""The edge: runs the tail of the model for many agents."""

@@ -1,0 +1,96 @@
+"""The gRPC service: admits each task against gamma * C_edge and answers it exactly once."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from time import monotonic
+
+import grpc
+import numpy as np
+
+from dohwatch.serving.runner import Cut, TailRunner
+from dohwatch.serving.wire import ENHANCED, load_message
+from dohwatch_models.features import Floats
+from dohwatch_proto import edge_pb2, edge_pb2_grpc
+from dohwatch_scheduler.edges import Load
+
+# An agent that stops reading its replies stops being read.
+MAX_UNANSWERED = 1024
+
+
+class _Job:
+    __slots__ = ("_outbox", "arrived", "cut", "reply")
+    cut: Cut
+
+    def __init__(self, task_id: int, outbox: "asyncio.Queue[_Job | None]") -> None:
+        self.reply = edge_pb2.Reply(id=task_id)
+        self.arrived = monotonic()
+        self._outbox = outbox
+
+    def answer(self, status: "edge_pb2.Status.ValueType") -> None:
+        self.reply.status = status
+        self._outbox.put_nowait(self)
+
+    def done(self, enhanced: Floats) -> None:
+        self.reply.enhanced = enhanced.astype(ENHANCED, copy=False).tobytes()
+        self.answer(edge_pb2.STATUS_OK)
+
+    def failed(self, error: Exception) -> None:
+        self.answer(edge_pb2.STATUS_EXPIRED if isinstance(error, TimeoutError) else edge_pb2.STATUS_FAILED)
+
+
+class EdgeService(edge_pb2_grpc.EdgeServicer):
+    def __init__(self, runner: TailRunner, gamma_s: float) -> None:
+        self.draining = False
+        self._runner = runner
+        self._gamma_s = gamma_s
+
+    @property
+    def load(self) -> Load:
+        return Load.of(self._runner.station, self._gamma_s)
+
+    async def Enhance(  # type: ignore[override]
+        self,
+        request_iterator: AsyncIterator[edge_pb2.Task],
+        context: grpc.aio.ServicerContext[edge_pb2.Task, edge_pb2.Reply],
+    ) -> None:
+        outbox: asyncio.Queue[_Job | None] = asyncio.Queue()
+        room = asyncio.Semaphore(MAX_UNANSWERED)
+
+        async def read() -> None:
+            try:
+                async for task in request_iterator:
+                    await room.acquire()
+                    self._accept(task, _Job(task.id, outbox))
+                for _ in range(MAX_UNANSWERED):  # the agent has no more to send, but still awaits its replies
+                    await room.acquire()
+            finally:
+                outbox.put_nowait(None)
+
+        reader = asyncio.create_task(read())
+        try:
+            while job := await outbox.get():
+                job.reply.load.CopyFrom(load_message(self.load))
+                job.reply.held_ms = (monotonic() - job.arrived) * 1000
+                await context.write(job.reply)
+                room.release()
+            await reader
+        finally:
+            reader.cancel()
+
+    def _accept(self, task: edge_pb2.Task, job: _Job) -> None:
+        model = self._runner.model
+        activations = task.activations
+        windows, remainder = divmod(len(activations), model.cut_bytes)
+        if self.draining:
+            job.answer(edge_pb2.STATUS_DRAINING)
+        elif task.bundle != model.hash or task.k != model.k:
+            job.answer(edge_pb2.STATUS_WRONG_MODEL)
+        elif not activations:
+            job.answer(edge_pb2.STATUS_OK)
+        elif remainder or not task.deadline_ms > 0:
+            job.answer(edge_pb2.STATUS_BAD_TASK)
+        elif not self.load.admits(windows):
+            job.answer(edge_pb2.STATUS_FULL)
+        else:
+            job.cut = np.frombuffer(activations, np.uint8).reshape(windows, model.cut_bytes)
+            self._runner.submit(job, job.arrived + task.deadline_ms / 1000)

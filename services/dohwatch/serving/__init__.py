@@ -1,0 +1,1 @@
+"""What the agent and the edge share: running the tail, the wire, the directory and the CPU quota."""

@@ -1,0 +1,122 @@
+"""Runs the model's tail in batches, on the agent and on the edge alike, and measures how fast."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from time import monotonic, thread_time
+from typing import Protocol, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dohwatch.serving.cpu import Contention
+from dohwatch_models.features import Floats
+from dohwatch_models.split import SplitModel
+from dohwatch_scheduler.station import PROBE_AFTER_S, Batch, Station
+
+Item = TypeVar("Item")
+Cut = NDArray[np.uint8]
+
+# Shorter batches run on the event loop, where they spare two thread switches and hold nothing up for long.
+INLINE_S = 0.002
+_CALIBRATION_WINDOWS = 32
+_CALIBRATION_RUNS = 5
+
+log = logging.getLogger(__name__)
+
+
+class Job(Protocol):
+    cut: Cut
+
+    def done(self, enhanced: Floats) -> None: ...
+
+    @property
+    def failed(self) -> Callable[[Exception], None]:
+        """Given a TimeoutError if the job was dropped unrun."""
+
+
+def calibrated(run: Callable[[int], object], lanes: int = 1) -> Station[Item]:
+    """Warm `run(windows)` up, and start a station from its fixed and per-window cost."""
+
+    def seconds(windows: int) -> float:
+        started = monotonic()
+        run(windows)
+        return monotonic() - started
+
+    one, many = (min(seconds(n) for _ in range(_CALIBRATION_RUNS)) for n in (1, _CALIBRATION_WINDOWS))
+    window_s = max(many - one, many / 2) / (_CALIBRATION_WINDOWS - 1)
+    return Station(window_s, overhead=max(one / window_s - 1, 0.0), lanes=lanes)
+
+
+class TailRunner:
+    """Each job gets exactly one call of `done` or `failed`, on the event loop."""
+
+    def __init__(self, model: SplitModel, threads: int, *, drop_overdue: bool) -> None:
+        self.model = model
+        self.station: Station[Job] = calibrated(lambda windows: model.tail(self._dummy(windows)), threads)
+        self._drop_overdue = drop_overdue
+        self._loop = asyncio.get_running_loop()
+        self._pool = ThreadPoolExecutor(threads, "tail")
+        self._scheduled = False
+
+    def submit(self, job: Job, due: float) -> None:
+        self.station.put(job, len(job.cut), due)
+        self._schedule()
+
+    async def keep_measured(self) -> None:
+        """Time a little dummy work whenever there is no real work. Runs until cancelled."""
+        contention = Contention()
+        while True:
+            await asyncio.sleep(PROBE_AFTER_S)
+            slowdown = contention.since_last_asked()
+            if windows := self.station.probe_windows(started := monotonic()):
+                cpu_started = thread_time()
+                self.model.tail(self._dummy(windows))
+                # A probe is too short to be preempted, so alone it would make a crowded core look free.
+                seconds = max((now := monotonic()) - started, (thread_time() - cpu_started) * slowdown)
+                self.station.observe(windows, seconds, now)
+
+    def _dummy(self, windows: int) -> Cut:
+        return np.zeros((windows, self.model.cut_bytes), np.uint8)
+
+    def _schedule(self) -> None:
+        # Waiting a turn of the loop lets this turn's arrivals join the batch and its replies leave.
+        if not self._scheduled and self.station.waiting:
+            self._scheduled = True
+            self._loop.call_soon(self._start)
+
+    def _start(self) -> None:
+        self._scheduled = False
+        if self._drop_overdue:
+            for job in self.station.drop_overdue(monotonic()):
+                job.failed(TimeoutError())
+        while batch := self.station.start(monotonic()):
+            more_lanes_needed = self.station.waiting and self.station.lanes > 1
+            if self.station.service_s(batch.windows) < INLINE_S and not more_lanes_needed:
+                self._deliver(batch, self._run(batch))
+                return
+            self._pool.submit(partial(self._run_apart, batch))
+
+    def _run(self, batch: Batch[Job]) -> Floats | Exception:
+        jobs = batch.items
+        try:
+            return self.model.tail(jobs[0].cut if len(jobs) == 1 else np.concatenate([j.cut for j in jobs]))
+        except Exception as error:
+            log.exception("the model's tail failed")
+            return error
+
+    def _run_apart(self, batch: Batch[Job]) -> None:
+        self._loop.call_soon_threadsafe(self._deliver, batch, self._run(batch))
+
+    def _deliver(self, batch: Batch[Job], enhanced: Floats | Exception) -> None:
+        self.station.finish(batch, monotonic())
+        first = 0
+        for job in batch.items:
+            if isinstance(enhanced, Exception):
+                job.failed(enhanced)
+            else:
+                job.done(enhanced[first : first + len(job.cut)])
+            first += len(job.cut)
+        self._schedule()

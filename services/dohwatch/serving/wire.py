@@ -1,0 +1,70 @@
+"""Addresses, gRPC options and message conversions that both ends must agree on."""
+
+import os
+import socket
+from ipaddress import ip_address
+from math import inf
+
+import numpy as np
+
+from dohwatch_flows.errors import InputError
+from dohwatch_models.split import SplitModel
+from dohwatch_proto import edge_pb2
+from dohwatch_scheduler.edges import Load
+
+LOOPBACK = "127.0.0.1"
+ENHANCED = np.dtype("<f4")
+MAX_MESSAGE_BYTES = 16 << 20
+
+_SIZES = (
+    ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
+    ("grpc.max_send_message_length", MAX_MESSAGE_BYTES),
+)
+# By default a second edge on the same port would start without complaint and take half the connections.
+SERVER_OPTIONS = (*_SIZES, ("grpc.so_reuseport", 0))
+CHANNEL_OPTIONS = (
+    *_SIZES,
+    ("grpc.enable_http_proxy", 0),
+    ("grpc.enable_retries", 0),
+    # A new channel then starts afresh, without the last one's back-off of up to two minutes.
+    ("grpc.use_local_subchannel_pool", 1),
+)
+
+
+def listen(port: int) -> socket.socket:
+    try:
+        return socket.create_server((LOOPBACK, port))
+    except OSError as error:
+        raise InputError(f"cannot listen on port {port}: {os.strerror(error.errno or 0)}") from None
+
+
+def edge_address(text: str) -> str:
+    """`HOST:PORT` in one spelling. Loopback only: the stream is neither encrypted nor authenticated."""
+    host, _, port = text.rpartition(":")
+    if not host or not (port.isascii() and port.isdigit() and len(port) <= 5 and 0 < int(port) < 65536):
+        raise InputError(f"edge {text!r} is not HOST:PORT")
+    try:
+        address = ip_address(LOOPBACK if host == "localhost" else host.strip("[]"))
+    except ValueError:
+        address = None
+    if address is None or not address.is_loopback:
+        raise InputError(
+            f"edge {text!r} is not on loopback; reach another machine through an encrypted tunnel"
+        )
+    return f"[{address}]:{int(port)}" if address.version == 6 else f"{address}:{int(port)}"
+
+
+def window_bytes(model: SplitModel) -> int:
+    """What offloading one window puts on the link, out and back."""
+    return model.cut_bytes + model.enhance_dims * ENHANCED.itemsize
+
+
+def load_message(load: Load) -> edge_pb2.Load:
+    return edge_pb2.Load(windows=load.windows, capacity=load.capacity, gamma_s=load.gamma_s, lanes=load.lanes)
+
+
+def checked_load(load: edge_pb2.Load | Load) -> Load | None:
+    """The report, unless it holds numbers that would poison the estimates."""
+    if load.windows >= 0 and 1e-3 < load.capacity < 1e12 and 0 <= load.gamma_s < inf and load.lanes > 0:
+        return Load(load.windows, load.capacity, load.gamma_s, load.lanes)
+    return None

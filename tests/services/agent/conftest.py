@@ -1,0 +1,11 @@
+import pytest
+
+from loadtest.processes import dohwatch
+
+
+@pytest.fixture(scope="session")
+def url():
+    """An agent that offloads everything to an edge of its own."""
+    with dohwatch("up", "--port", 0, "--policy", "edge") as both:
+        yield both.address
+        assert "Traceback" not in both.log

@@ -1,0 +1,215 @@
+"""Real agents, edges and Redis, broken under load. `Traffic` checks every answer."""
+
+import json
+import signal
+import socket
+from contextlib import ExitStack
+from http.client import HTTPResponse
+
+import msgspec
+import pytest
+import redis
+
+from dohwatch.agent.schema import ClassifyResponse
+from dohwatch.serving.directory import ENTRY_PREFIX, INDEX_KEY, TTL_MS
+from loadtest.processes import dohwatch, free_port, metrics, wait_for
+from tests.services.agent.helpers import (
+    RECOVERY_S,
+    Traffic,
+    accepts,
+    get,
+    judge,
+    redis_server,
+    some_flows,
+    verdicts,
+)
+
+
+@pytest.fixture
+def start():
+    with ExitStack() as stack:
+        yield lambda *arguments: stack.enter_context(dohwatch(*arguments))
+
+
+def offloading_agent(start, *options):
+    return start("agent", "--port", 0, "--policy", "edge", *options)
+
+
+def assert_idle(url):
+    """L_edge, and every count of the agent's own, return to zero."""
+    loads = [
+        f"dohwatch_{name}_windows" for name in ("edge_load", "edge_in_flight", "front_load", "local_load")
+    ]
+    wait_for(lambda: not any(map(metrics(url).__getitem__, loads)), "the queues to empty", 30)
+
+
+def test_an_edge_that_freezes_dies_changes_model_and_returns(start):
+    port = free_port()
+    edge = start("edge", "--port", port)
+    agent = offloading_agent(start, "--edge", edge.address)
+    with Traffic(agent.address) as traffic:
+        traffic.until("edge")
+
+        edge.popen.send_signal(signal.SIGSTOP)
+        traffic.until("no edge available")
+        assert "edge was late" in traffic.reasons()
+        edge.popen.send_signal(signal.SIGCONT)
+        traffic.until("edge", 1, RECOVERY_S)
+
+        edge.kill()
+        traffic.until("no edge available")
+
+        stranger = start("edge", "--port", port, "--model", "paper")
+        agent.until(lambda: "holds another model" in agent.log)
+        traffic.until("no edge available")
+        stranger.kill()
+
+        assert start("edge", "--port", port).address
+        traffic.until("edge", 1, RECOVERY_S)
+    assert_idle(agent.address)
+    assert "Traceback" not in agent.log
+
+
+def test_an_agent_is_ready_without_its_edge_and_takes_up_one_frozen_for_long(start):
+    edge = start("edge", "--port", 0)
+    address = edge.address
+    edge.popen.send_signal(signal.SIGSTOP)
+    agent = offloading_agent(start, "--edge", address)
+    assert get(f"{agent.address}/readyz").json()["edges"] == {address: False}
+    with Traffic(agent.address, clients=1) as traffic:
+        agent.until(lambda: "cannot be reached" in agent.log)
+        edge.popen.send_signal(signal.SIGCONT)
+        traffic.until("edge", 1, RECOVERY_S)
+
+
+def test_a_full_edge_refuses_and_the_agent_finishes_locally(start):
+    agent = offloading_agent(start, "--edge", start("edge", "--port", 0, "--gamma", 0).address)
+    with Traffic(agent.address) as traffic:
+        traffic.until("edge refused")
+    assert {result.placement for result in traffic.results} == {"local"}
+
+
+def test_edges_are_found_through_a_redis_that_is_emptied_frozen_and_killed(start):
+    port = free_port()
+    url, store = f"redis://127.0.0.1:{port}", redis.Redis(port=port, host="127.0.0.1")
+
+    def in_use():
+        return {edge for edge, usable in get(f"{agent.address}/readyz").json()["edges"].items() if usable}
+
+    with ExitStack() as stack:
+        server = stack.enter_context(redis_server(port))
+        first, other_model = (
+            start("edge", "--port", 0, "--redis", url),
+            start("edge", "--port", 0, "--redis", url, "--model", "paper"),
+        )
+        agent = offloading_agent(start, "--redis", url)
+        key = ENTRY_PREFIX + first.address
+        assert other_model.address
+        store.set(ENTRY_PREFIX + "junk", b"\xff{")
+        store.sadd(INDEX_KEY, "junk", "expired")
+        traffic = stack.enter_context(Traffic(agent.address))
+        traffic.until("edge")
+        assert list(get(f"{agent.address}/readyz").json()["edges"]) == [first.address]
+        assert 0 < store.pttl(key) <= TTL_MS
+
+        store.flushall()
+        assert (
+            json.loads(wait_for(lambda: store.get(key), "the edge to publish again"))["load"]["capacity"] > 0
+        )
+
+        server.popen.send_signal(signal.SIGSTOP)
+        agent.until(lambda: "Redis is unavailable" in agent.log)
+        traffic.until("edge")
+        server.kill()
+        second = start("edge", "--port", 0, "--redis", url)
+        assert second.address
+        traffic.until("edge")
+
+        stack.enter_context(redis_server(port))
+        wait_for(lambda: in_use() == {first.address, second.address}, "the new edge", RECOVERY_S)
+        first.kill()
+        traffic.until("edge")
+        wait_for(lambda: first.address not in get(f"{agent.address}/readyz").text, "the dead edge to go", 30)
+        traffic.__exit__()
+        wait_for(
+            lambda: (
+                json.loads(store.get(ENTRY_PREFIX + second.address) or "{}").get("load", {}).get("windows")
+                == 0
+            ),
+            "L_edge to return to zero",
+        )
+        second.popen.terminate()
+        assert second.popen.wait(30) == 0
+        assert store.get(ENTRY_PREFIX + second.address) is None
+
+
+def raw_post(url, body, sent=None):
+    connection = socket.create_connection(("127.0.0.1", int(url.rpartition(":")[2])), timeout=60)
+    connection.sendall(
+        b"POST /classify HTTP/1.1\r\nHost: a\r\nContent-Length: %d\r\n\r\n" % len(body) + body[:sent]
+    )
+    return connection
+
+
+def test_clients_that_hang_up_do_not_disturb_their_batch_mates(start):
+    agent = offloading_agent(start, "--edge", start("edge", "--port", 0).address)
+    body = msgspec.json.encode({"flows": some_flows(5)})
+    with Traffic(agent.address) as traffic:
+        for turn in range(200):
+            raw_post(agent.address, body, None if turn % 2 else 100).close()
+        traffic.until("edge")
+    assert_idle(agent.address)
+    assert "Traceback" not in agent.log
+
+
+def test_sigterm_drains_an_edge(start):
+    edge = start("edge", "--port", 0)
+    with Traffic(offloading_agent(start, "--edge", edge.address).address) as traffic:
+        traffic.until("edge")
+        edge.popen.terminate()
+        assert edge.popen.wait(30) == 0
+        traffic.until("local")
+    assert "edge was lost" not in traffic.reasons()
+    assert "Traceback" not in edge.log
+
+
+def test_sigterm_drains_the_agent_and_then_its_edge(start):
+    both = start("up", "--port", 0, "--model", "paper", "--policy", "edge")
+    (edge,) = get(f"{both.address}/readyz").json()["edges"]
+    flows = some_flows(2000)
+    with raw_post(both.address, msgspec.json.encode({"flows": flows})) as connection:
+        both.until(lambda: metrics(both.address).get("dohwatch_windows_total"))
+        both.popen.terminate()
+        head, _, body = connection.makefile("rb").read().partition(b"\r\n\r\n")
+    assert head.startswith(b"HTTP/1.1 200")
+    results = msgspec.json.decode(body, type=ClassifyResponse).results
+    assert verdicts(results) == judge("paper").classify(flows)
+    assert both.popen.wait(30) == 0
+    assert not accepts(int(edge.rpartition(":")[2]))
+
+
+def test_the_edge_of_up_does_not_outlive_a_killed_agent(start):
+    both = start("up", "--port", 0)
+    (edge,) = get(f"{both.address}/readyz").json()["edges"]
+    both.popen.kill()
+    wait_for(lambda: not accepts(int(edge.rpartition(":")[2])), "the edge to stop", 30)
+
+
+def test_a_burst_beyond_capacity_gets_answers_or_429s_and_leaves_nothing_queued(start):
+    url = start("up", "--port", 0, "--model", "paper").address
+    flows = some_flows(100)
+    expected = judge("paper").classify(flows)
+    body = msgspec.json.encode({"flows": flows, "deadline_ms": 600})
+    replies = []
+    with ExitStack() as stack:
+        for connection in [stack.enter_context(raw_post(url, body)) for _ in range(300)]:
+            reply = HTTPResponse(connection)
+            reply.begin()
+            replies.append((reply.status, reply.getheader("Retry-After"), reply.read()))
+    assert {status for status, _, _ in replies} == {200, 429}
+    for status, retry_after, content in replies:
+        if status == 200:
+            assert verdicts(msgspec.json.decode(content, type=ClassifyResponse).results) == expected
+        else:
+            assert int(retry_after) >= 1
+    assert_idle(url)
