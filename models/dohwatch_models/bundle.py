@@ -4,10 +4,14 @@ from pathlib import Path
 
 from dohwatch_flows.errors import InputError
 from dohwatch_models import manifest
+from dohwatch_models.columns import ColumnsModel
 from dohwatch_models.split import SplitModel
 
 SHIPPED = Path(__file__).parent / "bundles"
 DEFAULT = "compact"
+DEFAULT_FOR_COLUMNS = "trees"
+
+Model = SplitModel | ColumnsModel
 
 
 def locate(model: str | Path) -> Path:
@@ -20,5 +24,6 @@ def locate(model: str | Path) -> Path:
     return Path(model)
 
 
-def load(model: str | Path = DEFAULT, threads: int = 1) -> SplitModel:
-    return SplitModel(*manifest.read(locate(model)), threads=threads)
+def load(model: str | Path = DEFAULT, threads: int = 1) -> Model:
+    found, contents = manifest.read(locate(model))
+    return (ColumnsModel if found.kind == "columns" else SplitModel)(found, contents, threads=threads)

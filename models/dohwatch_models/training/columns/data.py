@@ -1,0 +1,97 @@
+"""Labelled DoHLyzer rows, cleaned and balanced for one stage as the second paper does it."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dohwatch_flows.dohlyzer.columns import STATISTICS
+from dohwatch_flows.tables.dohlyzer import UNKNOWN, DohlyzerTable
+from dohwatch_flows.tables.text import Text
+from dohwatch_models.columns import as_input
+from dohwatch_models.training.columns.inputs import Matrix
+
+LEAST_ROWS = 8  # of each class
+ENOUGH_ROWS = 1000  # of each class: with these, more columns are worth more than more rows
+MOST_ROWS = 50_000  # of each class
+QUESTIONS = {"dns": "DoH or not", "tunnel": "benign or malicious"}
+
+
+class Sheet(NamedTuple):
+    """One file."""
+
+    name: str
+    columns: frozenset[str]  # that hold a value
+    values: Matrix  # all of DoHLyzer's columns
+    labels: dict[str, NDArray[np.int8]]  # by stage
+    notes: dict[str, list[str]]
+
+
+def read_sheets(texts: Iterable[Text]) -> list[Sheet]:
+    sheets = []
+    for text in texts:
+        table = DohlyzerTable(text, labelled=True)
+        if not (batches := [replace(rows, values=as_input(rows.values)) for rows in table.batches()]):  # type: ignore[arg-type]
+            continue
+        values = np.concatenate([rows.values for rows in batches], dtype=np.float32)
+        filled = frozenset(np.compress(~np.isnan(values).all(0), STATISTICS).tolist())
+        labels = {stage: np.concatenate([getattr(rows, stage) for rows in batches]) for stage in QUESTIONS}
+        notes = {name: [cell for rows in batches for cell in rows.notes[name]] for name in batches[0].notes}
+        sheets.append(Sheet(text.name, filled, values, labels, notes))
+    return sheets
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Rows for one decision."""
+
+    columns: list[str]  # that they all have
+    values: Matrix  # all of DoHLyzer's columns
+    truth: NDArray[np.bool_]
+
+    def __len__(self) -> int:
+        return len(self.truth)
+
+    def take(self, rows: NDArray[np.integer] | NDArray[np.bool_]) -> Self:
+        return replace(self, values=self.values[rows], truth=self.truth[rows])
+
+    @property
+    def rarest(self) -> int:
+        return int(np.bincount(self.truth, minlength=2).min())
+
+    def cleaned(self) -> Self:
+        """Without repeated rows, which would put the same row in training and in test, and empty ones."""
+        own = self.values[:, [STATISTICS.index(name) for name in self.columns]]
+        keys = np.ascontiguousarray(np.column_stack((np.nan_to_num(own, nan=np.inf), self.truth)))
+        _, first = np.unique(keys.view(f"V{keys.itemsize * keys.shape[1]}"), return_index=True)
+        return self.take(np.sort(first[~np.isnan(own[first]).all(1)]))
+
+    def balanced(self, seed: int) -> Self:
+        """Randomly under-sampled to equal classes, and shuffled."""
+        random, count = np.random.default_rng(seed), min(self.rarest, MOST_ROWS)
+        kept = [random.choice(np.flatnonzero(self.truth == side), count, replace=False) for side in (0, 1)]
+        return self.take(random.permutation(np.concatenate(kept)))
+
+
+def examples_for(stage: str, sheets: Sequence[Sheet]) -> Examples | None:
+    """Cleaned rows, or None if too few tell the two classes apart.
+
+    Files may differ in their columns. A gap must not give the class away, so a stage takes one set of
+    columns and only the files that have them all: the widest set that leaves enough rows, else the most.
+    """
+    own = {sheet.columns for sheet in sheets}
+    options = []
+    for columns in sorted(filter(None, own | {a & b for a in own for b in own}), key=sorted):
+        whole = [sheet for sheet in sheets if sheet.columns >= columns]
+        labels = np.concatenate([sheet.labels[stage] for sheet in whole])
+        rarest = min(np.count_nonzero(labels == side) for side in (0, 1))
+        options.append(((min(rarest, ENOUGH_ROWS), len(columns)), columns, whole, labels))
+    if not options:
+        return None
+    _, columns, whole, labels = max(options, key=lambda option: option[0])
+    values = np.concatenate([sheet.values for sheet in whole])
+    ordered = [name for name in STATISTICS if name in columns]
+    examples = Examples(ordered, values, labels == 1).take(labels != UNKNOWN).cleaned()
+    return examples if examples.rarest >= LEAST_ROWS else None

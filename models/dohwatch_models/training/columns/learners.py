@@ -1,0 +1,104 @@
+"""The learners that the two papers compare. Each takes scaled inputs and gives a logit."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from onnx import GraphProto
+from sklearn.ensemble import AdaBoostClassifier, RandomForestClassifier
+from sklearn.svm import SVC
+from sklearn.tree import DecisionTreeClassifier
+
+from dohwatch_models.training.columns import ensembles
+from dohwatch_models.training.columns.graphs import INPUTS, LOGIT, ML, Sketch
+from dohwatch_models.training.columns.inputs import Matrix
+from dohwatch_models.trees import Trees
+
+Truth = NDArray[np.bool_]
+
+TREE_COUNT = 31  # odd, so that a vote cannot tie
+_SVM_ROWS = 8000  # its training time grows with their square
+
+
+class Fitted(NamedTuple):
+    model: Trees | GraphProto
+    estimator: Any  # the library's own object, to compare answers and speed with
+
+
+def new_forest(seed: int, **settings: Any) -> Any:
+    return RandomForestClassifier(TREE_COUNT, criterion="entropy", random_state=seed, **settings)
+
+
+def forest(inputs: Matrix, truth: Truth, seed: int) -> Fitted:
+    estimator = new_forest(seed).fit(inputs, truth)
+    trees = [ensembles.from_sklearn(each, each.tree_.value[:, 0, 1] / TREE_COUNT) for each in estimator]
+    return Fitted(ensembles.joined(trees, votes=True), estimator)
+
+
+def adaboost(inputs: Matrix, truth: Truth, seed: int) -> Fitted:
+    base = DecisionTreeClassifier(max_leaf_nodes=21)
+    estimator = AdaBoostClassifier(base, n_estimators=TREE_COUNT, random_state=seed).fit(inputs, truth)
+    trees = [
+        ensembles.from_sklearn(each, np.where(each.tree_.value[:, 0].argmax(1), weight, -weight))
+        for each, weight in zip(estimator, estimator.estimator_weights_, strict=False)  # it may stop early
+    ]
+    return Fitted(ensembles.joined(trees, votes=False), estimator)
+
+
+def svm(inputs: Matrix, truth: Truth, seed: int) -> Fitted:
+    rows = np.random.default_rng(seed).permutation(len(truth))[:_SVM_ROWS]
+    gamma = 4 / max(float(inputs.var(0).sum()), 1e-6)
+    estimator = SVC(C=30, gamma=gamma).fit(inputs[rows], truth[rows])
+    sketch = Sketch(INPUTS, inputs.shape[1])
+    margin = sketch.op(
+        "SVMRegressor",
+        INPUTS,
+        domain=ML,
+        kernel_type="RBF",
+        kernel_params=[gamma, 0.0, 0.0],
+        n_supports=len(estimator.support_),
+        support_vectors=estimator.support_vectors_.ravel().tolist(),
+        coefficients=estimator.dual_coef_.ravel().tolist(),
+        rho=estimator.intercept_.tolist(),
+    )
+    return Fitted(sketch.finish(margin, LOGIT, 1), estimator)
+
+
+def xgboost(
+    inputs: Matrix, truth: Truth, seed: int, weights: Matrix | None = None, **settings: Any
+) -> Fitted:
+    from xgboost import XGBClassifier
+
+    # One thread, so that the trees do not depend on the machine.
+    estimator = XGBClassifier(base_score=0.5, random_state=seed, n_jobs=1, **settings)
+    estimator.fit(inputs, truth, sample_weight=weights)
+    return Fitted(ensembles.joined(ensembles.from_xgboost(estimator.get_booster()), votes=False), estimator)
+
+
+def _network(kind: str) -> Callable[[Matrix, Truth, int], Fitted]:
+    def fit(inputs: Matrix, truth: Truth, seed: int) -> Fitted:
+        from dohwatch_models.training.columns import networks
+
+        network = networks.fit(kind, inputs, truth, seed)
+        return Fitted(networks.graph_of(network, inputs.shape[1]), network)
+
+    return fit
+
+
+class Learner(NamedTuple):
+    title: str
+    fit: Callable[[Matrix, Truth, int], Fitted]
+    smooth: bool = False
+    selects: bool = False  # reads only the columns that PCA selects, as the second paper's do
+
+
+LEARNERS = {
+    "forest": Learner("Random forest", forest, selects=True),
+    "adaboost": Learner("AdaBoost", adaboost, selects=True),
+    "svm": Learner("SVM", svm, smooth=True, selects=True),
+    "xgboost": Learner("XGBoost", xgboost),
+    "tcn": Learner("TCN", _network("tcn"), smooth=True),
+    "lstm": Learner("LSTM", _network("lstm"), smooth=True),
+}
+DOUBLE_STAGE = {"dns": "forest", "tunnel": "adaboost"}

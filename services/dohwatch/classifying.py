@@ -1,0 +1,82 @@
+"""From files of flows or DoHLyzer rows to results, a batch at a time, here or through an agent."""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import count
+from typing import Protocol
+
+from dohwatch.findings.judge import Judge
+from dohwatch.findings.result import Result
+from dohwatch_flows.errors import InputError
+from dohwatch_flows.flow import Flow
+from dohwatch_flows.sources import Named
+from dohwatch_flows.tables.dohlyzer import ID, DohlyzerTable
+from dohwatch_flows.tables.jsonl import holds_json, read_jsonl
+from dohwatch_flows.tables.text import Text, open_text
+from dohwatch_models.columns import ColumnsModel
+
+
+class Classifier(Protocol):
+    """A `Judge`, or a `Client` of an agent."""
+
+    def classify(self, flows: Sequence[Flow], /) -> list[Result]: ...
+
+
+def classify_files(
+    files: Sequence[Named],
+    classifier: Classifier,
+    *,
+    names: bool = True,
+    notice: Callable[[str], object] = lambda _: None,
+) -> Iterator[list[Result]]:
+    """A row without an id gets its number, counted from 1 through all the files."""
+    if isinstance(classifier, Judge) and isinstance(classifier.model, ColumnsModel):
+        for line in classifier.model.limits:
+            notice(line)
+    numbers = count(1)
+    for file in files:
+        with open_text(file) as text:
+            judged = False
+            read = _flows(text, classifier, names) if holds_json(text) else _rows(text, classifier)
+            for results in read:
+                judged = True
+                for result, number in zip(results, numbers, strict=False):
+                    if result.id is None:
+                        result.id = number
+                yield results
+            if not judged:
+                notice(f"{text.name} holds no rows")
+
+
+def _flows(text: Text, classifier: Classifier, names: bool) -> Iterator[list[Result]]:
+    done = 0
+    for flows in read_jsonl(text, Flow):
+        if not names:
+            for flow in flows:
+                flow.sni = flow.alpn = flow.server_port = None
+        try:
+            yield classifier.classify(flows)
+        except InputError:
+            if not isinstance(classifier, Judge):
+                raise
+            # Go through them singly, to keep the good ones before it and to say which it is.
+            for number, flow in enumerate(flows, done + 1):
+                try:
+                    yield classifier.classify([flow])
+                except InputError as error:
+                    raise InputError(f"{text.name}, flow {number}: {error}") from None
+        done += len(flows)
+
+
+def _rows(text: Text, classifier: Classifier) -> Iterator[list[Result]]:
+    table = DohlyzerTable(text)
+    columns = table.columns
+    if isinstance(classifier, Judge):
+        classifier.columns_model.require(columns, text.name)
+        columns = classifier.columns_model.columns
+    for rows in table.batches(columns):
+        ids = [cell or None for cell in rows.notes.get(ID, [""] * len(rows))]
+        if isinstance(classifier, Judge):
+            yield classifier.classify_rows(rows.values, ids)
+        else:
+            stats = (dict(zip(columns, values, strict=True)) for values in rows.values.tolist())
+            yield classifier.classify([Flow(id_, stats=own) for id_, own in zip(ids, stats, strict=True)])

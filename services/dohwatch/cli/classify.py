@@ -1,0 +1,76 @@
+"""`dohwatch classify`."""
+
+import sys
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+from operator import attrgetter
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument
+
+from dohwatch.cli.options import DEFAULT_MODEL, AgentUrl, Model, NoNames, OutputFormat, ResolverList
+from dohwatch.cli.output import Format, notice, printable, write_csv, write_jsonl
+from dohwatch_flows.errors import InputError
+
+if TYPE_CHECKING:
+    from dohwatch.findings.result import Result
+
+_FIELDS = ("id", "verdict", "protocol", "p_dns", "p_tunnel", "basis", "reason", "model")
+_LINE = "{:<12} {:<9} {:<8} {:>5} {:>8}  {}\n"
+
+
+def classify(
+    files: Annotated[
+        list[str], Argument(metavar="FILE...", help="Flows as JSONL, or DoHLyzer's CSV; - for stdin.")
+    ],
+    output_format: OutputFormat = Format.TABLE,
+    model: Model = DEFAULT_MODEL,
+    no_names: NoNames = False,
+    resolvers: ResolverList = None,
+    agent: AgentUrl = None,
+) -> None:
+    """Give a verdict for each flow or DoHLyzer row, in order."""
+    from dohwatch.classifying import classify_files
+
+    if agent is None:
+        from dohwatch.findings.judge import Judge
+        from dohwatch.lists import read_resolvers
+        from dohwatch_models.bundle import load
+
+        judge = Judge(load(model), read_resolvers(resolvers))
+        _write(classify_files(files, judge, names=not no_names, notice=notice), output_format)
+        return
+    if resolvers or model != DEFAULT_MODEL:
+        raise InputError("an agent uses its own --model and --resolvers; give them when starting it")
+    from dohwatch.client import Client
+
+    with Client(agent) as client:
+        batches = classify_files(files, client, names=not no_names, notice=notice)
+        _write(batches, output_format, placed=True)
+
+
+def _write(batches: "Iterator[list[Result]]", output_format: Format, *, placed: bool = False) -> None:
+    # Read the first batch now, so that a bad file is refused before a header is written.
+    batches = _flushed(chain(list(islice(batches, 1)), batches))
+    if output_format is Format.JSONL:
+        for results in batches:
+            write_jsonl(results)
+    elif output_format is Format.CSV:
+        fields = (*_FIELDS, "placement") if placed else _FIELDS
+        write_csv(fields, map(attrgetter(*fields), chain.from_iterable(batches)))
+    else:
+        sys.stdout.write(_LINE.format(*_FIELDS[:5], "reason"))
+        sys.stdout.writelines(map(_line, chain.from_iterable(batches)))
+
+
+def _flushed(batches: "Iterable[list[Result]]") -> "Iterator[list[Result]]":
+    """Whoever reads a live pipe should not wait for a full buffer."""
+    for results in batches:
+        yield results
+        sys.stdout.flush()
+
+
+def _line(result: "Result") -> str:
+    p_dns, p_tunnel = ("-" if p is None else f"{p:.3f}" for p in (result.p_dns, result.p_tunnel))
+    protocol, reason = result.protocol or "-", printable(result.reason)
+    return _LINE.format(printable(str(result.id)), result.verdict, protocol, p_dns, p_tunnel, reason)
