@@ -19,6 +19,7 @@ from lab.workloads.catalog import WORKLOADS
 
 FORMAT_VERSION = 1
 ROW_RECORDS = 256
+MOST_SLICES = 3
 JUDGED_RECORDS = 8
 
 
@@ -29,6 +30,7 @@ class Row(msgspec.Struct):
     source: str
     capture: int
     server: int
+    slice: int
     label: Label
     protocol: str | None
     tool: str | None
@@ -43,7 +45,7 @@ class Row(msgspec.Struct):
 
 
 def rows_of(outcome: Outcome, capture: Path) -> Iterator[Row]:
-    """The first slice of each connection of each visit that worked."""
+    """The first slices of each connection of each visit that worked."""
     scenario = outcome.scenario
     usable = {
         visit.address: number for number, visit in enumerate(scenario.visits) if not outcome.failures[number]
@@ -53,14 +55,15 @@ def rows_of(outcome: Outcome, capture: Path) -> Iterator[Row]:
         for index, facts in enumerate(slices.facts):
             number = usable.get(address_text(facts["server_ip"].tobytes()))
             records = slice(flows.offsets[index], flows.offsets[index + 1])
-            if number is None or facts["slice"] or flows.lengths[index] < 2:
+            if number is None or facts["slice"] >= MOST_SLICES or flows.lengths[index] < 2:
                 continue
             visit = scenario.visits[number]
             yield Row(
-                id=f"{scenario.name}/{facts['connection']}",
+                id=f"{scenario.name}/{facts['connection']}/{facts['slice']}",
                 source=f"lab/{visit.client}",
                 capture=zlib.crc32(scenario.name.encode()),  # stays the same as the recording grows
                 server=number,
+                slice=int(facts["slice"]),
                 label=visit.label,
                 protocol=visit.protocol,
                 tool=WORKLOADS[visit.workload].tool,
@@ -70,7 +73,7 @@ def rows_of(outcome: Outcome, capture: Path) -> Iterator[Row]:
                 scenario=visit.workload,
                 transport="quic" if flows.quic[index] else "tcp",
                 sizes=flows.sizes[records].tolist(),
-                times_ms=np.round(flows.times_ms[records], 1).tolist(),
+                times_ms=np.round(flows.times_ms[records] - flows.times_ms[records][0], 1).tolist(),
             )
 
 
@@ -101,6 +104,7 @@ def _failures(outcomes: list[Outcome]) -> Iterator[str]:
 
 
 def _counts(rows: list[Row]) -> Iterator[str]:
+    rows = [row for row in rows if not row.slice]
     judged = Counter((row.label, row.transport) for row in rows if len(row.sizes) >= JUDGED_RECORDS)
     for (label, transport), count in sorted(Counter((row.label, row.transport) for row in rows).items()):
         long = f"{judged[label, transport]} of {JUDGED_RECORDS}+ records"

@@ -60,8 +60,9 @@ class Site:
 
     @property
     def alpn(self) -> str:
-        other = {"h1": "http/1.1", "tls": "dot", "quic": "doq"}
-        return other.get(self.visit.wire, self.visit.wire)
+        if self.visit.is_http:
+            return "http/1.1" if self.visit.wire == "h1" else self.visit.wire
+        return self.visit.protocol or f"lab-{self.visit.wire}"
 
     @property
     def ciphers(self) -> str:

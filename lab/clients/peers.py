@@ -1,8 +1,9 @@
 """The Go, Node and Java clients of `lab/peers`, driven by lines on their standard input.
 
-A request is one line of tab-separated fields: an ID, the connection's ID, the stack, seconds between pings,
-the method, the URL, the body in base64, then header names and values in turn. The method CLOSE closes the
-connection. Each request but CLOSE is answered by a line of ID, status and body, in any order.
+A request is one line of tab-separated fields: an ID, the connection's ID, the stack or ALPN name,
+seconds between pings, the method, the URL, the body in base64, then header names and values in turn.
+The method CLOSE closes the connection. Each request but CLOSE is answered by a line of ID, status and
+body, in any order.
 """
 
 import asyncio
@@ -65,7 +66,7 @@ class _Program:
 @asynccontextmanager
 async def connect(language: str, library: str, site: Site) -> AsyncIterator[Send]:
     program = await site.stage.shared(language, partial(_Program.start, _COMMANDS[language]))
-    connection = (next(program.ids), library or site.visit.wire, str(site.ping_seconds))
+    connection = (next(program.ids), library or site.alpn, str(site.ping_seconds))
 
     async def send(request: Request) -> bytes:
         fields = (request.method, site.url + request.path, base64.b64encode(request.body).decode())

@@ -27,6 +27,7 @@ var sessions = tls.NewLRUClientSessionCache(16)
 
 // streams sends each request's body on a QUIC stream of its own, as DoQ does.
 type streams struct {
+	alpn       string
 	config     *quic.Config
 	dial       sync.Once
 	connection quic.Connection
@@ -39,7 +40,7 @@ func (s *streams) RoundTrip(request *http.Request) (*http.Response, error) {
 		if port == "" {
 			port = "443"
 		}
-		config := &tls.Config{NextProtos: []string{"doq"}, ClientSessionCache: sessions}
+		config := &tls.Config{NextProtos: []string{s.alpn}, ClientSessionCache: sessions}
 		s.connection, s.err = quic.DialAddr(net.JoinHostPort(request.URL.Hostname(), port), config, s.config)
 	})
 	if s.err != nil {
@@ -62,18 +63,18 @@ func (s *streams) Close() error {
 	return s.connection.CloseWithError(0, "")
 }
 
-func newTransport(wire string, ping time.Duration) http.RoundTripper {
+func newTransport(alpn string, ping time.Duration) http.RoundTripper {
 	config := &tls.Config{ClientSessionCache: sessions}
 	quicConfig := newQuicConfig(ping)
-	switch wire {
-	case "h1":
+	switch alpn {
+	case "http/1.1":
 		return &http.Transport{TLSClientConfig: config, MaxConnsPerHost: 4, MaxIdleConnsPerHost: 4}
 	case "h2":
 		return &http2.Transport{TLSClientConfig: config, ReadIdleTimeout: ping}
 	case "h3":
 		return &http3.RoundTripper{TLSClientConfig: config, QuicConfig: quicConfig}
 	}
-	return &streams{config: quicConfig}
+	return &streams{alpn: alpn, config: quicConfig}
 }
 
 func exchange(transport http.RoundTripper, method, url, encoded string, headers []string) (int, []byte, error) {
@@ -106,10 +107,10 @@ func runClient() {
 	lines.Buffer(nil, 1<<22)
 	for lines.Scan() {
 		fields := strings.Split(lines.Text(), "\t")
-		id, connection, wire, method := fields[0], fields[1], fields[2], fields[4]
+		id, connection, alpn, method := fields[0], fields[1], fields[2], fields[4]
 		if transports[connection] == nil {
 			ping, _ := strconv.Atoi(fields[3])
-			transports[connection] = newTransport(wire, time.Duration(ping)*time.Second)
+			transports[connection] = newTransport(alpn, time.Duration(ping)*time.Second)
 		}
 		transport := transports[connection]
 		if method == "CLOSE" {

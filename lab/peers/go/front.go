@@ -31,7 +31,7 @@ func runFront(arguments []string) error {
 	switch alpn {
 	case "h3":
 		return (&http3.Server{Addr: address, TLSConfig: config, QuicConfig: newQuicConfig(0), Handler: proxy}).ListenAndServe()
-	case "doq":
+	case "doq", "lab-quic":
 		return relayQuic(address, config, origin)
 	}
 	if arguments[5] == "1.2" {
@@ -41,7 +41,7 @@ func runFront(arguments []string) error {
 	if err != nil {
 		return err
 	}
-	if alpn == "dot" {
+	if alpn == "dot" || alpn == "lab-tls" {
 		return relayTls(listener, origin)
 	}
 	return http.Serve(listener, proxy)

@@ -34,8 +34,8 @@ public class Client {
         default void close() {}
     }
 
-    static Connection jdk(SSLContext context, String wire) {
-        var version = wire.equals("h2") ? HttpClient.Version.HTTP_2 : HttpClient.Version.HTTP_1_1;
+    static Connection jdk(SSLContext context, String alpn) {
+        var version = alpn.equals("h2") ? HttpClient.Version.HTTP_2 : HttpClient.Version.HTTP_1_1;
         var client = HttpClient.newBuilder().sslContext(context).version(version).build();
         return (method, url, body, headers) -> {
             var request = HttpRequest.newBuilder(URI.create(url));

@@ -38,10 +38,10 @@ function overHttp2(origin, pingSeconds) {
 const connections = new Map();
 
 readline.createInterface({ input: process.stdin }).on("line", async (line) => {
-  const [id, key, wire, ping, method, address, encoded, ...rest] = line.split("\t");
+  const [id, key, alpn, ping, method, address, encoded, ...rest] = line.split("\t");
   if (method === "CLOSE") return connections.get(key)?.close();
   const url = new URL(address);
-  if (!connections.has(key)) connections.set(key, wire === "h1" ? overHttp1() : overHttp2(url.origin, +ping));
+  if (!connections.has(key)) connections.set(key, alpn === "http/1.1" ? overHttp1() : overHttp2(url.origin, +ping));
   const headers = {};
   for (let i = 0; i < rest.length; i += 2) headers[rest[i]] = rest[i + 1];
   const answer = (status, body) => console.log(`${id}\t${status}\t${body.toString("base64")}`);

@@ -31,9 +31,6 @@ function relayStream(outer) {
   outer.on("error", console.error).pipe(inner).pipe(outer);
 }
 
-const servers = {
-  "http/1.1": () => https.createServer(options, relayRequest),
-  h2: () => http2.createSecureServer(options, relayRequest),
-  dot: () => tls.createServer(options, relayStream),
-};
-servers[alpn]().listen(+port, address);
+const createWebServer = { "http/1.1": https.createServer, h2: http2.createSecureServer }[alpn];
+const server = createWebServer ? createWebServer(options, relayRequest) : tls.createServer(options, relayStream);
+server.listen(+port, address);
