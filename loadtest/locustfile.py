@@ -30,8 +30,9 @@ class Timetable:
             [f'{{"flows":[{batch}],"deadline_ms":{options.deadline_ms}}}' for batch in batches]
         )
         self.started = time.monotonic() + LEAD_S
-        self.due = (self.started + number / options.rate for number in count())
-        self.samples: list[tuple[float, float, int]] = []  # second due, latency in ms, status
+        self.gap_s = 1 / options.rate
+        self.numbers = count()
+        self.samples: list[tuple[int, float, int]] = []  # request number, latency in ms, status
 
 
 timetable: Timetable
@@ -40,7 +41,7 @@ timetable: Timetable
 def add_options(parser: ArgumentParser) -> None:
     parser.add_argument("--flows", default="flows.jsonl", help="JSONL, as `dohwatch flows` writes it")
     parser.add_argument("--rate", type=float, default=200, help="requests a second")
-    parser.add_argument("--flows-per-request", type=int, default=4)
+    parser.add_argument("--flows-per-request", type=int, default=16)
     parser.add_argument("--deadline-ms", type=float, default=100)
     parser.add_argument("--samples", default="", help="write each request's outcome to this JSON file")
 
@@ -65,11 +66,12 @@ hooks.test_stop.add_listener(stop)
 class Terminal(FastHttpUser):
     @task
     def classify(self) -> None:
-        due = next(timetable.due)
+        number = next(timetable.numbers)
+        due = timetable.started + number * timetable.gap_s
         time.sleep(max(due - time.monotonic(), 0))
         headers = {"Content-Type": "application/json"}
         with self.client.post(
             "/classify", next(timetable.bodies), headers=headers, catch_response=True
         ) as reply:
             reply.request_meta["response_time"] = latency_ms = (time.monotonic() - due) * 1000
-            timetable.samples.append((due - timetable.started, latency_ms, reply.status_code))
+            timetable.samples.append((number, latency_ms, reply.status_code))

@@ -221,7 +221,7 @@ class _Agent:
             job.view = view
             view.sent(job.windows, world.now)
             self._send(view, job, patience_s)
-            world.after(patience_s, self._give_up, job)
+            world.after(patience_s, self._give_up, job, world.now)
         else:
             self.local.put(job, job.windows, job.due)
         self._work()
@@ -242,9 +242,9 @@ class _Agent:
     def _probe(self, view: EdgeView) -> None:
         self._send(view, None, 0.0)
 
-    def _give_up(self, job: _Job) -> None:
+    def _give_up(self, job: _Job, sent: float) -> None:
         if job.view:
-            job.view.usable = False
+            job.view.late(sent)
             self._settle(job, done=False)
 
     def _settle(self, job: _Job, done: bool) -> None:

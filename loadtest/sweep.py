@@ -3,54 +3,26 @@
 The agents and the CPU load share one core. The edge, the delaying relay and locust share another.
 """
 
-import json
 import sys
 import time
 from argparse import ArgumentParser, Namespace
 from contextlib import ExitStack
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import msgspec
 import numpy as np
 
 from dohwatch_scheduler.decision import Policy
 from loadtest import sweep_report
-from loadtest.processes import HOGS, SCRIPTS, Process, cpu_load, dohwatch, metrics, two_cores, wait_for
+from loadtest.processes import HOGS, Process, cpu_load, dohwatch, metrics, two_cores, wait_for
+from loadtest.replay import Replay
 from loadtest.sweep_report import Point, Sweep
 from loadtest.workload import real_flows
 
-USERS = 128
-WARM_UP_S = 1.0
-# Requests due this close to the end of a run are left out, so that those counted have time to be answered.
-COOL_DOWN_S = 0.7
 
-
-def replay(url: str, flows: Path, options: Namespace, core: int) -> tuple[int, list[float]]:
-    """How many requests were due, and the latencies of those answered with 200."""
-    samples = flows.with_name("samples.json")
-    samples.unlink(missing_ok=True)
-    with Process(
-        *(SCRIPTS / "locust", "-f", "loadtest/locustfile.py", "-H", url, "--headless", "--only-summary"),
-        *("-u", USERS, "-r", USERS, "-t", options.seconds, "--flows", flows, "--samples", samples),
-        *("--rate", options.rate, "--flows-per-request", options.flows_per_request),
-        *("--deadline-ms", options.deadline_ms),
-        core=core,
-    ) as locust:
-        locust.popen.wait(options.seconds + 60)
-        if not samples.exists():
-            raise RuntimeError(locust.log)
-    end_s = options.seconds - COOL_DOWN_S
-    # Half a gap early, so that rounding never decides whether a request on the boundary counts.
-    first_s, last_s = (at - 0.5 / options.rate for at in (WARM_UP_S, end_s))
-    rows = json.loads(samples.read_text())
-    answered = [latency for at, latency, status in rows if first_s <= at < last_s and status == 200]
-    return round((end_s - WARM_UP_S) * options.rate), answered
-
-
-def measure(url: str, flows: Path, options: Namespace, core: int, where: tuple[int, int, Policy]) -> Point:
+def measure(url: str, replay: Replay, core: int, where: tuple[int, int, Policy]) -> Point:
     before = metrics(url)
-    due, latencies = replay(url, flows, options, core)
+    latencies = replay.run(url, core)[200]
     after = metrics(url)
 
     def windows(label: str = "") -> float:
@@ -66,8 +38,8 @@ def measure(url: str, flows: Path, options: Namespace, core: int, where: tuple[i
     p50, p99 = np.percentile(latencies, [50, 99]) if latencies else (None, None)
     return Point(
         *where,
-        answered=len(latencies) / due,
-        met=sum(latency <= options.deadline_ms for latency in latencies) / due,
+        answered=len(latencies) / replay.counted,
+        met=sum(latency <= replay.deadline_ms for latency in latencies) / replay.counted,
         p50_ms=p50 and float(p50),
         p99_ms=p99 and float(p99),
         offloaded=windows(":edge") / windows(),
@@ -75,7 +47,7 @@ def measure(url: str, flows: Path, options: Namespace, core: int, where: tuple[i
     )
 
 
-def sweep(options: Namespace, flows: Path) -> list[Point]:
+def sweep(options: Namespace, replay: Replay) -> list[Point]:
     terminal, other = two_cores()
     points = []
     with dohwatch("edge", "--port", 0, "--model", options.model, core=other) as edge:
@@ -91,7 +63,7 @@ def sweep(options: Namespace, flows: Path) -> list[Point]:
                     with cpu_load(terminal, round(load / HOGS)):
                         time.sleep(0.3)
                         for policy, url in urls.items():
-                            points.append(measure(url, flows, options, other, (delay_ms, load, policy)))
+                            points.append(measure(url, replay, other, (delay_ms, load, policy)))
                             print(points[-1], file=sys.stderr)
     return points
 
@@ -108,10 +80,9 @@ def main() -> None:
     parser.add_argument("--deadline-ms", type=float, default=100)
     parser.add_argument("--seconds", type=int, default=9, help="for each policy at each point")
     options = parser.parse_args()
-    with TemporaryDirectory() as folder:
-        flows = Path(folder, "flows.jsonl")
-        flows.write_bytes(msgspec.json.Encoder().encode_lines(real_flows(options.flows)))
-        points = sweep(options, flows)
+    flows = real_flows(options.flows)
+    replay = Replay(flows, options.rate, options.flows_per_request, options.deadline_ms, options.seconds)
+    points = sweep(options, replay)
     result = Sweep(1, options.model, options.rate, options.flows_per_request, options.deadline_ms, points)
     options.out.mkdir(parents=True, exist_ok=True)
     (options.out / "sweep.json").write_bytes(msgspec.json.encode(result))

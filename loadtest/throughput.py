@@ -63,19 +63,20 @@ class Case:
     flows: int = 1
     connections: int = CONNECTIONS
     hogs: bool = False
+    path: str = "/classify"
     envelope: Callable[[bytes], bytes] = bytes
 
 
 class Bench:
-    def __init__(self, stack: ExitStack, peers: Path, flows: list[Flow]) -> None:
+    def __init__(self, stack: ExitStack, flows: list[Flow]) -> None:
         self.terminal, self.other = two_cores()
-        self._stack, self._peers, self._flows = stack, peers, flows
+        self._stack, self._flows = stack, flows
         self._folder = Path(stack.enter_context(TemporaryDirectory()))
         (self._folder / "post.lua").write_text(_SCRIPT)
 
     def agent(self, model: str, *options: str) -> str:
         agent = dohwatch("agent", "--port", 0, "--model", model, *options, core=self.terminal)
-        return f"{self._stack.enter_context(agent).address}/classify"
+        return self._stack.enter_context(agent).address
 
     def edge(self, model: str) -> str:
         return self._stack.enter_context(
@@ -93,12 +94,12 @@ class Bench:
             "--no-date-header",
         )
         command = (sys.executable, "-m", "uvicorn", "loadtest.peers.empty_route:app", *options)
-        return self._started(Process(*command, core=self.terminal), Case(f"http://127.0.0.1:{port}/classify"))
+        return self._started(Process(*command, core=self.terminal), Case(f"http://127.0.0.1:{port}"))
 
-    def peer(self, name: str, model: str) -> Case:
-        python, graph, port = self._peers / name / "bin/python", self._folder / f"{model}.onnx", free_port()
+    def peer(self, peers: Path, name: str, model: str) -> Case:
+        python, graph, port = peers / name / "bin/python", self._folder / f"{model}.onnx", free_port()
         if not python.exists():
-            subprocess.run([sys.executable, "-m", "venv", self._peers / name], check=True)
+            subprocess.run([sys.executable, "-m", "venv", peers / name], check=True)
             needs = (PEERS[name], "msgspec", "numba", "onnxruntime")
             subprocess.run([python, "-m", "pip", "install", "--quiet", *needs], check=True)
         if not graph.exists():
@@ -116,15 +117,25 @@ class Bench:
         }
         server = Process(python, "-m", f"loadtest.peers.on_{name}", core=self.terminal, env=env)
         if name == "mosec":
-            return self._started(server, Case(f"http://127.0.0.1:{port}/inference"))
-        return self._started(server, Case(f"http://127.0.0.1:{port}/v2/models/tcn/infer", envelope=_as_v2))
+            return self._started(server, Case(f"http://127.0.0.1:{port}", path="/inference"))
+        return self._started(
+            server, Case(f"http://127.0.0.1:{port}", path="/v2/models/tcn/infer", envelope=_as_v2)
+        )
 
     def flows_a_second(self, case: Case, seconds: int) -> float:
         """Counting only answers with 200."""
         bodies = self._folder / "bodies"
         bodies.write_bytes(b"\n".join(self._bodies(case)))
         wrk = ["taskset", "-c", str(self.other), "wrk", "-t1", f"-c{case.connections}", f"-d{seconds}s"]
-        wrk += ["--timeout", "30s", "-s", str(self._folder / "post.lua"), case.url, "--", str(bodies)]
+        wrk += [
+            "--timeout",
+            "30s",
+            "-s",
+            str(self._folder / "post.lua"),
+            case.url + case.path,
+            "--",
+            str(bodies),
+        ]
         with cpu_load(self.terminal, 100) if case.hogs else nullcontext():
             output = subprocess.run(
                 wrk, check=True, capture_output=True, text=True, start_new_session=True
@@ -144,7 +155,11 @@ class Bench:
         headers = {"Content-Type": "application/json"}
         try:
             reply = httpx.post(
-                case.url, content=self._bodies(case)[0], headers=headers, trust_env=False, timeout=60
+                case.url + case.path,
+                content=self._bodies(case)[0],
+                headers=headers,
+                trust_env=False,
+                timeout=60,
             )
         except httpx.ConnectError:
             return False
@@ -168,8 +183,9 @@ def main() -> None:
     parser.add_argument("--seconds", type=int, default=4)
     parser.add_argument("--only", default="", help="a regular expression for the cases to run")
     options = parser.parse_args()
+    peers = options.peers.resolve()
     with ExitStack() as stack:
-        bench = Bench(stack, options.peers.resolve(), real_flows(options.flows))
+        bench = Bench(stack, real_flows(options.flows))
 
         def stressed(policy: str) -> Case:
             return Case(
@@ -178,11 +194,11 @@ def main() -> None:
 
         starters: dict[str, Callable[[], Case]] = {
             EMPTY: bench.empty_route,
-            MLSERVER: lambda: bench.peer("mlserver", "compact"),
-            MOSEC_COMPACT: lambda: bench.peer("mosec", "compact"),
+            MLSERVER: lambda: bench.peer(peers, "mlserver", "compact"),
+            MOSEC_COMPACT: lambda: bench.peer(peers, "mosec", "compact"),
             COMPACT: lambda: Case(bench.agent("compact")),
             BULK: lambda: Case(bench.agent("compact"), 256, connections=8),
-            MOSEC_PAPER: lambda: bench.peer("mosec", "paper"),
+            MOSEC_PAPER: lambda: bench.peer(peers, "mosec", "paper"),
             PAPER: lambda: Case(bench.agent("paper")),
             LOCAL: lambda: stressed("local"),
             EDGE: lambda: stressed("edge"),

@@ -24,21 +24,25 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19\x64ohwatch_proto/edge.proto\x12\x0b\x64ohwatch.v1\"W\n\x04Task\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x0e\n\x06\x62undle\x18\x02 \x01(\t\x12\t\n\x01k\x18\x03 \x01(\r\x12\x13\n\x0b\x61\x63tivations\x18\x04 \x01(\x0c\x12\x13\n\x0b\x64\x65\x61\x64line_ms\x18\x05 \x01(\x01\"|\n\x05Reply\x12\n\n\x02id\x18\x01 \x01(\x04\x12#\n\x06status\x18\x02 \x01(\x0e\x32\x13.dohwatch.v1.Status\x12\x10\n\x08\x65nhanced\x18\x03 \x01(\x0c\x12\x0f\n\x07held_ms\x18\x04 \x01(\x01\x12\x1f\n\x04load\x18\x05 \x01(\x0b\x32\x11.dohwatch.v1.Load\"I\n\x04Load\x12\x0f\n\x07windows\x18\x01 \x01(\r\x12\x10\n\x08\x63\x61pacity\x18\x02 \x01(\x01\x12\x0f\n\x07gamma_s\x18\x03 \x01(\x01\x12\r\n\x05lanes\x18\x04 \x01(\r*\xa9\x01\n\x06Status\x12\x16\n\x12STATUS_UNSPECIFIED\x10\x00\x12\r\n\tSTATUS_OK\x10\x01\x12\x0f\n\x0bSTATUS_FULL\x10\x02\x12\x12\n\x0eSTATUS_EXPIRED\x10\x03\x12\x16\n\x12STATUS_WRONG_MODEL\x10\x04\x12\x13\n\x0fSTATUS_BAD_TASK\x10\x05\x12\x13\n\x0fSTATUS_DRAINING\x10\x06\x12\x11\n\rSTATUS_FAILED\x10\x07\x32<\n\x04\x45\x64ge\x12\x34\n\x07\x45nhance\x12\x11.dohwatch.v1.Task\x1a\x12.dohwatch.v1.Reply(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19\x64ohwatch_proto/edge.proto\x12\x0b\x64ohwatch.v1\"D\n\x05Tasks\x12\x0e\n\x06\x62undle\x18\x01 \x01(\t\x12\t\n\x01k\x18\x02 \x01(\r\x12 \n\x05tasks\x18\x03 \x03(\x0b\x32\x11.dohwatch.v1.Task\"<\n\x04Task\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x13\n\x0b\x61\x63tivations\x18\x02 \x01(\x0c\x12\x13\n\x0b\x64\x65\x61\x64line_ms\x18\x03 \x01(\x01\"O\n\x07Replies\x12#\n\x07replies\x18\x01 \x03(\x0b\x32\x12.dohwatch.v1.Reply\x12\x1f\n\x04load\x18\x02 \x01(\x0b\x32\x11.dohwatch.v1.Load\"[\n\x05Reply\x12\n\n\x02id\x18\x01 \x01(\x04\x12#\n\x06status\x18\x02 \x01(\x0e\x32\x13.dohwatch.v1.Status\x12\x10\n\x08\x65nhanced\x18\x03 \x01(\x0c\x12\x0f\n\x07held_ms\x18\x04 \x01(\x01\"I\n\x04Load\x12\x0f\n\x07windows\x18\x01 \x01(\r\x12\x10\n\x08\x63\x61pacity\x18\x02 \x01(\x01\x12\x0f\n\x07gamma_s\x18\x03 \x01(\x01\x12\r\n\x05lanes\x18\x04 \x01(\r*\xa9\x01\n\x06Status\x12\x16\n\x12STATUS_UNSPECIFIED\x10\x00\x12\r\n\tSTATUS_OK\x10\x01\x12\x0f\n\x0bSTATUS_FULL\x10\x02\x12\x12\n\x0eSTATUS_EXPIRED\x10\x03\x12\x16\n\x12STATUS_WRONG_MODEL\x10\x04\x12\x13\n\x0fSTATUS_BAD_TASK\x10\x05\x12\x13\n\x0fSTATUS_DRAINING\x10\x06\x12\x11\n\rSTATUS_FAILED\x10\x07\x32?\n\x04\x45\x64ge\x12\x37\n\x07\x45nhance\x12\x12.dohwatch.v1.Tasks\x1a\x14.dohwatch.v1.Replies(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'dohwatch_proto.edge_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_STATUS']._serialized_start=333
-  _globals['_STATUS']._serialized_end=502
-  _globals['_TASK']._serialized_start=42
-  _globals['_TASK']._serialized_end=129
-  _globals['_REPLY']._serialized_start=131
-  _globals['_REPLY']._serialized_end=255
-  _globals['_LOAD']._serialized_start=257
-  _globals['_LOAD']._serialized_end=330
-  _globals['_EDGE']._serialized_start=504
-  _globals['_EDGE']._serialized_end=564
+  _globals['_STATUS']._serialized_start=424
+  _globals['_STATUS']._serialized_end=593
+  _globals['_TASKS']._serialized_start=42
+  _globals['_TASKS']._serialized_end=110
+  _globals['_TASK']._serialized_start=112
+  _globals['_TASK']._serialized_end=172
+  _globals['_REPLIES']._serialized_start=174
+  _globals['_REPLIES']._serialized_end=253
+  _globals['_REPLY']._serialized_start=255
+  _globals['_REPLY']._serialized_end=346
+  _globals['_LOAD']._serialized_start=348
+  _globals['_LOAD']._serialized_end=421
+  _globals['_EDGE']._serialized_start=595
+  _globals['_EDGE']._serialized_end=658
 # @@protoc_insertion_point(module_scope)

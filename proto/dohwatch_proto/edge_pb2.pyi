@@ -3,8 +3,10 @@
 isort:skip_file
 What an agent and an edge say to each other. No address, name, port or payload of a flow has a field here."""
 
+from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
+from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 import builtins as _builtins
 import sys
@@ -49,20 +51,42 @@ STATUS_FAILED: Status.ValueType  # 7
 Global___Status: _TypeAlias = Status  # noqa: Y015
 
 @_typing.final
-class Task(_message.Message):
+class Tasks(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
-    ID_FIELD_NUMBER: _builtins.int
     BUNDLE_FIELD_NUMBER: _builtins.int
     K_FIELD_NUMBER: _builtins.int
-    ACTIVATIONS_FIELD_NUMBER: _builtins.int
-    DEADLINE_MS_FIELD_NUMBER: _builtins.int
-    id: _builtins.int
-    """Chosen by the agent, unique within the stream."""
+    TASKS_FIELD_NUMBER: _builtins.int
     bundle: _builtins.str
     """The hash of the bundle whose head made the activations."""
     k: _builtins.int
     """How many blocks that head ran."""
+    @_builtins.property
+    def tasks(self) -> _containers.RepeatedCompositeFieldContainer[Global___Task]: ...
+    def __init__(
+        self,
+        *,
+        bundle: _builtins.str = ...,
+        k: _builtins.int = ...,
+        tasks: _abc.Iterable[Global___Task] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bundle", b"bundle", "k", b"k", "tasks", b"tasks"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Tasks: _TypeAlias = Tasks  # noqa: Y015
+
+@_typing.final
+class Task(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    ACTIVATIONS_FIELD_NUMBER: _builtins.int
+    DEADLINE_MS_FIELD_NUMBER: _builtins.int
+    id: _builtins.int
+    """Chosen by the agent, unique within the stream."""
     activations: _builtins.bytes
     """One row of the bundle's cut size for each window. Empty in a probe, which is answered at once."""
     deadline_ms: _builtins.float
@@ -71,18 +95,40 @@ class Task(_message.Message):
         self,
         *,
         id: _builtins.int = ...,
-        bundle: _builtins.str = ...,
-        k: _builtins.int = ...,
         activations: _builtins.bytes = ...,
         deadline_ms: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["activations", b"activations", "bundle", b"bundle", "deadline_ms", b"deadline_ms", "id", b"id", "k", b"k"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["activations", b"activations", "deadline_ms", b"deadline_ms", "id", b"id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Task: _TypeAlias = Task  # noqa: Y015
+
+@_typing.final
+class Replies(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REPLIES_FIELD_NUMBER: _builtins.int
+    LOAD_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def replies(self) -> _containers.RepeatedCompositeFieldContainer[Global___Reply]: ...
+    @_builtins.property
+    def load(self) -> Global___Load: ...
+    def __init__(
+        self,
+        *,
+        replies: _abc.Iterable[Global___Reply] | None = ...,
+        load: Global___Load | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["load", b"load"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["load", b"load", "replies", b"replies"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Replies: _TypeAlias = Replies  # noqa: Y015
 
 @_typing.final
 class Reply(_message.Message):
@@ -92,15 +138,12 @@ class Reply(_message.Message):
     STATUS_FIELD_NUMBER: _builtins.int
     ENHANCED_FIELD_NUMBER: _builtins.int
     HELD_MS_FIELD_NUMBER: _builtins.int
-    LOAD_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     status: Global___Status.ValueType
     enhanced: _builtins.bytes
     """f_enhance: one row of little-endian float32 for each window, if the status is OK."""
     held_ms: _builtins.float
     """From reading the task to writing this reply. The rest of the round trip is the link's."""
-    @_builtins.property
-    def load(self) -> Global___Load: ...
     def __init__(
         self,
         *,
@@ -108,11 +151,10 @@ class Reply(_message.Message):
         status: Global___Status.ValueType = ...,
         enhanced: _builtins.bytes = ...,
         held_ms: _builtins.float = ...,
-        load: Global___Load | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["load", b"load"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["enhanced", b"enhanced", "held_ms", b"held_ms", "id", b"id", "load", b"load", "status", b"status"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["enhanced", b"enhanced", "held_ms", b"held_ms", "id", b"id", "status", b"status"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -36,8 +36,8 @@ class EdgeStub:
         """
         self.Enhance = channel.stream_stream(
                 '/dohwatch.v1.Edge/Enhance',
-                request_serializer=dohwatch__proto_dot_edge__pb2.Task.SerializeToString,
-                response_deserializer=dohwatch__proto_dot_edge__pb2.Reply.FromString,
+                request_serializer=dohwatch__proto_dot_edge__pb2.Tasks.SerializeToString,
+                response_deserializer=dohwatch__proto_dot_edge__pb2.Replies.FromString,
                 _registered_method=True)
 
 
@@ -45,7 +45,8 @@ class EdgeServicer:
     """Missing associated documentation comment in .proto file."""
 
     def Enhance(self, request_iterator, context):
-        """Runs the model's tail and PCA. Each task gets one reply, in any order.
+        """Runs the model's tail and PCA. Each task gets one reply, in any order. A message costs far more than its
+        bytes do, so each side puts all that it has ready into one.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -56,8 +57,8 @@ def add_EdgeServicer_to_server(servicer, server):
     rpc_method_handlers = {
             'Enhance': grpc.stream_stream_rpc_method_handler(
                     servicer.Enhance,
-                    request_deserializer=dohwatch__proto_dot_edge__pb2.Task.FromString,
-                    response_serializer=dohwatch__proto_dot_edge__pb2.Reply.SerializeToString,
+                    request_deserializer=dohwatch__proto_dot_edge__pb2.Tasks.FromString,
+                    response_serializer=dohwatch__proto_dot_edge__pb2.Replies.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -85,8 +86,8 @@ class Edge:
             request_iterator,
             target,
             '/dohwatch.v1.Edge/Enhance',
-            dohwatch__proto_dot_edge__pb2.Task.SerializeToString,
-            dohwatch__proto_dot_edge__pb2.Reply.FromString,
+            dohwatch__proto_dot_edge__pb2.Tasks.SerializeToString,
+            dohwatch__proto_dot_edge__pb2.Replies.FromString,
             options,
             channel_credentials,
             insecure,

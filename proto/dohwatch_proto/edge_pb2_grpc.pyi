@@ -31,22 +31,28 @@ class EdgeStub:
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> EdgeAsyncStub: ...
-    Enhance: _grpc.StreamStreamMultiCallable[_edge_pb2.Task, _edge_pb2.Reply]
-    """Runs the model's tail and PCA. Each task gets one reply, in any order."""
+    Enhance: _grpc.StreamStreamMultiCallable[_edge_pb2.Tasks, _edge_pb2.Replies]
+    """Runs the model's tail and PCA. Each task gets one reply, in any order. A message costs far more than its
+    bytes do, so each side puts all that it has ready into one.
+    """
 
 @_typing.type_check_only
 class EdgeAsyncStub(EdgeStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
-    Enhance: _aio.StreamStreamMultiCallable[_edge_pb2.Task, _edge_pb2.Reply]  # type: ignore[assignment]
-    """Runs the model's tail and PCA. Each task gets one reply, in any order."""
+    Enhance: _aio.StreamStreamMultiCallable[_edge_pb2.Tasks, _edge_pb2.Replies]  # type: ignore[assignment]
+    """Runs the model's tail and PCA. Each task gets one reply, in any order. A message costs far more than its
+    bytes do, so each side puts all that it has ready into one.
+    """
 
 class EdgeServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
     def Enhance(
         self,
-        request_iterator: _MaybeAsyncIterator[_edge_pb2.Task],
+        request_iterator: _MaybeAsyncIterator[_edge_pb2.Tasks],
         context: _ServicerContext,
-    ) -> _typing.Union[_abc.Iterator[_edge_pb2.Reply], _abc.AsyncIterator[_edge_pb2.Reply]]:
-        """Runs the model's tail and PCA. Each task gets one reply, in any order."""
+    ) -> _typing.Union[_abc.Iterator[_edge_pb2.Replies], _abc.AsyncIterator[_edge_pb2.Replies]]:
+        """Runs the model's tail and PCA. Each task gets one reply, in any order. A message costs far more than its
+        bytes do, so each side puts all that it has ready into one.
+        """
 
 def add_EdgeServicer_to_server(servicer: EdgeServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -57,6 +57,11 @@ class EdgeView:
         """A task is no longer awaited, whether it was answered or given up."""
         self.in_flight -= windows
 
+    def late(self, sent: float) -> None:
+        """A task was given up. If the edge has said nothing since, it gets no more until it does."""
+        if self.heard_at <= sent:
+            self.usable = False
+
     def answered(self, load: Load, now: float) -> None:
         self.heard_at = now
         self._believe(load, now)
@@ -78,10 +83,16 @@ class EdgeView:
         rush to whichever edge looked emptiest at the last refresh.
         """
         trust = exp(min(self._reported_at - now, 0.0) / REPORT_LIFE_S)
+        return trust * self.others_s + (1 - trust) * typical_s + self._own_s(now)
+
+    def travelling(self, now: float) -> float:
+        """Own windows that are not queued at the edge: on the link, or waiting to be read."""
+        return self.in_flight - self._own_s(now) * self.report.capacity
+
+    def _own_s(self, now: float) -> float:
         in_flight_s = self.in_flight / self.report.capacity
         # Own tasks drain at C_edge, but what has gone unanswered for more than a round trip is still queued.
-        own_s = min(max(self._own_done_at - now, in_flight_s - self.link.delay_s, 0.0), in_flight_s)
-        return trust * self.others_s + (1 - trust) * typical_s + own_s
+        return min(max(self._own_done_at - now, in_flight_s - self.link.delay_s, 0.0), in_flight_s)
 
     def service_s(self, windows: float) -> float:
         return windows * self.report.lanes / self.report.capacity

@@ -117,7 +117,7 @@ class Scheduler:
         elif not offer.has_room:
             offload, reason = False, Reason.EDGE_FULL
         else:
-            offload, reason = self._weigh(task, priority, local_s, edge_s, task.due - now)
+            offload, reason = self._weigh(task, priority, local_s, edge_s, now)
         self._offloading = offload
         return Decision(edge if offload else None, reason, priority, local_s, edge_s)
 
@@ -139,16 +139,17 @@ class Scheduler:
         return edge if edge is not None and now - edge.heard_at >= EDGE_PROBE_S / 2 else None
 
     def _weigh(
-        self, task: Task, priority: float, local_s: float, edge_s: float, left_s: float
+        self, task: Task, priority: float, local_s: float, edge_s: float, now: float
     ) -> tuple[bool, Reason]:
+        left_s = task.due - now
         if (local_s <= left_s) != (edge_s <= left_s):  # equation 22
             return edge_s <= left_s, Reason.DEADLINE
         if priority <= self.settings.theta:
             return False, Reason.LOW_PRIORITY
         # Equation 20 sums the latency of all tasks, and CPU spent on this one holds up the others that need
         # it: those behind it, and offloaded ones that are not queued at their edge.
-        returning = sum(max(edge.in_flight - edge.report.windows, 0) for edge in self.edges.values())
-        behind = (self.front.waiting + returning) / task.windows
+        travelling = sum(edge.travelling(now) for edge in self.edges.values() if edge.in_flight)
+        behind = (self.front.waiting + travelling) / task.windows
         held_up_s = behind * (self.local.service_s(task.windows) / self.local.lanes - MESSAGE_S)
         local_cost_s = local_s + held_up_s
         cheaper = edge_s < local_cost_s

@@ -142,6 +142,14 @@ def test_patience_leaves_time_to_finish_locally():
     assert 2 * decision.edge_s < dpsa.patience_s(task, decision, NOW) < 0.1 - decision.local_s
 
 
+def test_a_late_task_sidelines_only_a_silent_edge():
+    view = edge()
+    view.late(sent=NOW - 1)
+    assert view.usable
+    view.late(sent=NOW + 1)
+    assert not view.usable
+
+
 def test_the_edge_longest_unheard_is_probed():
     dpsa = scheduler(recent := edge("recent"), quiet := edge("quiet"))
     assert dpsa.edge_to_probe(NOW) is None

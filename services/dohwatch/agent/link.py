@@ -5,20 +5,24 @@ import logging
 from dataclasses import dataclass
 from itertools import count
 from time import monotonic
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import grpc
 import numpy as np
 
 from dohwatch.serving.runner import Cut
-from dohwatch.serving.wire import CHANNEL_OPTIONS, ENHANCED, checked_load, window_bytes
+from dohwatch.serving.wire import CHANNEL_OPTIONS, ENHANCED, all_ready, checked_load, window_bytes
 from dohwatch_models.features import Floats
 from dohwatch_models.split import SplitModel
 from dohwatch_proto import edge_pb2, edge_pb2_grpc
 from dohwatch_scheduler.decision import Reason
 from dohwatch_scheduler.edges import EdgeView
 
+if TYPE_CHECKING:
+    _Call = grpc.aio.StreamStreamCall[edge_pb2.Tasks, edge_pb2.Replies]
+
 RECONNECT_S = 0.5
+GRACE_S = 0.005
 UNANSWERED_PROBE_S = 1.0
 # A peer that vanished without closing the connection would otherwise hold the stream for many minutes.
 DEAD_STREAM_S = 3.0
@@ -60,13 +64,13 @@ class EdgeLink:
         self._awaited: dict[int, _Awaited] = {}
         self._probe: tuple[int, float] | None = None
         self._outbox: asyncio.Queue[edge_pb2.Task] = asyncio.Queue()
-        self._call: grpc.aio.StreamStreamCall[edge_pb2.Task, edge_pb2.Reply] | None = None
+        self._call: _Call | None = None
         self._state = ""
 
     def send(self, job: Offload, patience_s: float) -> None:
         now = monotonic()
         task_id = self._post(job.cut.tobytes(), patience_s)
-        self._awaited[task_id] = _Awaited(job, now, self._loop.call_later(patience_s, self._late, task_id))
+        self._awaited[task_id] = _Awaited(job, now, self._loop.call_later(patience_s, self._overdue, task_id))
         self.view.sent(len(job.cut), now)
 
     def probe(self) -> None:
@@ -107,51 +111,44 @@ class EdgeLink:
             self._note("cannot be reached", usable=False)
             await asyncio.sleep(RECONNECT_S)
 
-    async def _read(self, call: "grpc.aio.StreamStreamCall[edge_pb2.Task, edge_pb2.Reply]") -> None:
-        while isinstance(reply := await call.read(), edge_pb2.Reply):
-            self._receive(reply, monotonic())
+    async def _read(self, call: "_Call") -> None:
+        while isinstance(message := await call.read(), edge_pb2.Replies):
+            now = monotonic()
+            if (load := checked_load(message.load)) is None:
+                return
+            for reply in message.replies:
+                self._receive(reply, now)
+            self.view.answered(load, now)
 
-    async def _write(self, call: "grpc.aio.StreamStreamCall[edge_pb2.Task, edge_pb2.Reply]") -> None:
+    async def _write(self, call: "_Call") -> None:
         while True:
-            await call.write(await self._outbox.get())
+            tasks = await all_ready(self._outbox, edge_pb2.Task.ByteSize)
+            await call.write(edge_pb2.Tasks(bundle=self._model.hash, k=self._model.k, tasks=tasks))
 
     def _post(self, activations: bytes, patience_s: float) -> int:
-        task = edge_pb2.Task(
-            id=next(self._ids),
-            bundle=self._model.hash,
-            k=self._model.k,
-            activations=activations,
-            deadline_ms=patience_s * 1000,
-        )
+        task = edge_pb2.Task(id=next(self._ids), activations=activations, deadline_ms=patience_s * 1000)
         self._outbox.put_nowait(task)
         return task.id
 
     def _receive(self, reply: edge_pb2.Reply, now: float) -> None:
-        awaited = self._settle(reply.id) if reply.id in self._awaited else None
-        was_usable = self.view.usable
-        load = checked_load(reply.load)
-        enhanced = self._enhanced(reply, len(awaited.job.cut)) if awaited else None
-        sound = reply.status in _BUSY or (
-            reply.status == edge_pb2.STATUS_OK and (awaited is None or enhanced is not None)
-        )
-        if load is not None:
-            self.view.answered(load, now)
-        if load is not None and sound:
+        if self._probe is not None and reply.id == self._probe[0]:
+            # A round trip that spans a connection's set-up or an outage says nothing about the link.
+            if self.view.usable:
+                self._time(0, self._probe[1], reply, now)
+            self._probe = None
+        sound = reply.status == edge_pb2.STATUS_OK
+        if reply.id in self._awaited:
+            awaited = self._settle(reply.id)
+            if (enhanced := self._enhanced(reply, len(awaited.job.cut))) is None:
+                sound = False
+                awaited.job.returned(Reason.EDGE_REFUSED)
+            else:
+                self._time(len(enhanced) * window_bytes(self._model), awaited.sent, reply, now)
+                awaited.job.done(enhanced)
+        if sound or reply.status in _BUSY:
             self._note("is in use", usable=True)
         else:
             self._note(_TROUBLE.get(reply.status, "gives unusable replies"), usable=False)
-        if self._probe is not None and reply.id == self._probe[0]:
-            # A round trip that spans a connection's set-up or an outage says nothing about the link.
-            if was_usable:
-                self._time(0, self._probe[1], reply, now)
-            self._probe = None
-        if awaited is None:
-            return
-        if enhanced is None:
-            awaited.job.returned(Reason.EDGE_REFUSED)
-        else:
-            self._time(len(enhanced) * window_bytes(self._model), awaited.sent, reply, now)
-            awaited.job.done(enhanced)
 
     def _enhanced(self, reply: edge_pb2.Reply, windows: int) -> Floats | None:
         content, dims = reply.enhanced, self._model.enhance_dims
@@ -164,9 +161,14 @@ class EdgeLink:
         if 0 <= (held_s := reply.held_ms / 1000) < now - sent:
             self.view.link.observe(nbytes, now - sent - held_s, now)
 
+    def _overdue(self, task_id: int) -> None:
+        # It may be this process that was held up, with the reply waiting unread.
+        self._awaited[task_id].timer = self._loop.call_later(GRACE_S, self._late, task_id)
+
     def _late(self, task_id: int) -> None:
-        self.view.usable = False  # until it is heard again; too common under load to log
-        self._settle(task_id).job.returned(Reason.EDGE_LATE)
+        awaited = self._settle(task_id)
+        self.view.late(awaited.sent)
+        awaited.job.returned(Reason.EDGE_LATE)
 
     def _settle(self, task_id: int) -> _Awaited:
         awaited = self._awaited.pop(task_id)

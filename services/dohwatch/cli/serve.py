@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import BadParameter, Option
 
-from dohwatch.cli.options import Model
+from dohwatch.cli.options import Model, ResolverList
 from dohwatch_scheduler.decision import Policy, Settings
 from dohwatch_scheduler.edges import DEFAULT_GAMMA_S
 
@@ -61,6 +61,7 @@ def agent(
     edge: Edges = None,
     redis: Redis = None,
     model: Model = "compact",
+    resolvers: ResolverList = None,
     policy: Placement = _DEFAULTS.policy,
     threads: Threads = None,
     alpha: Alpha = _DEFAULTS.alpha,
@@ -70,9 +71,18 @@ def agent(
     """Serve POST /classify, offloading to edges when that is faster."""
     from dohwatch.agent.core import AgentSettings
     from dohwatch.agent.server import running_agent
+    from dohwatch.lists import read_resolvers
     from dohwatch.serving.process import serve
 
-    settings = AgentSettings(model, port, edge or [], redis, Settings(policy, alpha, beta, theta), threads)
+    settings = AgentSettings(
+        model,
+        port,
+        edge or [],
+        redis,
+        Settings(policy, alpha, beta, theta),
+        threads,
+        read_resolvers(resolvers),
+    )
     serve("agent", lambda: running_agent(settings))
 
 
@@ -93,6 +103,7 @@ def edge(
 def up(
     port: Port = 8000,
     model: Model = "compact",
+    resolvers: ResolverList = None,
     policy: Placement = _DEFAULTS.policy,
     threads: Threads = None,
     alpha: Alpha = _DEFAULTS.alpha,
@@ -103,7 +114,10 @@ def up(
     """Start an agent and an edge together on this machine."""
     from dohwatch.agent.core import AgentSettings
     from dohwatch.agent.server import running_pair
+    from dohwatch.lists import read_resolvers
     from dohwatch.serving.process import serve
 
-    settings = AgentSettings(model, port, [], None, Settings(policy, alpha, beta, theta), threads)
+    settings = AgentSettings(
+        model, port, [], None, Settings(policy, alpha, beta, theta), threads, read_resolvers(resolvers)
+    )
     serve("agent", lambda: running_pair(settings, gamma))

@@ -2,13 +2,15 @@
 
 import asyncio
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from time import monotonic
 
 import grpc
 import numpy as np
 
+from dohwatch.serving.process import background
 from dohwatch.serving.runner import Cut, TailRunner
-from dohwatch.serving.wire import ENHANCED, load_message
+from dohwatch.serving.wire import ENHANCED, all_ready, load_message
 from dohwatch_models.features import Floats
 from dohwatch_proto import edge_pb2, edge_pb2_grpc
 from dohwatch_scheduler.edges import Load
@@ -21,7 +23,7 @@ class _Job:
     __slots__ = ("_outbox", "arrived", "cut", "reply")
     cut: Cut
 
-    def __init__(self, task_id: int, outbox: "asyncio.Queue[_Job | None]") -> None:
+    def __init__(self, task_id: int, outbox: "asyncio.Queue[_Job]") -> None:
         self.reply = edge_pb2.Reply(id=task_id)
         self.arrived = monotonic()
         self._outbox = outbox
@@ -50,40 +52,40 @@ class EdgeService(edge_pb2_grpc.EdgeServicer):
 
     async def Enhance(  # type: ignore[override]
         self,
-        request_iterator: AsyncIterator[edge_pb2.Task],
-        context: grpc.aio.ServicerContext[edge_pb2.Task, edge_pb2.Reply],
+        request_iterator: AsyncIterator[edge_pb2.Tasks],
+        context: grpc.aio.ServicerContext[edge_pb2.Tasks, edge_pb2.Replies],
     ) -> None:
-        outbox: asyncio.Queue[_Job | None] = asyncio.Queue()
+        outbox: asyncio.Queue[_Job] = asyncio.Queue()
         room = asyncio.Semaphore(MAX_UNANSWERED)
 
-        async def read() -> None:
-            try:
-                async for task in request_iterator:
-                    await room.acquire()
-                    self._accept(task, _Job(task.id, outbox))
-                for _ in range(MAX_UNANSWERED):  # the agent has no more to send, but still awaits its replies
-                    await room.acquire()
-            finally:
-                outbox.put_nowait(None)
+        async def write() -> None:
+            while True:
+                jobs = await all_ready(outbox, lambda job: job.reply.ByteSize())
+                now = monotonic()
+                for job in jobs:
+                    job.reply.held_ms = (now - job.arrived) * 1000
+                replies = [job.reply for job in jobs]
+                # A write fails when the agent has gone, and gRPC then ends this call.
+                with suppress(grpc.aio.BaseError):
+                    await context.write(edge_pb2.Replies(replies=replies, load=load_message(self.load)))
+                for _ in jobs:
+                    room.release()
 
-        reader = asyncio.create_task(read())
-        try:
-            while job := await outbox.get():
-                job.reply.load.CopyFrom(load_message(self.load))
-                job.reply.held_ms = (monotonic() - job.arrived) * 1000
-                await context.write(job.reply)
-                room.release()
-            await reader
-        finally:
-            reader.cancel()
+        async with background(write()):
+            async for message in request_iterator:
+                for task in message.tasks:
+                    await room.acquire()
+                    self._accept(message, task, _Job(task.id, outbox))
+            for _ in range(MAX_UNANSWERED):  # the agent has no more to send, but still awaits its replies
+                await room.acquire()
 
-    def _accept(self, task: edge_pb2.Task, job: _Job) -> None:
+    def _accept(self, message: edge_pb2.Tasks, task: edge_pb2.Task, job: _Job) -> None:
         model = self._runner.model
         activations = task.activations
         windows, remainder = divmod(len(activations), model.cut_bytes)
         if self.draining:
             job.answer(edge_pb2.STATUS_DRAINING)
-        elif task.bundle != model.hash or task.k != model.k:
+        elif message.bundle != model.hash or message.k != model.k:
             job.answer(edge_pb2.STATUS_WRONG_MODEL)
         elif not activations:
             job.answer(edge_pb2.STATUS_OK)

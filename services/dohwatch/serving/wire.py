@@ -1,9 +1,12 @@
 """Addresses, gRPC options and message conversions that both ends must agree on."""
 
+import asyncio
 import os
 import socket
+from collections.abc import Callable
 from ipaddress import ip_address
 from math import inf
+from typing import TypeVar
 
 import numpy as np
 
@@ -12,9 +15,12 @@ from dohwatch_models.split import SplitModel
 from dohwatch_proto import edge_pb2
 from dohwatch_scheduler.edges import Load
 
+Item = TypeVar("Item")
+
 LOOPBACK = "127.0.0.1"
 ENHANCED = np.dtype("<f4")
 MAX_MESSAGE_BYTES = 16 << 20
+_MESSAGE_BYTES = 1 << 20
 
 _SIZES = (
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
@@ -52,6 +58,16 @@ def edge_address(text: str) -> str:
             f"edge {text!r} is not on loopback; reach another machine through an encrypted tunnel"
         )
     return f"[{address}]:{int(port)}" if address.version == 6 else f"{address}:{int(port)}"
+
+
+async def all_ready(outbox: asyncio.Queue[Item], size: Callable[[Item], int]) -> list[Item]:
+    """Wait for one item, then take those behind it too, up to a message's worth."""
+    items = [await outbox.get()]
+    total = size(items[0])
+    while total < _MESSAGE_BYTES and not outbox.empty():
+        items.append(outbox.get_nowait())
+        total += size(items[-1])
+    return items
 
 
 def window_bytes(model: SplitModel) -> int:

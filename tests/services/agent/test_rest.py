@@ -12,7 +12,7 @@ import pytest
 from dohwatch.agent.schema import CAPTURE_TYPE, MAX_CAPTURE_BYTES, MAX_FLOWS, MAX_JSON_BYTES, ClassifyResponse
 from dohwatch.client import Client
 from dohwatch_flows.flow import Flow
-from loadtest.processes import SCRIPTS, dohwatch, metrics
+from loadtest.processes import SCRIPTS, Process, dohwatch, metrics
 from tests.services.agent.helpers import get, judge, some_flows, verdicts
 
 
@@ -153,6 +153,42 @@ def test_a_small_request_overtakes_a_large_one_and_an_impossible_deadline_is_ref
         assert get(f"{url}/healthz").is_success
         assert not large.done()
         assert len(large.result()) == 4
+
+
+def test_stats_are_judged_beside_sizes_and_by_an_agent_of_trees(url):
+    rows = [Flow(str(n), stats=dict.fromkeys(judge().columns_model.columns, 10.0**n)) for n in range(4)]
+    mixed = [*rows[:2], *some_flows(3), *rows[2:]]
+    assert verdicts(results(url, mixed)) == judge().classify(mixed)
+    with dohwatch("up", "--port", 0, "--model", "trees") as trees:
+        judged = results(trees.address, rows)
+        assert post(trees.address, msgspec.json.encode({"flows": mixed})).status_code == 422
+    assert verdicts(judged) == judge("trees").classify(rows)
+    assert {result.placement for result in judged} == {"local"}
+
+
+def test_settings_come_from_the_environment(tmp_path):
+    (tmp_path / "names").write_text("private.example\n")
+    env = {"DOHWATCH_PORT": "0", "DOHWATCH_POLICY": "local", "DOHWATCH_RESOLVERS": str(tmp_path / "names")}
+    with Process(SCRIPTS / "dohwatch", "agent", env=env) as agent:
+        (result,) = results(agent.address, [Flow(sizes=[90, -900] * 4, sni="private.example")])
+    assert (result.basis, result.schedule.reason) == ("name", "fixed policy")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "named"),
+    [
+        (("agent", "--edge", "nowhere"), "HOST:PORT"),
+        (("agent", "--redis", "user:secret@nowhere"), "--redis"),
+        (("up", "--model", "missing"), "no model"),
+        (("edge", "--model", "trees"), "not split"),
+    ],
+)
+def test_a_bad_setting_gets_one_line(arguments, named):
+    with dohwatch(*arguments, "--port", 0) as service:
+        assert service.popen.wait(60) == 2
+        (line,) = service.log.splitlines()
+    assert named in line
+    assert "secret" not in line
 
 
 def test_a_port_in_use_gets_one_line(url):

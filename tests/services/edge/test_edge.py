@@ -36,13 +36,21 @@ def cut(model, windows, seed=0):
     return np.random.default_rng(seed).integers(0, 8, (windows, model.cut_bytes), np.uint8)
 
 
-def task(model, activations=b"", **fields):
-    defaults = {"bundle": model.hash, "k": model.k, "deadline_ms": 60_000}
-    return edge_pb2.Task(activations=bytes(activations), **defaults | fields)
+def task(model, activations=b"", id=0, deadline_ms=60_000, **fields):
+    one = edge_pb2.Task(id=id, activations=bytes(activations), deadline_ms=deadline_ms)
+    return edge_pb2.Tasks(tasks=[one], **{"bundle": model.hash, "k": model.k} | fields)
+
+
+def messages(channel, tasks):
+    return list(edge_pb2_grpc.EdgeStub(channel).Enhance(iter(tasks), timeout=60))
 
 
 def exchange(channel, tasks):
-    return list(edge_pb2_grpc.EdgeStub(channel).Enhance(iter(tasks), timeout=60))
+    return [reply for message in messages(channel, tasks) for reply in message.replies]
+
+
+def load(channel, model):
+    return messages(channel, [task(model)])[0].load.windows
 
 
 def test_health_is_served(channel):
@@ -84,13 +92,15 @@ def test_an_unusable_task_is_told_why_and_the_stream_goes_on(channel, model, fie
 
 
 def test_a_flood_is_cut_off_at_gamma_and_each_task_is_answered_once(channel, model):
-    replies = exchange(channel, [task(model, cut(model, 50), id=number) for number in range(400)])
-    assert sorted(reply.id for reply in replies) == list(range(400))
+    flood = task(model)
+    flood.tasks.extend(task(model, cut(model, 100), id=number).tasks[0] for number in range(1, 500))
+    answers = messages(channel, [flood])
+    replies = [reply for message in answers for reply in message.replies]
+    assert sorted(reply.id for reply in replies) == list(range(500))
     assert {reply.status for reply in replies} == {edge_pb2.STATUS_OK, edge_pb2.STATUS_FULL}
-    assert (
-        max(reply.load.windows for reply in replies) <= GAMMA_S * max(r.load.capacity for r in replies) * 1.1
-    )
-    assert exchange(channel, [task(model)])[0].load.windows == 0
+    first = answers[0].load  # written before any of the work ended and changed the measured capacity
+    assert first.windows <= GAMMA_S * first.capacity < first.windows + 100
+    assert load(channel, model) == 0
 
 
 def test_an_agent_that_hangs_up_leaves_no_load_behind(edge, channel, model):
@@ -99,7 +109,7 @@ def test_an_agent_that_hangs_up_leaves_no_load_behind(edge, channel, model):
     )
     next(call)
     call.cancel()
-    wait_for(lambda: exchange(channel, [task(model)])[0].load.windows == 0, "the queue to empty", 30)
+    wait_for(lambda: load(channel, model) == 0, "the queue to empty", 30)
     assert "Traceback" not in edge.log
 
 

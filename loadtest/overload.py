@@ -1,0 +1,52 @@
+"""An agent on one core at three times its capacity: `python -m loadtest.overload`."""
+
+from argparse import ArgumentParser
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+
+from loadtest.processes import metrics
+from loadtest.replay import Replay
+from loadtest.throughput import Bench, Case
+from loadtest.workload import real_flows
+
+FLOWS_PER_REQUEST = 64
+
+
+def main() -> None:
+    parser = ArgumentParser(description=__doc__)
+    parser.add_argument("--model", default="paper")
+    parser.add_argument("--flows", type=Path, help="JSONL; by default the demo capture's flows")
+    parser.add_argument("--times", type=float, default=3, help="offered load, as a multiple of capacity")
+    parser.add_argument("--deadline-ms", type=float, default=100)
+    parser.add_argument("--rounds", type=int, default=4)
+    parser.add_argument("--seconds", type=int, default=10)
+    options = parser.parse_args()
+    flows = real_flows(options.flows)
+    with ExitStack() as stack:
+        bench = Bench(stack, flows)
+        url = bench.agent(options.model)
+        capacity = bench.flows_a_second(Case(url, FLOWS_PER_REQUEST, connections=16), 4)
+        rate = options.times * capacity / FLOWS_PER_REQUEST
+        replay = Replay(flows, rate, FLOWS_PER_REQUEST, options.deadline_ms, options.seconds)
+        print(f"Capacity: {capacity:,.0f} flows a second. Offered: {options.times:g} times that.\n")
+        print(
+            "| Round | 200 | 429 | Neither | 200s in time | p99 of 200s, ms | p99 of 429s, ms | Memory, MiB |"
+        )
+        print("|--:" * 8 + "|")
+        for number in range(1, options.rounds + 1):
+            latencies = replay.run(url, bench.other)
+            admitted, refused = np.array(latencies[200]), latencies.get(429, [])
+            cells = (
+                *(f"{count / replay.counted:.1%}" for count in (len(admitted), len(refused))),
+                str(replay.counted - len(admitted) - len(refused)),
+                f"{(admitted <= options.deadline_ms).mean():.1%}",
+                *(f"{np.percentile(ms, 99):.0f}" if len(ms) else "" for ms in (admitted, refused)),
+                f"{metrics(url)['process_resident_memory_bytes'] / 2**20:.0f}",
+            )
+            print(f"| {number} |", " | ".join(cells), "|")
+
+
+if __name__ == "__main__":
+    main()
