@@ -82,7 +82,8 @@ def export_flows(runs: Path, out: Path) -> str:
     outcomes = [outcome for folder in sorted(runs.glob("*/")) if (outcome := read_outcome(folder))]
     if not outcomes:
         raise InputError(f"{runs} holds no recorded run")
-    rows = [row for each in outcomes for row in rows_of(each, runs / each.scenario.name / CAPTURE)]
+    usable = [outcome for outcome in outcomes if not all(outcome.failures)]  # a retry may remove the rest
+    rows = [row for each in usable for row in rows_of(each, runs / each.scenario.name / CAPTURE)]
     unfinished = out.with_name(f"{out.name}.part")
     unfinished.write_bytes(gzip.compress(msgspec.json.Encoder().encode_lines(rows), mtime=0))
     unfinished.replace(out)
