@@ -3,22 +3,24 @@
 import hashlib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from dohwatch_flows.errors import InputError
 
 FORMAT = 1
 FILE = "manifest.json"
 
+Probability = Annotated[float, Meta(ge=0, le=1)]
+
 
 class Thresholds(Struct, frozen=True):
     """Probabilities at or above which a flow is called DNS, and a DNS flow a tunnel."""
 
-    dns: float = 0.5
-    tunnel: float = 0.5
+    dns: Probability = 0.5
+    tunnel: Probability = 0.5
 
 
 class Architecture(Struct, frozen=True):

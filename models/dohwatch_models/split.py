@@ -25,6 +25,8 @@ class SplitModel:
                 f"bundle {manifest.name!r} reads version {manifest.features} of the record features; "
                 f"this dohwatch computes version {features.VERSION}"
             )
+        if missing := [name for name in (*map("{}.onnx".format, PARTS), CHECKS_FILE) if name not in contents]:
+            raise InputError(f"bundle {manifest.name!r} is damaged: its manifest lists no {missing[0]}")
         self.manifest = manifest
         self.name = manifest.name
         self.hash = manifest.hash

@@ -5,7 +5,6 @@ With `int8`, the wide layers run on bytes. Their scales are fixed here, from sam
 scales chosen at run time would make an answer depend on its batch-mates.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,7 +16,8 @@ from torch import Tensor, nn
 
 from dohwatch_models.evidence import OUTPUTS
 from dohwatch_models.features import LOCAL_CHANNELS, STEP_CHANNELS, WINDOW, Floats
-from dohwatch_models.training.network import KERNEL, Block, Network, Standardise
+from dohwatch_models.training.network import Block, Network, Standardise
+from dohwatch_models.training.pruned import Steps, plan, reach, rows, taps
 
 _OPSET, _IR_VERSION, _CONTRIB = 17, 8, "com.microsoft"
 # Without VNNI, x86 adds two byte products in 16 bits. 2 * 255 * 63 fits; 2 * 255 * 127 saturates.
@@ -30,7 +30,7 @@ class _Value:
     """A tensor in the graph, with a row per window and step, beside its values on the sample."""
 
     name: str
-    steps: Sequence[int]
+    steps: Steps
     sample: Floats  # [window, step, channel]
     scale: float | None = None  # what one level is worth, if the tensor holds bytes
 
@@ -57,20 +57,20 @@ class _Builder:
     def standardise(self, name: str, layer: Standardise) -> str:
         return self.op("Mul", self.op("Sub", name, _array(layer.mean)), _array(layer.scale))
 
-    def gather(self, x: _Value, steps: Sequence[int], taps: Sequence[int] = (0,)) -> _Value:
-        """For each of `steps`, the channels of the steps `taps` before it, side by side."""
-        rows = [x.steps.index(max(step - tap, 0)) for step in steps for tap in taps]
-        if rows == list(range(len(x.steps))) and len(taps) == 1:
+    def gather(self, x: _Value, steps: Steps, backs: Steps = (0,)) -> _Value:
+        """For each of `steps`, the channels of the steps `backs` before it, side by side."""
+        found = rows(x.steps, steps, backs)
+        if found == list(range(len(x.steps))) and len(backs) == 1:
             return x
         count, _, channels = x.sample.shape
         picked = self.op(
-            "Gather", self.reshape(x.name, len(x.steps), channels), np.array(rows, np.int64), axis=1
+            "Gather", self.reshape(x.name, len(x.steps), channels), np.array(found, np.int64), axis=1
         )
-        sample = x.sample[:, rows].reshape(count, len(steps), -1)
-        return _Value(self.reshape(picked, len(taps) * channels), steps, sample, x.scale)
+        sample = x.sample[:, found].reshape(count, len(steps), -1)
+        return _Value(self.reshape(picked, len(backs) * channels), steps, sample, x.scale)
 
-    def convolve(self, x: _Value, layer: nn.Conv1d, steps: Sequence[int], *, relu: bool = True) -> _Value:
-        x = self.gather(x, steps, _taps(layer))
+    def convolve(self, x: _Value, layer: nn.Conv1d, steps: Steps, *, relu: bool = True) -> _Value:
+        x = self.gather(x, steps, taps(layer))
         assert layer.bias is not None
         weight, bias = _array(layer.weight.permute(2, 1, 0).flatten(0, 1)), _array(layer.bias)
         sample = x.sample @ weight + bias
@@ -100,8 +100,8 @@ class _Builder:
         )
         return _Value(name, steps, sample, scale)
 
-    def block(self, x: _Value, block: Block, steps: Sequence[int]) -> _Value:
-        y = self.convolve(self.convolve(x, block.first, _reach(steps, block.second)), block.second, steps)
+    def block(self, x: _Value, block: Block, steps: Steps) -> _Value:
+        y = self.convolve(self.convolve(x, block.first, reach(steps, block.second)), block.second, steps)
         skip = self.gather(x, steps) if block.skip is None else self.convolve(x, block.skip, steps)
         sample = y.sample + skip.sample
         if y.scale is None:
@@ -145,15 +145,6 @@ def _quantisation(scale: float, zero: int = 0) -> tuple[np.float32, np.uint8]:
     return np.float32(scale), np.uint8(zero)
 
 
-def _taps(layer: nn.Conv1d) -> list[int]:
-    return [back * layer.dilation[0] for back in reversed(range(KERNEL))][-layer.kernel_size[0] :]
-
-
-def _reach(steps: Sequence[int], layer: nn.Conv1d) -> list[int]:
-    """The steps of a layer's input that `steps` of its output depend on."""
-    return sorted({max(step - tap, 0) for step in steps for tap in _taps(layer)})
-
-
 def _fuse(network: Network) -> bytes:
     graph = _Builder()
     edge, local = network.join.weight.split([len(network.centre), LOCAL_CHANNELS], 1)
@@ -173,16 +164,13 @@ def _fuse(network: Network) -> bytes:
 def export(network: Network, sample: Floats) -> dict[str, bytes]:
     """The graphs by part. `sample` holds the steps of typical windows, which set the int8 scales."""
     shape = network.architecture
-    blocks = [block for block in network.blocks if isinstance(block, Block)]
-    needed = [network.read_steps]  # of each block's output
-    for block in blocks[:0:-1]:
-        needed.insert(0, _reach(_reach(needed[0], block.second), block.first))
+    planned = plan(network)
     half = shape.cut_levels // 2
 
     head = _Builder(shape.int8)
     standardised = head.reshape(head.standardise("steps", network.standardise_steps), STEP_CHANNELS)
     x = _Value(standardised, range(WINDOW), _array(network.standardise_steps(torch.from_numpy(sample))))
-    for block, steps in zip(blocks[: shape.k], needed, strict=False):
+    for block, steps in planned[: shape.k]:
         x = head.block(x, block, steps)
     x = head.convolve(x, network.bottleneck, x.steps, relu=False)
     cut_bytes = len(x.steps) * shape.cut_channels
@@ -195,7 +183,7 @@ def export(network: Network, sample: Floats) -> dict[str, bytes]:
         "DequantizeLinear", tail.reshape("cut", shape.cut_channels), *_quantisation(1 / half, half)
     )
     x = replace(x, name=levels, sample=np.rint(np.tanh(x.sample) * half) / np.float32(half))
-    for block, steps in zip(blocks[shape.k :], needed[shape.k :], strict=True):
+    for block, steps in planned[shape.k :]:
         x = tail.block(x, block, steps)
     read = x.name if x.scale is None else tail.op("DequantizeLinear", x.name, *_quantisation(x.scale))
     # One product takes the mean over the steps and projects it.

@@ -25,7 +25,7 @@ class Block(nn.Module):
         self.first = nn.Conv1d(inputs, filters, KERNEL, dilation=dilation)
         self.second = nn.Conv1d(filters, filters, KERNEL, dilation=dilation)
         self.skip = nn.Conv1d(inputs, filters, 1) if inputs != filters else None
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = nn.Dropout1d(dropout)  # whole channels, as is usual in a TCN
 
     def forward(self, x: Tensor) -> Tensor:
         y = x
@@ -86,7 +86,10 @@ class Network(nn.Module):
         x: Tensor = self.standardise_steps(steps).transpose(1, 2)
         for block in self.blocks[: self.architecture.k]:
             x = block(x)
-        x = torch.tanh(self.bottleneck(x)).float()
+        return self.quantise(self.bottleneck(x))
+
+    def quantise(self, x: Tensor) -> Tensor:
+        x = torch.tanh(x)
         half = self.architecture.cut_levels // 2
         return x + (torch.round(x * half) / half - x).detach()  # gradients pass straight through
 
@@ -96,7 +99,10 @@ class Network(nn.Module):
         return cut[:, :, self.read_steps].mean(2)
 
     def tail(self, cut: Tensor) -> Tensor:
-        return (self.edge_features(cut) - self.centre) @ self.components
+        return self.project(self.edge_features(cut))
+
+    def project(self, features: Tensor) -> Tensor:
+        return (features - self.centre) @ self.components
 
     def fuse(self, enhanced: Tensor, local: Tensor) -> Tensor:
         # Mapping back from the components lets `join` keep its meaning when PCA is fitted.

@@ -2,25 +2,19 @@
 
 import os
 import sys
-from importlib import import_module
 
 import typer
 
+from dohwatch.cli.classify import classify
+from dohwatch.cli.demo import demo
+from dohwatch.cli.evaluate import evaluate
+from dohwatch.cli.flows import flows
 from dohwatch.cli.output import notice
+from dohwatch.cli.papers import papers
+from dohwatch.cli.scan import scan
+from dohwatch.cli.serve import agent, edge, up
+from dohwatch.cli.train import train
 from dohwatch_flows.errors import InputError
-
-COMMANDS = [
-    "demo.demo",
-    "scan.scan",
-    "flows.flows",
-    "classify.classify",
-    "serve.up",
-    "serve.agent",
-    "serve.edge",
-    "train.train",
-    "evaluate.evaluate",
-    "papers.papers",
-]
 
 app = typer.Typer(
     help="Find encrypted DNS in network traffic, and tell ordinary use from tunnels.",
@@ -28,10 +22,8 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in COMMANDS:
-    module, name = command.split(".")
-    if os.path.exists(f"{os.path.dirname(__file__)}/{module}.py"):
-        app.command()(getattr(import_module(f"dohwatch.cli.{module}"), name))
+for command in (demo, scan, flows, classify, up, agent, edge, train, evaluate, papers):
+    app.command()(command)
 
 
 def main() -> None:
@@ -42,3 +34,6 @@ def main() -> None:
     except InputError as error:
         notice(str(error))
         sys.exit(2)
+    except OSError as error:  # a full disk, or an output folder that cannot be written
+        notice(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+        sys.exit(1)

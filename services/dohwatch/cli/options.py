@@ -7,6 +7,8 @@ from typer import Argument, Option
 
 from dohwatch.cli.output import Format
 
+DEFAULT_MODEL = "compact"
+
 Captures = Annotated[
     list[str], Argument(metavar="CAPTURE...", help="pcap or pcapng files, folders of them, or - for stdin.")
 ]

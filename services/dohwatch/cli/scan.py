@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from dohwatch.cli.options import AgentUrl, Captures, Model, NoNames, OutputFormat, ResolverList
+from dohwatch.cli.options import DEFAULT_MODEL, AgentUrl, Captures, Model, NoNames, OutputFormat, ResolverList
 from dohwatch.cli.output import Format, announce_compiling, notice, progress, write_csv, write_jsonl
+from dohwatch_flows.errors import InputError
 
 if TYPE_CHECKING:
     from dohwatch.findings.report import ScanCoverage
@@ -24,7 +25,7 @@ def scan(
         Option("--all", envvar="DOHWATCH_ALL", help="List other, undecided and allowed connections too."),
     ] = False,
     no_names: NoNames = False,
-    model: Model = "compact",
+    model: Model = DEFAULT_MODEL,
     resolvers: ResolverList = None,
     allow: Annotated[
         Path | None,
@@ -33,13 +34,27 @@ def scan(
     agent: AgentUrl = None,
 ) -> None:
     """Find encrypted DNS and tunnels in captures."""
+    from dohwatch.lists import read_allow_list, read_resolvers
+
+    allowed = read_allow_list(allow)
+    if agent:
+        from dohwatch.scanning.remote import scan_remotely
+
+        if resolvers or model != DEFAULT_MODEL:
+            raise InputError("an agent uses its own --model and --resolvers; give them when starting it")
+        report = scan_remotely(agent, captures, all_rows=all_rows, names=not no_names, allow=allowed)
+        _write(report.results, lambda: report.coverage, output_format)
+        return
+
     from dohwatch.findings.judge import Judge
     from dohwatch.scanning import Scan
     from dohwatch_flows.sources import total_bytes
     from dohwatch_models.bundle import load
 
-    judge = Judge(load(model))
-    scanning = Scan(judge, all_rows=all_rows, names=not no_names, on_compile=announce_compiling)
+    judge = Judge(load(model), read_resolvers(resolvers))
+    scanning = Scan(
+        judge, all_rows=all_rows, names=not no_names, allow=allowed, on_compile=announce_compiling
+    )
     with progress("Scanning", total_bytes(captures)) as advance:
         scanning.read(captures, advance)
     _write(scanning.rows(), lambda: scanning.coverage, output_format)

@@ -4,8 +4,6 @@ from collections.abc import Iterable
 from functools import lru_cache
 from ipaddress import IPv4Network, IPv6Network, ip_address
 
-from dohwatch_flows.addresses import address_text
-
 Network = IPv4Network | IPv6Network
 
 
@@ -17,6 +15,9 @@ class AllowList:
         self._rules = list(rules)
         self.allows = lru_cache(maxsize=1 << 14)(self._allows)
 
-    def _allows(self, client_ip: bytes, server_ip: bytes) -> bool:
-        client, server = (ip_address(address_text(address)) for address in (client_ip, server_ip))
+    def __len__(self) -> int:
+        return len(self._rules)
+
+    def _allows(self, client_ip: str, server_ip: str) -> bool:
+        client, server = ip_address(client_ip), ip_address(server_ip)
         return any(client in clients and server in servers for clients, servers in self._rules)

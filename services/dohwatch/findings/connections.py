@@ -44,7 +44,9 @@ class ConnectionJudge:
         return decision
 
     def allowed(self, seen: Seen, decision: Decision) -> bool:
-        return decision.verdict == "dns" and self._allow.allows(seen.client_ip, seen.server_ip)
+        if decision.verdict != "dns" or not self._allow:
+            return False
+        return self._allow.allows(address_text(seen.client_ip), address_text(seen.server_ip))
 
     def relay(self, seen: Seen) -> str | None:
         return self._clue(seen).relay

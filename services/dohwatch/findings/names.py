@@ -9,8 +9,8 @@ from dohwatch.findings import resolvers
 from dohwatch.findings.result import Basis, Protocol
 
 DNS_PORT = 853
-# A label such as `doh`, `dns2` or `family-dns`. Anyone can pick one, so it only lowers the bar.
-_RESOLVER_LIKE = re.compile(r"(?:^|[.-])(?:doh|dot|doq|odoh|[a-z]*dns|resolver?)\d*[.-]")
+# Such as doh.example, eu-dns2.example or rdns.example. Anyone can pick one, so it only lowers the bar.
+_RESOLVER_LIKE = re.compile(r"(?:^|[.-])(?:o?doh|do[qt]|dns|resolver)\d*[.-]|^[^.]*dns[^.]*\..*\.")
 _HTTP = frozenset({"h2", "http/1.1", "http/1.0"})
 
 
@@ -49,19 +49,20 @@ class Resolvers:
         elif http or port == 443:
             protocol = "doh"
 
+        public = address in resolvers.ADDRESSES
         if known:
             return Clue("name", None, f"the server's name is {known}", protocol, listed=True)
         # A client that offers HTTP as well has not said which it will speak.
         if offered and not http:
-            return Clue("alpn", None, f"the client asked for ALPN {'doq' if quic else 'dot'}", direct)
+            return Clue("alpn", None, f"the client asked for ALPN {'doq' if quic else 'dot'}", direct, public)
         if port == DNS_PORT:
-            return Clue("port", None, f"port {DNS_PORT} is reserved for encrypted DNS", protocol)
+            return Clue("port", None, f"port {DNS_PORT} is reserved for encrypted DNS", protocol, public)
         if name in resolvers.RELAYS:
             return Clue(relay=resolvers.RELAYS[name], protocol=protocol)
         if offered:
-            return Clue(None, "alpn", "the client offered a DNS ALPN", protocol)
+            return Clue(None, "alpn", "the client offered a DNS ALPN", protocol, public)
         if _RESOLVER_LIKE.search(name):
-            return Clue(None, "name", "the server is named like a resolver", protocol)
-        if address in resolvers.ADDRESSES:
+            return Clue(None, "name", "the server is named like a resolver", protocol, public)
+        if public:
             return Clue(None, "model", "the address is a public resolver's", protocol, listed=True)
         return Clue(protocol=protocol)

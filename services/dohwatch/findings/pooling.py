@@ -22,8 +22,9 @@ from dohwatch_models.features import MIN_JUDGED
 MAX_TALLIES = 200_000  # of each kind; the one that has been quiet longest makes room
 
 MIN_SHORT = 10  # connections that make a finding when none is long enough alone
-AGREEMENT = 2.0  # logits by which the bar drops for the mean of very many connections
+AGREEMENT = 3.0  # logits by which the bar drops for the mean of very many connections
 BEYOND_DOUBT = 3.0  # logits over the bar at which no neighbour can clear a connection
+UNRELATED = -8.0  # the logit of a page load or a download
 TUNNEL_SHARE = 0.1  # of a pair's DNS-like connections; below it, they are the model's usual errors
 
 
@@ -33,6 +34,7 @@ class _Server(Struct, gc=False):
     near_judged: int = 0  # those of them that are long enough to judge
     far: int = 0  # the other connections
     far_judged: int = 0
+    unrelated: int = 0  # those of them that are nothing like DNS
 
 
 class _Pair(Struct, gc=False):
@@ -60,6 +62,7 @@ class Pool:
         if scores.dns < self._rule.leaning:
             tally.far += 1
             tally.far_judged += judged
+            tally.unrelated += scores.dns < UNRELATED
             return
         tally.near += 1
         tally.near_total += scores.dns
@@ -75,8 +78,8 @@ class Pool:
         if tally is None or not scores.records or scores.dns < self._rule.leaning:
             return ALONE
         resolver = not_resolver = tunnel = ""
-        # Without a name, the connections that are plainly something else may be another site's.
-        outvoted = named and tally.far > tally.near
+        # Without a name, the connections that are nothing like DNS may be another site's.
+        outvoted = tally.far - (0 if named else tally.unrelated) > tally.near
         mean = tally.near_total / max(tally.near, 1)
         enough = tally.near >= MIN_SHORT or tally.near_judged >= 2
         if enough and not outvoted and mean >= self._rule.dns - AGREEMENT * (1 - 1 / sqrt(tally.near)):

@@ -65,7 +65,7 @@ class Rule:
             return "dns", clue.decides, clue.reason
         judged = scores.records >= MIN_JUDGED
         if judged and scores.dns >= self.dns and not pooled.not_resolver:
-            return "dns", "model", "record sizes and timing are those of DNS"
+            return "dns", "model", "its sizes and timing are those of DNS"
         if scores.records and pooled.resolver:
             return "dns", "model", pooled.resolver
         leans = scores.records and scores.dns >= self.leaning
@@ -77,7 +77,7 @@ class Rule:
             return "undecided", "model", f"fewer than {MIN_JUDGED} records, too few to judge"
         if leans and pooled.not_resolver:
             return "other", "model", pooled.not_resolver
-        return "other", "model", "record sizes and timing are not those of DNS"
+        return "other", "model", "its sizes and timing are not those of DNS"
 
 
 def _probability(score: float) -> float:

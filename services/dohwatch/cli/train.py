@@ -1,0 +1,100 @@
+"""`dohwatch train`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from dohwatch.cli import labelled
+from dohwatch.cli.labelled import Architecture, Data, Epochs, Folds, LabelsFile, Seed, Size
+from dohwatch.cli.output import notice, progress
+from dohwatch_flows.errors import InputError
+
+if TYPE_CHECKING:
+    from dohwatch_models.examples import Examples
+    from dohwatch_models.manifest import Architecture as Shape
+
+
+def train(
+    data: Data,
+    out: Annotated[Path, Option(envvar="DOHWATCH_OUT", metavar="DIR", help="Where to write the bundle.")],
+    labels: LabelsFile = None,
+    architecture: Architecture = Size.COMPACT,
+    k: Annotated[int, Option("--k", envvar="DOHWATCH_K", min=1, help="Blocks that run on the terminal.")] = 1,
+    epochs: Epochs = labelled.DEFAULT_EPOCHS,
+    folds: Folds = labelled.DEFAULT_FOLDS,
+    false_alarms: Annotated[
+        float | None,
+        Option(
+            envvar="DOHWATCH_FALSE_ALARMS",
+            show_default="0.001; for CSV, a threshold of 0.5",
+            help="Share of other flows that may be called DNS.",
+        ),
+    ] = None,
+    learner: Annotated[
+        str | None,
+        Option(
+            envvar="DOHWATCH_LEARNER",
+            show_default="double-stage",
+            help="For CSV: double-stage, forest, adaboost, svm, xgboost, tcn or lstm.",
+        ),
+    ] = None,
+    seed: Seed = 0,
+) -> None:
+    """Train a model on labelled traffic, and write it as a bundle."""
+    labelled.require("train", "torch", "onnx", "sklearn")
+    from dohwatch_models import manifest
+
+    if false_alarms is not None and not 0 < false_alarms < 1:
+        raise InputError("--false-alarms is a share between 0 and 1, such as 0.001")
+    manifest.check_target(out)
+    with labelled.opened(data, labels) as found:
+        if isinstance(found, list):
+            from dohwatch_models.training.columns.train import DEFAULT_LEARNER, train_columns
+
+            if k != 1:
+                notice("a model of DoHLyzer's columns is not split, so --k has no effect")
+            chosen = learner or DEFAULT_LEARNER
+            train_columns(found, out, learner=chosen, seed=seed, false_alarm_rate=false_alarms, notice=notice)
+        elif learner not in (None, "tcn"):
+            raise InputError(
+                "a bundle for flows is always a TCN; `evaluate --hold-out` compares other learners"
+            )
+        else:
+            _train_tcn(found, out, _shape(architecture, k), epochs, folds, false_alarms, seed)
+    notice(f"wrote {out}; use it with --model")
+
+
+def _shape(architecture: Size, k: int) -> "Shape":
+    from msgspec.structs import replace
+
+    from dohwatch_models.training.network import ARCHITECTURES
+
+    shape = ARCHITECTURES[architecture]
+    if k > len(shape.dilations):
+        raise InputError(f"--k is {k}, but {architecture} has {len(shape.dilations)} blocks")
+    return replace(shape, k=k)
+
+
+def _train_tcn(
+    examples: "Examples",
+    out: Path,
+    shape: "Shape",
+    epochs: int,
+    folds: int,
+    false_alarms: float | None,
+    seed: int,
+) -> None:
+    from dohwatch_models.training.calibration import Rates
+    from dohwatch_models.training.holdout import by_source
+    from dohwatch_models.training.learners import Learner
+    from dohwatch_models.training.train import train
+
+    fold = by_source(examples, folds, notice)
+    steps, models = Learner.steps_for(examples, epochs), len(set(fold.tolist())) + 1
+    notice(f"training {models} models of {steps:,} steps on {len(examples):,} flows; the last one is kept")
+    rates = Rates() if false_alarms is None else Rates(dns=false_alarms)
+    with progress("Training", models * steps) as advance:
+        written = train(examples, out, Learner(shape, steps, seed, advance), fold, rates, notice)
+    for case, share in written.training["held_out"].items():
+        notice(f"held out, {case}: {share:.2%}")

@@ -1,0 +1,65 @@
+"""The verdicts that labelled flows get with names hidden, alone and pooled, beside their labels."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dohwatch.findings.names import NO_CLUE
+from dohwatch.findings.pooling import Pool
+from dohwatch.findings.verdicts import Rule
+from dohwatch_models.evidence import SURE, Evidence, Scores
+from dohwatch_models.examples import Examples, Mask, Texts
+from dohwatch_models.features import Ints
+from dohwatch_models.manifest import Thresholds
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    label: Texts  # also "doh", for a row that is DNS but does not say of which kind
+    source: Texts
+    tool: Texts
+    from_lab: Mask
+    host: Ints
+    session: Ints
+    long: Mask  # enough for a verdict of its own
+    dns: NDArray[np.float64]  # logits
+    tunnel: NDArray[np.float64]
+    alone: Texts  # the verdict of `classify`
+    pooled: Texts  # the verdict of `scan --no-names`
+
+    def __len__(self) -> int:
+        return len(self.label)
+
+    def __getitem__(self, chosen: Mask) -> Self:
+        return type(self)(*(getattr(self, field.name)[chosen] for field in fields(self)))
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        return cls(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(cls)))
+
+
+def judged(examples: Examples, evidence: Evidence, thresholds: Thresholds) -> Outcomes:
+    rule = Rule(thresholds)
+    pool = Pool(rule)
+    scores = list(map(Scores._make, evidence.tolist()))
+    rows = list(zip(examples.host.tolist(), examples.session.tolist(), scores, strict=True))
+    for row in rows:
+        pool.add(*row)
+    alone = [rule.decide(own, False, NO_CLUE).verdict for own in scores]
+    pooled = [rule.decide(row[2], False, NO_CLUE, pool.about(*row, named=True)).verdict for row in rows]
+    return Outcomes(
+        examples.label,
+        examples.source,
+        examples.tool,
+        examples.from_lab,
+        examples.host,
+        examples.session,
+        examples.judged,
+        np.where(evidence["records"] > 0, evidence["dns"], -SURE),
+        evidence["tunnel"],
+        np.array(alone, object),
+        np.array(pooled, object),
+    )

@@ -1,0 +1,60 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from dohwatch_flows.flow import MAX_RECORD_BYTES, MAX_TIME_MS, Flow
+from dohwatch_models.features import LOCAL_NAMES, STEP_NAMES, WINDOW
+from tests.models.samples import windows_of
+
+
+@pytest.mark.parametrize(
+    ("records", "expected"),
+    [(0, []), (1, []), (2, [2]), (32, [32]), (39, [32]), (40, [32, 8]), (100, [32, 32, 32])],
+)
+def test_a_flow_is_cut_into_windows_and_a_short_rest_is_left(records, expected):
+    windows = windows_of(Flow(sizes=[100, -200] * 4), Flow(sizes=[100] * records))
+    assert windows.records.tolist() == [8, *expected]
+    assert windows.owner.tolist() == [0] + [1] * len(expected)
+    assert windows.start.tolist() == [0, *range(0, WINDOW * len(expected), WINDOW)]
+
+
+def test_the_last_record_is_the_last_step():
+    (steps,) = windows_of(Flow(sizes=[127, -255, 127], times_ms=[0, 15, 14])).steps
+    column = dict(zip(STEP_NAMES, steps.T, strict=True))
+    assert not steps[:-3].any()
+    assert column["from_client"][-3:].tolist() == [1, -1, 1]
+    assert column["gap"][-3:].tolist() == [0, 4, 0]  # a clock that steps back makes no gap
+    assert column["repeat"][-3:].tolist() == [0, 0, 1]
+
+
+def test_statistics_count_turns_and_leave_out_control_frames():
+    flow = Flow(sizes=[63, 64, -31, -255, 39, 255, -511], times_ms=[0, 0, 1, 7, 8, 31, 62])
+    local = dict(zip(LOCAL_NAMES, windows_of(flow).local[0].tolist(), strict=True))
+    assert (local["request_min"], local["request_max"]) == (7, 8)  # log2(1 + 63 + 64), log2(1 + 255)
+    assert (local["response_min"], local["response_max"]) == (8, 9)
+    assert (local["latency_min"], local["pause_median"]) == (3, 5)
+    assert local["client_controls"] == pytest.approx(1 / 7)
+
+
+def test_names_and_ports_do_not_enter():
+    plain = windows_of(Flow(sizes=[80, -200] * 5))
+    named = windows_of(Flow(id="a", sizes=[80, -200] * 5, sni="dns.google", alpn="dot", server_port=853))
+    assert np.array_equal(plain.steps, named.steps)
+    assert np.array_equal(plain.local, named.local)
+
+
+records = st.tuples(
+    st.integers(-MAX_RECORD_BYTES, MAX_RECORD_BYTES).filter(bool), st.floats(-MAX_TIME_MS, MAX_TIME_MS)
+)
+
+
+@given(st.lists(records, min_size=2, max_size=80), st.booleans())
+def test_any_valid_flow_gives_modest_numbers_whatever_its_neighbours(pairs, timed):
+    sizes, times = map(list, zip(*pairs, strict=True))
+    flow = Flow(sizes=sizes, times_ms=times if timed else None)
+    alone, among = windows_of(flow), windows_of(Flow(sizes=[90, -300] * 16), flow)[1:]
+    assert np.abs(alone.steps).max() < 32
+    assert np.abs(alone.local).max() < 32
+    assert np.array_equal(alone.steps, among.steps)
+    assert np.array_equal(alone.local, among.local)

@@ -1,0 +1,64 @@
+from collections import Counter
+
+from dohwatch.findings.names import NO_CLUE
+from dohwatch.findings.pooling import Pool
+from dohwatch.findings.verdicts import Rule
+from dohwatch_models.evidence import Scores
+from dohwatch_models.manifest import Thresholds
+
+RULE = Rule(Thresholds(dns=0.95, tunnel=0.95))  # a logit of 2.9
+ONE_QUERY, ONE_POLL = Scores(4, 2.5, -4, 1), Scores(4, 2.5, 4, 1)
+RESOLVING, BORDERLINE, WEB = Scores(60, 8, -5, 1), Scores(12, 3.2, -5, 1), Scores(60, -9, 0, 0)
+
+
+def verdicts(*connections, named=True):
+    """Each connection is (client, server, scores); the verdicts come counted by their scores."""
+    pool = Pool(RULE)
+    for connection in connections:
+        pool.add(*connection)
+    return Counter(
+        (scores, RULE.decide(scores, False, NO_CLUE, pool.about(client, server, scores, named=named)).verdict)
+        for client, server, scores in connections
+    )
+
+
+def test_twenty_one_query_connections_make_a_finding_and_three_do_not():
+    assert verdicts(*[("a", "s", ONE_QUERY)] * 20) == {(ONE_QUERY, "dns"): 20}
+    assert verdicts(*[("a", "s", ONE_QUERY)] * 3) == {(ONE_QUERY, "undecided"): 3}
+
+
+def test_connections_to_different_servers_do_not_add_up():
+    assert verdicts(*[("a", server, ONE_QUERY) for server in range(20)]) == {(ONE_QUERY, "undecided"): 20}
+
+
+def test_a_tunnel_spread_over_short_connections_condemns_only_its_own_client():
+    found = verdicts(*[("a", "s", ONE_POLL)] * 20, *[("b", "s", ONE_QUERY)] * 20, ("b", "s", ONE_POLL))
+    assert found == {(ONE_POLL, "tunnel"): 20, (ONE_QUERY, "dns"): 20, (ONE_POLL, "dns"): 1}
+
+
+def test_hosts_behind_one_address_neither_hide_a_tunnel_nor_share_its_verdict():
+    found = verdicts(*[("nat", "s", ONE_POLL)] * 30, *[("nat", "s", ONE_QUERY)] * 200)
+    assert found == {(ONE_POLL, "tunnel"): 30, (ONE_QUERY, "dns"): 200}
+
+
+def test_a_busy_clients_few_odd_queries_are_no_tunnel():
+    assert (ONE_POLL, "tunnel") not in verdicts(*[("a", "s", ONE_POLL)] * 12, *[("a", "s", ONE_QUERY)] * 2000)
+
+
+def test_a_web_server_clears_a_borderline_connection_but_not_a_plain_one():
+    found = verdicts(*[("a", "s", WEB)] * 5, ("a", "s", BORDERLINE), ("a", "s", RESOLVING))
+    assert found == {(WEB, "other"): 5, (BORDERLINE, "other"): 1, (RESOLVING, "dns"): 1}
+
+
+def test_a_resolver_and_web_sites_on_one_nameless_address_keep_their_own_verdicts():
+    found = verdicts(*[("a", "s", WEB)] * 100, *[("a", "s", ONE_QUERY)] * 20, named=False)
+    assert found == {(WEB, "other"): 100, (ONE_QUERY, "dns"): 20}
+
+
+def test_a_full_pool_forgets_the_quietest_and_counts_it():
+    pool = Pool(RULE, capacity=5)
+    for quiet in range(20):
+        pool.add("a", "busy", ONE_QUERY)
+        pool.add("a", quiet, WEB)
+    assert pool.about("a", "busy", ONE_QUERY, named=True).resolver.startswith("20 connections")
+    assert pool.evictions == 16

@@ -1,0 +1,54 @@
+import pytest
+
+from dohwatch.findings.names import NO_CLUE, Resolvers
+from dohwatch.findings.verdicts import Rule
+from dohwatch_models.evidence import Scores
+from dohwatch_models.manifest import Thresholds
+
+RULE = Rule(Thresholds(dns=0.9, tunnel=0.9))  # a logit of 2.2
+
+
+def decide(records, dns, tunnel=-5.0, sni=None, http=1.0, quic=False):
+    clue = Resolvers().clue(sni, (), None, quic) if sni else NO_CLUE
+    return RULE.decide(Scores(records, dns, tunnel, http), quic, clue)
+
+
+@pytest.mark.parametrize(
+    ("scores", "verdict"),
+    [
+        ((8, 3), "dns"),
+        ((8, 2), "other"),
+        ((8, 3, 3), "tunnel"),
+        ((8, -5, 9), "other"),
+        ((7, 9), "undecided"),
+        ((7, -9), "undecided"),
+        ((0, 0), "undecided"),
+    ],
+)
+def test_the_model_alone(scores, verdict):
+    assert decide(*scores).verdict == verdict
+
+
+def test_an_ordinary_name_does_not_veto_the_model():
+    assert decide(20, 3, sni="www.google.com").verdict == "dns"
+
+
+def test_a_known_name_adds_an_alarm_and_does_not_hide_a_tunnel():
+    assert decide(20, -9, sni="dns.google")[::4] == ("dns", "name")
+    assert decide(20, 3, 3, sni="dns.google")[::4] == ("tunnel", "model")
+
+
+def test_a_telling_name_lowers_the_bar_but_does_not_decide():
+    assert [decide(20, dns, sni="doh.example").verdict for dns in (1, -9)] == ["dns", "other"]
+    assert decide(0, 0, sni="doh.example").verdict == "undecided"
+
+
+def test_without_names_the_model_says_which_protocol():
+    protocols = [decide(20, 3, http=http, quic=quic).protocol for http in (1, -1) for quic in (False, True)]
+    assert protocols == ["doh", "doh", "dot", "doq"]
+    assert decide(20, -3).protocol is None
+
+
+def test_what_is_not_dns_is_unlikely_to_be_a_tunnel():
+    assert decide(20, -6, 6).p_tunnel < 0.01
+    assert decide(0, 0)[2:4] == (None, None)

@@ -1,0 +1,60 @@
+import pytest
+
+from dohwatch.lists import read_allow_list, read_resolvers
+from dohwatch_flows.errors import InputError
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(text):
+        (tmp_path / "list").write_bytes(text.encode())
+        return tmp_path / "list"
+
+    return save
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "r.example\n",
+        "\ufeffOur resolvers\r\n\r\nR.Example.  # the office\r\n",
+        "*.r.example",
+        "https://r.example:8443/dns-query\n",
+        'name\n"r.example";\n;\n',
+    ],
+)
+def test_resolver_names_as_people_write_them(saved, text):
+    resolvers = read_resolvers(saved(text))
+    assert [resolvers.clue(name, (), 443, False).listed for name in ("a.r.example", "example")] == [
+        True,
+        False,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("a.example b.example\n", "line 1: .* write one a line"),
+        ("a.example\ncom\n", "line 2"),
+        ("", "no server name"),
+    ],
+)
+def test_a_bad_resolver_list_names_the_line(saved, text, cause):
+    with pytest.raises(InputError, match=cause):
+        read_resolvers(saved(text))
+
+
+def test_an_allow_list_needs_both_ends_to_match(saved):
+    allow = read_allow_list(
+        saved("Sanctioned\n\nServer;Client;Note\n9.9.9.9;10.0.0.0/8;office\n2620:fe::fe;fd00::/8;\n")
+    )
+    assert allow.allows("10.1.2.3", "9.9.9.9")
+    assert allow.allows("fd00::1", "2620:fe::fe")
+    assert not allow.allows("192.168.0.1", "9.9.9.9")
+    assert not allow.allows("10.1.2.3", "8.8.8.8")
+
+
+@pytest.mark.parametrize("row", ["10.0.0.0/8,dns.quad9.net", ",9.9.9.9"])
+def test_an_allow_list_takes_only_addresses(saved, row):
+    with pytest.raises(InputError, match=r"line 2: .* is not an address or a CIDR range"):
+        read_allow_list(saved(f"client,server\n{row}\n"))

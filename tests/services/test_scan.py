@@ -1,0 +1,228 @@
+import csv
+import gzip
+import io
+import random
+from collections import Counter
+from importlib.resources import files
+
+import pytest
+
+from dohwatch.findings.judge import Judge
+from dohwatch.scanning import Scan
+from dohwatch_flows.flow import Flow
+from dohwatch_models.bundle import load
+from loadtest.processes import dohwatch
+from tests.flows.traffic import START, tls_connection
+from tests.flows.wire import merged, pcap
+from tests.services.command import rows_of, run
+
+DEMO = files("dohwatch") / "demo.pcap.gz"
+CONTRACT = {
+    "id",
+    "verdict",
+    "protocol",
+    "p_dns",
+    "p_tunnel",
+    "basis",
+    "model",
+    "ts",
+    "transport",
+    "client_ip",
+}
+CONTRACT |= {"client_port", "server_ip", "server_port", "community_id", "sni", "alpn", "packets", "bytes"}
+DOWNLOAD = [500, *[-16406] * 11]
+
+
+@pytest.fixture(scope="module")
+def judge():
+    return Judge(load())
+
+
+def scanned(judge, *connections, names=True, snap=262144):
+    capture = io.BytesIO(pcap(merged(*connections), snap=snap))
+    return Scan(judge, all_rows=True, names=names).read_file(capture).report()
+
+
+def lookups(count, seed=0):
+    """DNS over TLS 1.3 without padding: the sizes and times of A and AAAA queries for names of usual lengths."""
+    chance, sizes, times, now = random.Random(seed), [], [], 0.0
+    for _ in range(count):
+        query, wait = 53 + chance.randint(10, 40), chance.uniform(15, 90)
+        sizes += [query, query, -query - 16 * chance.randint(1, 6), -query - 28 * chance.randint(1, 4)]
+        times += [now, now + 0.2, now + wait, now + wait + 3]
+        now += wait + 3 + chance.expovariate(1 / 2000)
+    return sizes, [round(time, 3) for time in times]
+
+
+def uploads(count, after_ms):
+    """The same link carrying data: every name as long as a name can be, back to back."""
+    chance = random.Random(1)
+    sizes = [size for _ in range(count) for size in (chance.randint(300, 304), -chance.randint(320, 345))]
+    return sizes, [after_ms + 20.0 * at for at in range(1, 2 * count + 1)]
+
+
+def test_the_demo_capture_by_behaviour_alone():
+    found = {(row["client_ip"], row["sni"], row["verdict"]) for row in rows_of("scan", DEMO, "--no-names")}
+    assert found == {
+        ("192.0.2.11", "cdn.quiet-harbor.example", "dns"),
+        ("192.0.2.12", "dot.resolver.example", "dns"),
+        ("192.0.2.13", "doh.resolver.example", "tunnel"),
+    }
+
+
+def test_every_format_gives_the_same_connections_and_ends_with_coverage():
+    rows, as_csv, table = (
+        rows_of("scan", DEMO, "--all"),
+        run("scan", DEMO, "--all", "--format", "csv"),
+        run("scan", DEMO),
+    )
+    assert set(rows[0]) >= CONTRACT
+    assert [row["community_id"] for row in csv.DictReader(io.StringIO(as_csv.stdout))] == [
+        row["community_id"] for row in rows
+    ]
+    assert f"Coverage: {len(rows)} TLS and QUIC connections" in as_csv.stderr
+    assert "Resolvers on no list (3)" in table.stdout
+    assert "plain DNS" in table.stdout.splitlines()[-1]
+    assert rows_of("scan", "-", "--all", stdin=DEMO.read_bytes()) == rows
+
+
+def test_scan_and_classify_score_a_long_connection_alike(judge):
+    sizes, times = lookups(129)  # four records more than two slices
+    (row,) = scanned(judge, tls_connection(sizes, times)).results
+    (result,) = judge.classify([Flow(sizes=sizes, times_ms=times)])
+    assert row.verdict == result.verdict == "dns"
+    assert (row.p_dns, row.p_tunnel) == pytest.approx((result.p_dns, result.p_tunnel), abs=1e-4)
+
+
+def test_a_tunnel_that_starts_late_is_found(judge):
+    sizes, times = lookups(500)
+    late_sizes, late_times = uploads(150, times[-1])
+    (row,) = scanned(judge, tls_connection(sizes + late_sizes, times + late_times)).results
+    assert row.verdict == "tunnel"
+
+
+def one_query_each(count, **options):
+    for number in range(count):
+        sizes, times = lookups(1, number)
+        client = ("10.0.0.1", 40000 + number)
+        yield tls_connection(sizes[::2], times[::2], client=client, start=START + number, **options)
+
+
+def test_twenty_one_query_connections_make_a_finding_beside_a_web_site_on_the_same_address(judge):
+    site = [tls_connection(DOWNLOAD, sni="shop.example", client=("10.0.0.1", 50000 + at)) for at in range(30)]
+    report = scanned(judge, *one_query_each(20, sni="cdn.example"), *site)
+    assert Counter((row.sni, row.verdict) for row in report.results) == {
+        ("cdn.example", "dns"): 20,
+        ("shop.example", "other"): 30,
+    }
+    assert scanned(judge, *one_query_each(2, sni="cdn.example")).coverage.verdicts == {"undecided": 2}
+
+
+def test_a_proxys_destinations_are_kept_apart(judge):
+    def through_proxy(host, port):
+        preamble = [
+            (True, f"CONNECT {host}:443 HTTP/1.1\r\n\r\n".encode()),
+            (False, b"HTTP/1.1 200 OK\r\n\r\n"),
+        ]
+        return tls_connection(
+            DOWNLOAD, preamble=preamble, client=("10.0.0.1", port), server=("10.0.0.9", 3128)
+        )
+
+    report = scanned(judge, through_proxy("dns.google", 50001), through_proxy("shop.example", 50002))
+    assert {row.client_port: row.verdict for row in report.results} == {50001: "dns", 50002: "other"}
+
+
+def test_no_names_ignores_names_alpn_and_ports(judge):
+    connection = tls_connection(DOWNLOAD, sni="dns.google", alpn=["dot"], server=("8.8.8.8", 853))
+    assert [scanned(judge, connection, names=names).results[0].verdict for names in (True, False)] == [
+        "dns",
+        "other",
+    ]
+
+
+def test_hidden_evidence_is_not_reported_as_a_clean_network(judge):
+    whole = tls_connection(DOWNLOAD * 8, sni="shop.example")
+    one_way = scanned(judge, [packet for packet in whole if packet.source[1] != 443])
+    assert [(row.verdict, row.reason) for row in one_way.results] == [
+        ("undecided", "only one direction was captured")
+    ]
+    assert "one direction only" in one_way.coverage.notices[0]
+    snapped = scanned(judge, whole, snap=80)
+    assert [row.verdict for row in snapped.results] == ["undecided"]
+    assert "snap length" in snapped.coverage.notices[0]
+
+
+def test_private_relay_is_named(judge):
+    report = scanned(judge, tls_connection(DOWNLOAD, sni="mask.icloud.com"))
+    assert "iCloud Private Relay" in report.results[0].reason
+    assert "iCloud Private Relay" in report.coverage.notices[0]
+
+
+def test_the_allow_list_silences_dns_and_never_a_tunnel(tmp_path):
+    allow = tmp_path / "allow.csv"
+    allow.write_text(
+        "client,server\n192.0.2.0/24,203.0.113.54\n192.0.2.0/24,203.0.113.55\n10.0.0.0/8,203.0.113.80\n"
+    )
+    found = {(row["server_ip"], row["verdict"]) for row in rows_of("scan", DEMO, "--allow", allow)}
+    assert found == {("203.0.113.55", "tunnel"), ("203.0.113.80", "dns")}
+    assert [
+        row["server_ip"] for row in rows_of("scan", DEMO, "--allow", allow, "--all") if row["allowed"]
+    ] == ["203.0.113.54"]
+
+
+def test_users_can_add_resolver_names(tmp_path):
+    (tmp_path / "names.txt").write_text("# ours\nquiet-harbor.example\n")
+    rows = rows_of("scan", DEMO, "--resolvers", tmp_path / "names.txt")
+    assert {(row["basis"], row["listed"]) for row in rows if "harbor" in row["sni"]} == {("name", True)}
+
+
+def test_an_agent_gives_the_same_verdicts():
+    def essentials(rows):
+        return [{key: row[key] for key in CONTRACT} for row in rows]
+
+    with dohwatch("up", "--port", 0, "--policy", "edge") as both:
+        remote = rows_of("scan", DEMO, "--all", "--agent", both.address)
+    assert essentials(remote) == essentials(rows_of("scan", DEMO, "--all"))
+    assert "edge" in {row["placement"] for row in remote}
+
+
+def test_a_hostile_name_stays_text(tmp_path):
+    capture = tmp_path / "hostile.pcap"
+    capture.write_bytes(pcap(tls_connection(DOWNLOAD, sni="=cmd()\x1b[2J[bold]", server=("192.0.2.1", 853))))
+    table, as_csv = run("scan", capture).stdout, run("scan", capture, "--format", "csv").stdout
+    assert "\x1b" not in table + as_csv
+    assert "[bold]" in table
+    assert next(csv.DictReader(io.StringIO(as_csv)))["sni"].startswith("'=cmd")
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"), [(None, "No such file"), (b"", "empty"), (b"hello\n" * 9, "not a")]
+)
+def test_a_bad_file_gets_one_line(tmp_path, content, cause):
+    if content is not None:
+        (tmp_path / "x.pcap").write_bytes(content)
+    done = run("scan", tmp_path / "x.pcap", "--format", "csv")
+    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
+    assert cause in done.stderr
+
+
+def test_a_file_cut_mid_packet_gives_its_rows_and_a_notice(tmp_path):
+    (tmp_path / "cut.pcap").write_bytes(gzip.decompress(DEMO.read_bytes())[:-7])
+    done = run("scan", tmp_path / "cut.pcap", "--format", "jsonl")
+    assert done.returncode == 0
+    assert len(done.stdout.splitlines()) == len(rows_of("scan", DEMO))
+    assert "cut.pcap" in done.stderr
+
+
+def test_public_captures_are_listed_and_their_dns_found(shared):
+    def key(row):
+        return row["client_ip"], int(row["client_port"]), row["server_ip"], int(row["server_port"])
+
+    verdicts = {key(row): row["verdict"] for row in rows_of("scan", shared / "data/captures/ndpi", "--all")}
+    with (shared / "data/captures/labels.csv").open() as file:
+        labelled = [row for row in csv.DictReader(file) if row["file"].startswith("ndpi/")]
+    found = Counter((row["label"], verdicts.get(key(row)) in ("dns", "tunnel")) for row in labelled)
+    assert sum(key(row) in verdicts for row in labelled) >= 0.9 * len(labelled)
+    assert found["dns", True] >= 9 * found["dns", False]
+    assert found["dns", True] > 0
+    assert found["other", True] <= 5
