@@ -5,10 +5,11 @@ from dataclasses import replace
 from math import ceil
 
 from dohwatch_scheduler.decision import Task
-from dohwatch_scheduler.scheduler import Offer, Scheduler
+from dohwatch_scheduler.scheduler import MESSAGE_S, Offer, Scheduler
 from loadtest.simulator import Outcome, Scenario, Simulation
 
 SIZED_TO_MEET = 0.99
+WINDOWS = 32  # a request
 
 
 class LeastLoaded(Scheduler):
@@ -19,16 +20,19 @@ class LeastLoaded(Scheduler):
         return None if edge is None else Offer.of(edge, task, edge.others_s)
 
 
+def request_s(scenario: Scenario) -> float:
+    """What one request costs an edge."""
+    return scenario.windows * scenario.edge_s + scenario.message_s
+
+
 def busy(scenario: Scenario, share: float) -> Scenario:
     """The same fleet, asking for this share of its edges' capacity."""
-    return replace(
-        scenario, rate=share * scenario.edges / scenario.edge_s / scenario.windows / scenario.agents
-    )
+    return replace(scenario, rate=share * scenario.edges / scenario.agents / request_s(scenario))
 
 
 def fewest_edges(scenario: Scenario) -> tuple[int, Outcome]:
     """Enough for the edges to do all the work within the deadline."""
-    edges = ceil(scenario.agents * scenario.rate * scenario.windows * scenario.edge_s)
+    edges = ceil(scenario.agents * scenario.rate * request_s(scenario))
     while True:
         outcome = Simulation(replace(scenario, edges=edges)).run()
         if (
@@ -43,39 +47,50 @@ def main() -> None:
     parser = ArgumentParser(description=__doc__)
     parser.add_argument("--agents", type=int, default=1000)
     parser.add_argument("--edges", type=int, default=20)
-    parser.add_argument("--edge-capacity", type=float, default=4000, help="windows a second, from /metrics")
-    parser.add_argument("--terminal-slowdown", type=float, default=20, help="of a terminal against an edge")
+    parser.add_argument("--edge-capacity", type=float, default=20_000, help="windows a second, from /metrics")
+    parser.add_argument("--terminal-slowdown", type=float, default=50, help="of a terminal against an edge")
     parser.add_argument("--deadline-ms", type=float, default=250)
     options = parser.parse_args()
     edge_s = 1 / options.edge_capacity
     local_s = edge_s * options.terminal_slowdown
     fleet = Scenario(
-        options.agents, options.edges, 1, 16, options.deadline_ms / 1000, local_s / 10, local_s, edge_s, 0.002
+        agents=options.agents,
+        edges=options.edges,
+        rate=1,
+        windows=WINDOWS,
+        deadline_s=options.deadline_ms / 1000,
+        front_s=local_s / 4,
+        local_s=local_s,
+        edge_s=edge_s,
+        delay_s=0.002,
+        message_s=MESSAGE_S,
+        seconds=3,
     )
 
     print(
-        "| Demand / edge capacity | Choice of edge | Deadlines met | Offloaded | Returned | p99, ms |", end=""
+        "| Demand / edge capacity | Choice of edge | Deadlines met | Refused | Offloaded | Returned | p99, ms |",
+        end="",
     )
-    print(" Longest less shortest queue, ms | Highest L_edge / L_max |\n|--:|---|" + "--:|" * 6)
+    print(" Longest less shortest queue, ms | Highest L_edge / L_max |\n|--:|---|" + "--:|" * 7)
     for share, scheduler in (
         (0.5, Scheduler),
         (0.8, Scheduler),
         (0.8, LeastLoaded),
         (1.5, Scheduler),
-        (3, Scheduler),
     ):
         outcome = Simulation(busy(fleet, share), scheduler).run()
         print(
             f"| {share:.0%} | {'dpsa' if scheduler is Scheduler else 'always the emptiest'} "
-            f"| {outcome.met(fleet.deadline_s):.1%} | {outcome.offload_share:.0%} "
+            f"| {outcome.met(fleet.deadline_s):.1%} | {outcome.shed / outcome.requests:.1%} "
+            f"| {outcome.offload_share:.0%} "
             f"| {outcome.returned / outcome.requests:.1%} | {outcome.percentile_ms(99):.0f} "
             f"| {outcome.spread_ms:.0f} | {outcome.fullest:.2f} |"
         )
 
     print("\n| Agents | Flows a second each | Edge cores | Busy | p99, ms |\n" + "|--:" * 5 + "|")
-    for agents, flows in ((10, 100), (100, 30), (100, 100), (1000, 10), (1000, 30), (1000, 100)):
-        edges, outcome = fewest_edges(replace(fleet, agents=agents, rate=flows / fleet.windows, seconds=4))
-        used = agents * flows * edge_s / edges
+    for agents, flows in ((100, 100), (100, 300), (1000, 30), (1000, 100), (1000, 300)):
+        edges, outcome = fewest_edges(replace(fleet, agents=agents, rate=flows / fleet.windows))
+        used = agents * flows / WINDOWS * request_s(fleet) / edges
         print(f"| {agents:,} | {flows} | {edges} | {used:.0%} | {outcome.percentile_ms(99):.0f} |")
 
 

@@ -35,6 +35,7 @@ class Scenario:
     delay_s: float  # round trip
     policy: Policy = Policy.DPSA
     gamma_s: float = DEFAULT_GAMMA_S
+    message_s: float = 0.0  # of an edge's CPU, for each task or probe, if `edge_s` does not include it
     seconds: float = 6.0
     evenly: bool = False  # arrivals at fixed intervals, as the locustfile sends them
 
@@ -130,6 +131,7 @@ class _Edge:
         self.world = world
         self.station: Station[Callable[[bool], None]] = Station(world.scenario.edge_s)
         self.published = self.load
+        self.busy_until = 0.0
         world.every(PUBLISH_S, lambda: setattr(self, "published", self.load))
         world.keep_measured(self.station, world.scenario.edge_s)
 
@@ -139,6 +141,7 @@ class _Edge:
 
     def receive(self, windows: int, patience_s: float, reply: Callable[[bool, float, Load], None]) -> None:
         world, arrived = self.world, self.world.now
+        self.busy_until = max(self.busy_until, arrived) + world.scenario.message_s
 
         def answer(done: bool) -> None:
             world.after(world.scenario.delay_s / 2, reply, done, world.now - arrived, self.load)
@@ -155,9 +158,14 @@ class _Edge:
         for answer in self.station.drop_overdue(world.now):
             answer(False)
         if batch := self.station.start(world.now):
-            world.after(world.varied(batch.windows * world.scenario.edge_s), self._finish, batch)
+            seconds = world.varied(batch.windows * world.scenario.edge_s)
+            self.busy_until = max(self.busy_until, world.now) + seconds
+            self._finish(batch)
 
     def _finish(self, batch: Batch[Callable[[bool], None]]) -> None:
+        if self.busy_until > self.world.now + 1e-9:
+            self.world.after(self.busy_until - self.world.now, self._finish, batch)
+            return
         self.station.finish(batch, self.world.now)
         for answer in batch.items:
             answer(True)

@@ -26,8 +26,6 @@ from loadtest.workload import real_flows
 
 CONNECTIONS = 64
 PEERS = {"mosec": "mosec==0.9.8", "mlserver": "mlserver==1.7.1"}
-# Rows a call at which each plain graph ran fastest.
-PEER_ROWS = {"compact": 64, "paper": 16}
 _BODIES = 64
 _SCRIPT = """
 local requests, turn = {}, 0
@@ -74,8 +72,9 @@ class Bench:
         self._folder = Path(stack.enter_context(TemporaryDirectory()))
         (self._folder / "post.lua").write_text(_SCRIPT)
 
-    def agent(self, model: str, *options: str) -> str:
-        agent = dohwatch("agent", "--port", 0, "--model", model, *options, core=self.terminal)
+    def agent(self, model: str, *options: str, pinned: bool = True) -> str:
+        core = self.terminal if pinned else None
+        agent = dohwatch("agent", "--port", 0, "--model", model, *options, core=core)
         return self._stack.enter_context(agent).address
 
     def edge(self, model: str) -> str:
@@ -108,7 +107,6 @@ class Bench:
         env = {
             "PYTHONPATH": ":".join(str(ROOT / folder) for folder in (".", "flows", "models")),
             "PEER_GRAPH": str(graph),
-            "PEER_ROWS": str(PEER_ROWS[model]),
             "PEER_PORT": str(port),
             "MOSEC_ADDRESS": "127.0.0.1",
             "MOSEC_PORT": str(port),
@@ -200,6 +198,8 @@ def main() -> None:
             BULK: lambda: Case(bench.agent("compact"), 256, connections=8),
             MOSEC_PAPER: lambda: bench.peer(peers, "mosec", "paper"),
             PAPER: lambda: Case(bench.agent("paper")),
+            f"{PAPER}, 256 flows": lambda: Case(bench.agent("paper"), 256, connections=8),
+            f"{PAPER}, 256 flows, all cores": lambda: Case(bench.agent("paper", pinned=False), 256, 8),
             LOCAL: lambda: stressed("local"),
             EDGE: lambda: stressed("edge"),
             DPSA: lambda: stressed("dpsa"),

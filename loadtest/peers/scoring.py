@@ -24,7 +24,7 @@ parse = msgspec.json.Decoder(Request).decode
 
 class Scorer:
     def __init__(self) -> None:
-        self._graph = Graph(Path(os.environ["PEER_GRAPH"]).read_bytes(), rows=int(os.environ["PEER_ROWS"]))
+        self._graph = Graph(Path(os.environ["PEER_GRAPH"]).read_bytes())
 
     def __call__(self, requests: list[Request]) -> list[bytes]:
         """Each request holds one flow of one window."""

@@ -41,10 +41,11 @@ class Link:
     probe is the floor, and the fastest transfer above that floor is B_net. All the rest is D_net.
     """
 
-    __slots__ = ("_delay", "_floors", "_rates", "bytes_per_s")
+    __slots__ = ("_delay", "_floors", "_rates", "bytes_per_s", "improving")
 
     def __init__(self) -> None:
         self.bytes_per_s = FASTEST_BYTES_PER_S
+        self.improving = True  # the last sample was far below the estimate, which more would correct
         self._delay = Pace(0.001)
         self._floors: deque[float] = deque(maxlen=LINK_SAMPLES)
         self._rates: deque[float] = deque(maxlen=LINK_SAMPLES)
@@ -63,7 +64,9 @@ class Link:
             if self._rates:
                 self._rates.popleft()
         self.bytes_per_s = max(self._rates, default=FASTEST_BYTES_PER_S)
-        self._delay.observe(1, seconds - nbytes / self.bytes_per_s, now)
+        delay_s = seconds - nbytes / self.bytes_per_s
+        self._delay.observe(1, delay_s, now)
+        self.improving = delay_s < self._delay.value / 2
 
     def seconds(self, nbytes: int) -> float:
         """Equation 17."""

@@ -14,10 +14,10 @@ from dohwatch_scheduler.station import Station
 DEFAULT_WAIT_S = 1.0
 MAX_QUEUED_WINDOWS = 100_000
 # Estimates are means and miss some costs, such as HTTP's, so admission multiplies queueing by a margin.
-# It grows with each close call and shrinks otherwise, which holds close calls near one in a hundred.
+# It grows with each close call and shrinks otherwise, which holds close calls near one in two hundred.
 LEAST_MARGIN, MOST_MARGIN = 1.2, 6.0
-CLOSE_CALL = 0.85  # of the time allowed
-MARGIN_GROWTH, MARGIN_DECAY = 1.04, 0.9996
+CLOSE_CALL = 0.8  # of the time allowed
+MARGIN_GROWTH, MARGIN_DECAY = 1.04, 0.9998
 MARGIN_MEMORY_S = 5.0
 # The other path, or another edge, must be this much better before work moves to it.
 SWITCH_MARGIN = 1.15
@@ -26,7 +26,8 @@ MESSAGE_S = 0.0003
 PATIENCE_FACTOR = 3.0
 PATIENCE_S = 0.15
 LEAST_PATIENCE_S = 0.025
-EDGE_PROBE_S = 0.25
+EDGE_PROBE_S = 0.25  # how often to ask `edge_to_probe`
+QUIET_S = 1.0
 
 
 class Offer(NamedTuple):
@@ -136,7 +137,9 @@ class Scheduler:
     def edge_to_probe(self, now: float) -> EdgeView | None:
         """The usable edge longest unheard. One a turn, so probes do not multiply with the number of edges."""
         edge = min(self._usable()[0], key=lambda edge: edge.heard_at, default=None)
-        return edge if edge is not None and now - edge.heard_at >= EDGE_PROBE_S / 2 else None
+        if edge is None or now - edge.heard_at < (EDGE_PROBE_S / 2 if edge.link.improving else QUIET_S):
+            return None
+        return edge
 
     def _weigh(
         self, task: Task, priority: float, local_s: float, edge_s: float, now: float

@@ -17,12 +17,13 @@ from dohwatch.agent.endpoint import ClassifyEndpoint
 from dohwatch.agent.metrics import Metrics
 from dohwatch.findings.report import Report
 
+# The start of Chromium's DoH connection in the demo capture.
 EXAMPLE = {
     "flows": [
         {
-            "id": "a",
-            "sizes": [61, 159, -87, -499, 40, 159, -45, -499, 40, 159, -45, -499],
-            "times_ms": [0, 0.1, 14.2, 14.2, 310, 310.1, 323.5, 323.5, 905, 905.1, 920.4, 920.4],
+            "id": "browser",
+            "sizes": [92, 146, 62, 159, 159, -303, -303, -62, 31, -44, -35, -612, -31, 35, -612, -31],
+            "times_ms": [0, 0, 4, 5, 5, 20, 20, 20, 28, 29, 31, 48, 48, 84, 98, 98],
         }
     ],
     "deadline_ms": 500,

@@ -146,7 +146,7 @@ class EdgeLink:
                 self._time(len(enhanced) * window_bytes(self._model), awaited.sent, reply, now)
                 awaited.job.done(enhanced)
         if sound or reply.status in _BUSY:
-            self._note("is in use", usable=True)
+            self._note("is connected", usable=True)
         else:
             self._note(_TROUBLE.get(reply.status, "gives unusable replies"), usable=False)
 

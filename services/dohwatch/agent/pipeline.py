@@ -27,7 +27,7 @@ from dohwatch_models.features import WINDOW, Floats, Windows
 from dohwatch_models.split import SplitModel
 from dohwatch_scheduler.decision import Decision, Settings
 from dohwatch_scheduler.paper import MS
-from dohwatch_scheduler.scheduler import Scheduler
+from dohwatch_scheduler.scheduler import MAX_QUEUED_WINDOWS, Scheduler
 from dohwatch_scheduler.station import Station
 
 # Above this, computing the features would itself stall the loop, and a thread does it.
@@ -83,6 +83,7 @@ class Pipeline:
         self.dispatcher = Dispatcher(self.scheduler, self.runner, self.fleet)
         self._loop = asyncio.get_running_loop()
         self._scheduled = False
+        self._large_windows = 0
         self._backlogged_since: float | None = None
 
     def classify(self, flows: Sequence[Flow], deadline_ms: float | None) -> asyncio.Future[list[Result]]:
@@ -94,7 +95,11 @@ class Pipeline:
         if overrun_s := self.scheduler.overrun_s(windows, due, now):
             raise Overloaded(f"the answer would be about {overrun_s * MS:.3g} ms too late", overrun_s)
         if windows > LARGE_WINDOWS:
-            return self._loop.create_task(self._classify_large(flows, due))
+            # The queues see these windows only later, once their features fill memory.
+            if self._large_windows and self._large_windows + windows > MAX_QUEUED_WINDOWS:
+                raise Overloaded("too many large requests are in progress", 1)
+            self._large_windows += windows
+            return self._loop.create_task(self._classify_large(flows, windows, due))
         request = _Request(flows, now, due, self._loop.create_future())
         self._enqueue(request, windows, due)
         return request.answer
@@ -111,9 +116,12 @@ class Pipeline:
         self._begin(_Work(windows, due, done, partial(_fail, [answer]), len(windows)), at_once=False)
         return await answer
 
-    async def _classify_large(self, flows: Sequence[Flow], due: float) -> list[Result]:
-        prepared = await asyncio.to_thread(self._judge.prepare, flows)
-        return await asyncio.to_thread(self._results, prepared, *await self.score(prepared.windows, due))
+    async def _classify_large(self, flows: Sequence[Flow], windows: int, due: float) -> list[Result]:
+        try:
+            prepared = await asyncio.to_thread(self._judge.prepare, flows)
+            return await asyncio.to_thread(self._results, prepared, *await self.score(prepared.windows, due))
+        finally:
+            self._large_windows -= windows
 
     def _rehearse(self, windows: int) -> None:
         prepared = self._judge.prepare([_SAMPLE] * windows)

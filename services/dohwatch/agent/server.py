@@ -9,6 +9,7 @@ import uvicorn
 
 from dohwatch.agent.app import create_app
 from dohwatch.agent.core import Agent, AgentSettings
+from dohwatch.agent.http import OneWriteProtocol
 from dohwatch.edge.child import child_edge
 from dohwatch.edge.server import EdgeSettings
 from dohwatch.serving.process import DRAIN_S, background, settle_heap
@@ -40,7 +41,7 @@ async def running_agent(settings: AgentSettings) -> AsyncIterator[str]:
     url = f"http://{LOOPBACK}:{listener.getsockname()[1]}"
     config = uvicorn.Config(
         create_app(agent),
-        http="httptools",
+        http=OneWriteProtocol,
         ws="none",
         lifespan="off",
         backlog=_BACKLOG,

@@ -71,8 +71,9 @@ class TailRunner:
         while True:
             await asyncio.sleep(PROBE_AFTER_S)
             slowdown = contention.since_last_asked()
-            if windows := self.station.probe_windows(started := monotonic()):
-                cpu_started = thread_time()
+            if windows := self.station.probe_windows(monotonic()):
+                self.model.tail(self._dummy(1))  # steady work would find the weights in the CPU's cache
+                started, cpu_started = monotonic(), thread_time()
                 self.model.tail(self._dummy(windows))
                 # A probe is too short to be preempted, so alone it would make a crowded core look free.
                 seconds = max((now := monotonic()) - started, (thread_time() - cpu_started) * slowdown)

@@ -63,14 +63,15 @@ def redis_server(port):
 class Traffic:
     """Clients that post without a pause or a retry. Every request must get the local answer."""
 
-    def __init__(self, url, clients=4):
+    def __init__(self, url, clients=4, model="compact", flows=6):
         self.results = []  # of each request's longest flow, which is sure to have a window
         self.errors = []
         self._url = url
         self._stop = threading.Event()
-        batches = [some_flows(6, seed) for seed in range(clients)]
+        batches = [some_flows(flows, seed) for seed in range(clients)]
         self._threads = [
-            threading.Thread(target=self._post, args=(flows, judge().classify(flows))) for flows in batches
+            threading.Thread(target=self._post, args=(batch, judge(model).classify(batch)))
+            for batch in batches
         ]
 
     def __enter__(self):

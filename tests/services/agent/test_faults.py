@@ -70,6 +70,24 @@ def test_an_edge_that_freezes_dies_changes_model_and_returns(start):
     assert "Traceback" not in agent.log
 
 
+def test_dpsa_uses_both_paths_and_returns_to_an_edge_after_a_freeze(start):
+    options = "--port", 0, "--model", "paper", "--threads", 1
+    edge = start("edge", *options)
+    agent = start("agent", *options, "--edge", edge.address)
+
+    def offloaded():
+        return metrics(agent.address)["dohwatch_windows_total:edge"]
+
+    with Traffic(agent.address, model="paper", flows=400) as traffic:
+        traffic.until("edge", 3)
+        traffic.until("local", 3)
+        edge.popen.send_signal(signal.SIGSTOP)
+        agent.until(lambda: "does not answer" in agent.log)
+        before = offloaded()
+        edge.popen.send_signal(signal.SIGCONT)
+        wait_for(lambda: offloaded() > before, "offloading to resume", RECOVERY_S)
+
+
 def test_an_agent_is_ready_without_its_edge_and_takes_up_one_frozen_for_long(start):
     edge = start("edge", "--port", 0)
     address = edge.address

@@ -4,6 +4,7 @@ import re
 import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import httpx
 import msgspec
@@ -134,6 +135,14 @@ def test_a_small_capture_that_unpacks_past_the_limit_is_refused(url):
     assert post(url, body, headers={"Content-Type": CAPTURE_TYPE}).status_code == 413
 
 
+@pytest.mark.parametrize("connection", ["keep-alive", "close"])
+def test_a_response_without_a_body_is_not_held_back(url, connection):
+    asset = f"{url}/static-offline-docs/favicon.png"
+    assert (
+        httpx.head(asset, headers={"Connection": connection}, trust_env=False, timeout=30).status_code == 200
+    )
+
+
 def test_other_methods_are_not_allowed(url):
     assert get(f"{url}/classify").status_code == 405
 
@@ -141,18 +150,19 @@ def test_other_methods_are_not_allowed(url):
 def test_a_small_request_overtakes_a_large_one_and_an_impossible_deadline_is_refused():
     with (
         dohwatch("agent", "--port", 0, "--model", "paper", "--threads", 1) as agent,
-        ThreadPoolExecutor() as pool,
+        ExitStack() as stack,
     ):
         url = agent.address
         hopeless = post(url, msgspec.json.encode({"flows": some_flows(50), "deadline_ms": 0.01}))
         assert (hopeless.status_code, hopeless.headers["Retry-After"]) == (429, "1")
-        large = pool.submit(results, url, [Flow(sizes=[90, -90] * 50_000)] * 4)
+        client = stack.enter_context(Client(url))
+        large = stack.enter_context(ThreadPoolExecutor()).submit(
+            results, url, [Flow(sizes=[9, -9] * 50_000)] * 16
+        )
         agent.until(lambda: metrics(url)["dohwatch_local_load_windows"])
-        with Client(url) as client:
-            assert len(client.classify(some_flows(3))) == 3
-        assert get(f"{url}/healthz").is_success
+        assert len(client.classify(some_flows(3))) == 3
         assert not large.done()
-        assert len(large.result()) == 4
+        assert len(large.result()) == 16
 
 
 def test_stats_are_judged_beside_sizes_and_by_an_agent_of_trees(url):
