@@ -59,6 +59,14 @@ def export(runs: Runs, out: Annotated[Path, typer.Argument(help="The .jsonl.gz f
 
 
 @app.command()
+def columns(runs: Runs, out: Annotated[Path, typer.Argument(help="The .csv.gz file to write.")]) -> None:
+    """Meter the recorded runs into labelled DoHLyzer rows."""
+    from lab.columns import export_columns
+
+    print(export_columns(runs, out))
+
+
+@app.command()
 def demo(out: Annotated[Path, typer.Argument(help="The .pcap.gz file to write.")]) -> None:
     """Record the capture that `dohwatch demo` scans."""
     from lab.demo import record_demo

@@ -17,7 +17,7 @@ from lab.scenario import Outcome
 from lab.workloads.catalog import WORKLOADS
 
 ETHERNET_HEADER = 14  # the lab captures bare IP packets, and most users Ethernet frames
-VISIT_ROWS = 4  # a visit's further connections are near copies
+VISIT_ROWS = 3  # a visit's further connections are near copies
 DIGITS = 5
 
 

@@ -32,11 +32,11 @@ class Trees(NamedTuple):
     def logits(self, features: NDArray[np.float32]) -> NDArray[np.float32]:
         """`features` holds no NaN."""
         sums = np.zeros(len(features), np.float32)
-        _add_leaves(self.nodes, self.roots, features.ravel(), features.shape[1], sums)  # type: ignore[arg-type]
+        _add_leaves(self.nodes, self.roots, features.ravel(), features.shape[1], sums)
         if not self.votes:
             return sums
         shares = sums.clip(LEAST_SHARE, 1 - LEAST_SHARE)
-        return np.log(shares / (1 - shares))
+        return np.asarray(np.log(shares / (1 - shares)), np.float32)
 
     def to_bytes(self) -> bytes:
         content = io.BytesIO()

@@ -62,7 +62,11 @@ class _Sniffed(io.RawIOBase):
     """A stream whose first bytes are known before they are read, as a pipe cannot be rewound."""
 
     def __init__(self, stream: Any, progress: Progress | None) -> None:
-        self.magic = self._unread = bytes(stream.read(MAGIC_BYTES))
+        # Bytes left in the stream's own buffer would make `readinto1` wait on a pipe for more.
+        read, self._unread = getattr(stream, "read1", stream.read), b""
+        while len(self._unread) < MAGIC_BYTES and (more := read(MAGIC_BYTES - len(self._unread))):
+            self._unread += more
+        self.magic = self._unread
         self._read_into = getattr(stream, "readinto1", None) or stream.readinto
         self._progress = progress
 

@@ -2,7 +2,7 @@
 
 import codecs
 import io
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import islice, tee
 from pathlib import Path
@@ -80,6 +80,13 @@ def open_text(source: Named, progress: Progress | None = None) -> Iterator[Text]
     """A path or "-", plain or compressed, in UTF-8 with any line ends."""
     with opened(source, progress) as read_into:
         yield Text(name_of(source), read_into, live=source == STANDARD_INPUT or not Path(source).is_file())
+
+
+def open_texts(sources: Iterable[Named]) -> Iterator[Text]:
+    """Each is open until the next is asked for."""
+    for source in sources:
+        with open_text(source) as text:
+            yield text
 
 
 def items(text: Text) -> Iterator[tuple[int, str]]:

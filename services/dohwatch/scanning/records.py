@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from dohwatch.findings.seen import Seen
 from dohwatch_flows.slices import Slices
-from dohwatch_models.evidence import Scores, joined, weigh
+from dohwatch_models.evidence import Evidence, Scores, joined, weigh
 from dohwatch_models.features import MIN_JUDGED, Floats, Ints, Windows
 from dohwatch_models.split import SplitModel
 
@@ -16,17 +16,20 @@ _TOTALS = ("packets", "bytes", "flags")
 _VLAN_BITS = 12
 
 
-def scored(batches: Iterable[Slices], model: SplitModel, score: Scorer | None) -> Iterator[list[Seen]]:
+def record_evidence(model: SplitModel, score: Scorer | None, slices: Slices) -> Evidence:
+    facts, windows = slices.facts, model.windows(slices.flows)
+    scores = score(windows, facts["connection"][windows.owner]) if score else model.score(windows)
+    evidence = weigh(windows, scores, len(slices))
+    # As in one long flow, a few records left over at the end make no window of their own.
+    evidence["records"][(facts["slice"] > 0) & (slices.flows.lengths < MIN_JUDGED)] = 0
+    return evidence
+
+
+def scored(batches: Iterable[Slices], evidence_of: Callable[[Slices], Evidence]) -> Iterator[list[Seen]]:
     """The connections that end in each batch, with the evidence of all their slices."""
     unfinished: dict[int, Scores] = {}
     for slices in batches:
-        facts = slices.facts
-        # As in one long flow, a few records left over at the end make no window of their own.
-        leftover = (facts["slice"] > 0) & (slices.flows.lengths < MIN_JUDGED)
-        windows = model.windows(slices.flows)
-        scores = score(windows, facts["connection"][windows.owner]) if score else model.score(windows)
-        evidence = weigh(windows, scores, len(slices))
-        evidence["records"][leftover] = 0
+        facts, evidence = slices.facts, evidence_of(slices)
         rows = zip(
             *(facts[field].tolist() for field in _FACTS),
             (facts["tunnel"].astype(int) << _VLAN_BITS | facts["vlan"]).tolist(),

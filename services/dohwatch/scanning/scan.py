@@ -3,8 +3,9 @@
 import pickle
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from tempfile import SpooledTemporaryFile
-from typing import BinaryIO, Self
+from typing import Any, BinaryIO, Self
 
 from dohwatch.findings.allow import AllowList
 from dohwatch.findings.connections import ConnectionJudge
@@ -12,11 +13,16 @@ from dohwatch.findings.judge import Judge
 from dohwatch.findings.report import Report, ScanCoverage, Traffic
 from dohwatch.findings.result import Connection
 from dohwatch.findings.seen import Seen
-from dohwatch.scanning.records import Scorer, scored
+from dohwatch.scanning import columns
+from dohwatch.scanning.records import Scorer, record_evidence, scored
 from dohwatch_flows.capture.streams import Progress
+from dohwatch_flows.dohlyzer.meter import DohlyzerMeter
 from dohwatch_flows.meter import Meter
 from dohwatch_flows.slices import Flag, Slices
 from dohwatch_flows.sources import Named
+from dohwatch_models.columns import ColumnsModel
+from dohwatch_models.evidence import Evidence
+from dohwatch_models.split import SplitModel
 
 _SPOOL_BYTES = 16 << 20  # beyond this, connections wait for their verdicts on disk
 
@@ -46,23 +52,34 @@ class Scan:
         )
         self._all_rows = all_rows
         self._score = score
+        self._on_compile = on_compile
         self._meter = Meter(on_compile=on_compile)
         self._spool = SpooledTemporaryFile(_SPOOL_BYTES)  # noqa: SIM115  `rows` closes it
         self._batches = 0
         self._verdicts: Counter[str] = Counter()
         self._relays: Counter[str] = Counter()
         self._allowed = 0
+        self._unmetered = 0
 
     def read(self, sources: Iterable[Named], progress: Progress | None = None) -> Self:
         """Files, folders of them, or "-"."""
-        return self._observe(self._meter.read_all(sources, progress))
+        if isinstance(self._model, SplitModel):
+            return self._observe(lambda meter: meter.read_all(sources, progress))
+        half = (lambda count: progress(count // 2)) if progress else None
+        with columns.readable_twice(sources) as files:
+            return self._observe(lambda meter: meter.read_all(files, half))
 
     def read_file(self, file: BinaryIO, max_bytes: int | None = None) -> Self:
-        def batches() -> Iterator[Slices]:
-            yield from self._meter.read(file, max_bytes=max_bytes)
-            yield from self._meter.finish()
+        """The file must be seekable if the model is one of DoHLyzer's columns."""
+        start = None if isinstance(self._model, SplitModel) else file.tell()
 
-        return self._observe(batches())
+        def batches(meter: Meter | DohlyzerMeter) -> Iterator[Any]:
+            if start is not None:
+                file.seek(start)
+            yield from meter.read(file, max_bytes=max_bytes)
+            yield from meter.finish()
+
+        return self._observe(batches)
 
     def rows(self) -> Iterator[Connection]:
         """In the order in which the connections ended."""
@@ -78,6 +95,8 @@ class Scan:
                     if relay := judge.relay(seen):
                         self._relays[relay] += 1
                     if self._all_rows or (decision.verdict in ("dns", "tunnel") and not allowed):
+                        if isinstance(self._model, ColumnsModel):
+                            decision = columns.explained(decision, seen, self._model)
                         yield judge.result(seen, decision)
 
     @property
@@ -89,9 +108,11 @@ class Scan:
                 f"connections through {name}, which hides any DNS inside it": n
                 for name, n in self._relays.items()
             },
+            f"connections that are {columns.UNMETERED}": self._unmetered,
             "flows ended early because the flow table was full": metered.evictions,
             "servers and pairs forgotten because the pool of evidence was full": self._judge.pool.evictions,
         }
+        limits = self._model.limits if isinstance(self._model, ColumnsModel) else []
         return ScanCoverage(
             [
                 Traffic(kind.label, *count, kind.examined, kind.undecodable)
@@ -99,14 +120,22 @@ class Scan:
             ],
             dict(self._verdicts),
             self._allowed,
-            [*metered.notices, *(f"{text}: {count:,}" for text, count in counted.items() if count)],
+            [*limits, *metered.notices, *(f"{text}: {count:,}" for text, count in counted.items() if count)],
         )
 
     def report(self) -> Report:
         return Report(list(self.rows()), self.coverage)
 
-    def _observe(self, batches: Iterable[Slices]) -> Self:
-        for finished in scored(batches, self._model, self._score):
+    def _observe(self, read_with: Callable[[Meter | DohlyzerMeter], Iterable[Any]]) -> Self:
+        evidence: Callable[[Slices], Evidence]
+        if isinstance(self._model, SplitModel):
+            evidence = partial(record_evidence, self._model, self._score)
+        else:
+            rows = DohlyzerMeter(look_inside=True, on_compile=self._on_compile)
+            evidence = columns.RowScores(self._model, read_with(rows)).evidence
+        for finished in scored(read_with(self._meter), evidence):
+            if isinstance(self._model, ColumnsModel):
+                self._unmetered += sum(map(columns.is_unmetered, finished))
             self._keep(finished)
         return self
 

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dohwatch_flows.dohlyzer.columns import STATISTICS
+from dohwatch_flows.errors import InputError
 from dohwatch_flows.tables.dohlyzer import UNKNOWN, DohlyzerTable
 from dohwatch_flows.tables.text import Text
 from dohwatch_models.columns import as_input
@@ -75,7 +76,18 @@ class Examples:
         return self.take(random.permutation(np.concatenate(kept)))
 
 
-def examples_for(stage: str, sheets: Sequence[Sheet]) -> Examples | None:
+def usable_examples(sheets: Sequence[Sheet]) -> dict[str, Examples]:
+    """By stage, for those that the rows can teach."""
+    found = {stage: examples for stage in QUESTIONS if (examples := _examples_for(stage, sheets))}
+    if not found:
+        raise InputError(
+            f"training needs {LEAST_ROWS} different rows each of NonDoH and DoH, or of Benign and Malicious, "
+            "with columns in common"
+        )
+    return found
+
+
+def _examples_for(stage: str, sheets: Sequence[Sheet]) -> Examples | None:
     """Cleaned rows, or None if too few tell the two classes apart.
 
     Files may differ in their columns. A gap must not give the class away, so a stage takes one set of

@@ -33,13 +33,13 @@ def from_sklearn(estimator: Any, value: NDArray[Any]) -> Tree:
     return Tree(tree.children_left, tree.children_right, tree.feature, threshold, value)
 
 
-def from_xgboost(booster: Any) -> list[Tree]:
-    """The booster must start from a probability of 0.5."""
-    trees = []
-    for tree in json.loads(booster.save_raw("json"))["learner"]["gradient_booster"]["model"]["trees"]:
-        links = (np.array(tree[key]) for key in ("left_children", "right_children", "split_indices"))
+def from_xgboost(estimator: Any) -> list[Tree]:
+    """It must start from a probability of 0.5."""
+    trees, saved = [], json.loads(estimator.get_booster().save_raw("json"))
+    for tree in saved["learner"]["gradient_booster"]["model"]["trees"]:
+        left, right = np.array(tree["left_children"]), np.array(tree["right_children"])
+        feature = np.array(tree["split_indices"])
         numbers = np.array(tree["split_conditions"], np.float32)  # a leaf's is its value
-        left, right, feature = links
         trees.append(Tree(left, right, feature, _just_below(numbers), numbers))  # it tests "less than"
     return trees
 

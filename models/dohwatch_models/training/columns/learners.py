@@ -17,7 +17,8 @@ from dohwatch_models.trees import Trees
 
 Truth = NDArray[np.bool_]
 
-TREE_COUNT = 31  # odd, so that a vote cannot tie
+TREE_COUNT = 31
+_TIE_BREAK = 1e-6  # scikit-learn says no to an even vote, where a threshold of 0.5 would say yes
 _SVM_ROWS = 8000  # its training time grows with their square
 
 
@@ -32,7 +33,10 @@ def new_forest(seed: int, **settings: Any) -> Any:
 
 def forest(inputs: Matrix, truth: Truth, seed: int) -> Fitted:
     estimator = new_forest(seed).fit(inputs, truth)
-    trees = [ensembles.from_sklearn(each, each.tree_.value[:, 0, 1] / TREE_COUNT) for each in estimator]
+    trees = [
+        ensembles.from_sklearn(each, (each.tree_.value[:, 0, 1] - _TIE_BREAK) / TREE_COUNT)
+        for each in estimator
+    ]
     return Fitted(ensembles.joined(trees, votes=True), estimator)
 
 
@@ -65,15 +69,16 @@ def svm(inputs: Matrix, truth: Truth, seed: int) -> Fitted:
     return Fitted(sketch.finish(margin, LOGIT, 1), estimator)
 
 
-def xgboost(
-    inputs: Matrix, truth: Truth, seed: int, weights: Matrix | None = None, **settings: Any
-) -> Fitted:
+def new_xgboost(seed: int, **settings: Any) -> Any:
     from xgboost import XGBClassifier
 
     # One thread, so that the trees do not depend on the machine.
-    estimator = XGBClassifier(base_score=0.5, random_state=seed, n_jobs=1, **settings)
-    estimator.fit(inputs, truth, sample_weight=weights)
-    return Fitted(ensembles.joined(ensembles.from_xgboost(estimator.get_booster()), votes=False), estimator)
+    return XGBClassifier(base_score=0.5, random_state=seed, n_jobs=1, **settings)
+
+
+def xgboost(inputs: Matrix, truth: Truth, seed: int) -> Fitted:
+    estimator = new_xgboost(seed).fit(inputs, truth)
+    return Fitted(ensembles.joined(ensembles.from_xgboost(estimator), votes=False), estimator)
 
 
 def _network(kind: str) -> Callable[[Matrix, Truth, int], Fitted]:

@@ -15,7 +15,7 @@ from dohwatch_models.columns import VERSION, ColumnsModel
 from dohwatch_models.evaluation.metrics import measure
 from dohwatch_models.evidence import SURE, sigmoid
 from dohwatch_models.manifest import Manifest, Thresholds
-from dohwatch_models.training.columns.data import LEAST_ROWS, QUESTIONS, Examples, examples_for, read_sheets
+from dohwatch_models.training.columns.data import QUESTIONS, Examples, read_sheets, usable_examples
 from dohwatch_models.training.columns.inputs import Matrix
 from dohwatch_models.training.columns.learners import DOUBLE_STAGE, LEARNERS
 from dohwatch_models.training.columns.stages import Stage, fit_stage, pack
@@ -39,12 +39,7 @@ def train_columns(
         raise InputError(f"no learner {learner!r}: give {DEFAULT_LEARNER}, {', '.join(LEARNERS)}")
     manifest.check_target(out)
     sheets = read_sheets(texts)
-    found = {name: examples for name in QUESTIONS if (examples := examples_for(name, sheets))}
-    if not found:
-        raise InputError(
-            f"training needs {LEAST_ROWS} different rows each of NonDoH and DoH, or of Benign and Malicious, "
-            "with columns in common"
-        )
+    found = usable_examples(sheets)
     stages, thresholds, report = {}, {}, {}
     for name, examples in found.items():
         kind = DOUBLE_STAGE[name] if learner == DEFAULT_LEARNER else learner
@@ -58,13 +53,11 @@ def train_columns(
             bar = bar_for(logits[~test.truth], false_alarm_rate)
         metrics = measure(test.truth, logits, bar)
         stages[name], thresholds[name] = stage, bar
-        report[name] = {"learner": kind, "rows": len(balanced), "columns": stage.columns}
-        report[name]["on_a_random_quarter"] = {
-            key: round(value, 4) for key, value in metrics._asdict().items()
-        }
+        figures = {key: round(value, 4) for key, value in metrics._asdict().items()}
+        report[name] = {"learner": kind, "rows": len(balanced), "columns": stage.columns, "test": figures}
         notice(
             f"{QUESTIONS[name]}: {LEARNERS[kind].title} on {len(stage.columns)} of {len(examples.columns)} "
-            f"columns and {len(balanced):,} balanced rows; {metrics.accuracy:.2%} accurate on a random quarter"
+            f"columns and {len(balanced):,} balanced rows; {metrics.accuracy:.2%} right on a random quarter"
         )
     sample = next(reversed(found.values())).values
     sources = [Path(sheet.name).name for sheet in sheets]

@@ -1,0 +1,64 @@
+"""Times the double-stage detector's stages as dohwatch serves them, beside scikit-learn and onnxruntime.
+
+python -m loadtest.trees ROWS.csv...
+"""
+
+import sys
+import time
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from dohwatch_flows.dohlyzer.columns import STATISTICS
+from dohwatch_flows.tables.text import open_texts
+from dohwatch_models.columns import GRAPH_FILE, open_stage
+from dohwatch_models.runtime import Graph
+from dohwatch_models.training.columns.data import Examples, read_sheets, usable_examples
+from dohwatch_models.training.columns.learners import DOUBLE_STAGE, LEARNERS
+from dohwatch_models.training.columns.stages import fit_stage
+from dohwatch_models.training.columns.train import split
+
+BATCH = 20_000
+ROUNDS = 15
+MISSING_SHARE = 0.02
+PAPER_US = {"dns": 0.83, "tunnel": 2.27}
+
+
+def microseconds_a_row(contenders: dict[str, Callable[[], object]]) -> dict[str, float]:
+    """The least CPU time of each. They take turns, so that a busy spell slows them all."""
+    best = dict.fromkeys(contenders, np.inf)
+    for _ in range(ROUNDS):
+        for name, run in contenders.items():
+            started = time.process_time()
+            run()
+            best[name] = min(best[name], (time.process_time() - started) / BATCH * 1e6)
+    return best
+
+
+def compare(name: str, examples: Examples) -> str:
+    training, test = split(examples.balanced(0), 0)
+    stage = fit_stage(LEARNERS[DOUBLE_STAGE[name]], training, 0)
+    random = np.random.default_rng(0)
+    values = test.values[random.integers(len(test), size=BATCH)]
+    values[random.random(values.shape) < MISSING_SHARE] = np.nan
+    own = np.ascontiguousarray(values[:, [STATISTICS.index(column) for column in stage.columns]])
+    files = stage.files(name, stage.columns)
+    served, whole = open_stage(name, files), Graph(files[GRAPH_FILE.format(name)])
+    # scikit-learn is given its inputs filled and scaled; the other two times include that work.
+    predict = partial(stage.fitted.estimator.predict, stage.inputs(values))
+    differing = np.count_nonzero((served(own)[:, 0] >= 0) != predict())
+    us = microseconds_a_row({"ours": partial(served, own), "onnx": partial(whole, own), "peer": predict})
+    times = " | ".join(f"{each:.2f}" for each in (*us.values(), us["ours"] / us["peer"], PAPER_US[name]))
+    return f"| {LEARNERS[DOUBLE_STAGE[name]].title} | {times} | {differing} of {BATCH:,} |"
+
+
+def main(*paths: str) -> None:
+    print("| µs a row | dohwatch | onnxruntime | scikit-learn | Ratio | Paper | Other answers |")
+    print("|---|--:|--:|--:|--:|--:|--:|")
+    for name, examples in usable_examples(read_sheets(open_texts(paths))).items():
+        print(compare(name, examples), flush=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

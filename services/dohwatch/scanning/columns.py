@@ -1,0 +1,106 @@
+"""Scores a capture's connections with a model of DoHLyzer's columns.
+
+DoHLyzer's rows are neither connections nor complete when one ends. So a first pass scores the rows, and
+the meter's pass then finds each connection's by its addresses, ports and time.
+"""
+
+import shutil
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dohwatch.findings.rows import ALWAYS_HTTP, without_guesses
+from dohwatch.findings.seen import Seen
+from dohwatch.findings.verdicts import Decision
+from dohwatch_flows.capture.streams import STANDARD_INPUT
+from dohwatch_flows.dohlyzer.columns import STATISTICS
+from dohwatch_flows.dohlyzer.meter import Statistics
+from dohwatch_flows.slices import Slices
+from dohwatch_flows.sources import Named, total_bytes
+from dohwatch_models.columns import ColumnsModel
+from dohwatch_models.evidence import DNS, EVIDENCE, TUNNEL, Evidence
+
+UNMETERED = "not TCP on port 443, which is all that a model of DoHLyzer's columns reads"
+PORT = 443
+LEAST_PACKETS = 4  # a flood of smaller flows must not fill the memory
+
+_END = np.dtype([("address", "V16"), ("port", np.uint16)])
+_ROW = np.dtype(
+    [
+        ("ends", f"S{2 * _END.itemsize}"),
+        ("first", np.float64),
+        ("last", np.float64),
+        ("packets", np.float32),
+        ("scores", np.float32, 2),
+    ]
+)
+_SLACK_S = 1e-3  # for the rounding of times
+
+
+class RowScores:
+    def __init__(self, model: ColumnsModel, batches: Iterable[Statistics]) -> None:
+        rows = np.concatenate([np.empty(0, _ROW), *(_scored(model, batch) for batch in batches)])
+        self._rows = rows[np.lexsort((rows["first"], rows["ends"]))]
+        self._ends = np.ascontiguousarray(self._rows["ends"])
+
+    def evidence(self, slices: Slices) -> Evidence:
+        """From the rows that overlap each slice's connection; as for windows, the worst tunnel counts."""
+        facts, evidence = slices.facts, np.zeros(len(slices), EVIDENCE)
+        ends, lengths = _ends(facts, "client", "server"), slices.flows.lengths
+        starts, stops = self._ends.searchsorted(ends), self._ends.searchsorted(ends, side="right")
+        for at in np.flatnonzero((stops > starts) & ~slices.flows.quic).tolist():
+            rows = self._rows[starts[at] : stops[at]]
+            began, ended = facts["ts"][at] - _SLACK_S, facts["last_ts"][at] + _SLACK_S
+            if len(rows := rows[(rows["last"] >= began) & (rows["first"] <= ended)]):
+                dns = rows["scores"][:, DNS] @ rows["packets"] / rows["packets"].sum()
+                evidence[at] = lengths[at], dns, rows["scores"][:, TUNNEL].max(), ALWAYS_HTTP
+        return evidence
+
+
+def is_unmetered(seen: Seen) -> bool:
+    return seen.quic or PORT not in (seen.client_port, seen.server_port)
+
+
+def explained(decision: Decision, seen: Seen, model: ColumnsModel) -> Decision:
+    if decision.verdict == "undecided" and is_unmetered(seen):
+        return decision._replace(reason=UNMETERED)
+    return without_guesses(decision, model)
+
+
+def _scored(model: ColumnsModel, batch: Statistics) -> NDArray[np.void]:
+    column = dict(zip(STATISTICS, batch.values.T, strict=True))
+    packets = np.rint((column["FlowBytesSent"] + column["FlowBytesReceived"]) / column["PacketLengthMean"])
+    kept = packets >= LEAST_PACKETS
+    rows = np.empty(kept.sum(), _ROW)
+    rows["ends"], rows["packets"] = _ends(batch.keys[kept], "source", "destination"), packets[kept]
+    rows["first"] = batch.keys["ts"][kept]
+    rows["last"] = rows["first"] + column["Duration"][kept]
+    rows["scores"] = model.score(np.column_stack([column[name][kept] for name in model.columns]))
+    return rows
+
+
+def _ends(records: NDArray[np.void], *sides: str) -> NDArray[np.bytes_]:
+    """The same for either direction, since a row's source may be the server."""
+    ends = np.empty((len(records), len(sides)), _END)
+    for index, side in enumerate(sides):
+        ends["address"][:, index], ends["port"][:, index] = records[f"{side}_ip"], records[f"{side}_port"]
+    return np.sort(ends.view(f"S{_END.itemsize}")).view(_ROW["ends"])[:, 0]
+
+
+@contextmanager
+def readable_twice(sources: Iterable[Named]) -> Iterator[list[Named]]:
+    """With each pipe's contents in a private, temporary file."""
+    with TemporaryDirectory(prefix="dohwatch-") as folder:
+        files = list(sources)
+        for index, source in enumerate(files):
+            if total_bytes([source]) is None:
+                files[index] = copy = Path(folder, f"piped-{index}")
+                pipe = sys.stdin.buffer if source == STANDARD_INPUT else Path(source).open("rb")  # noqa: SIM115
+                with pipe, copy.open("wb") as kept:
+                    shutil.copyfileobj(pipe, kept)
+        yield files
