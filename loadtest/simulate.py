@@ -68,10 +68,10 @@ def main() -> None:
     )
 
     print(
-        "| Demand / edge capacity | Choice of edge | Deadlines met | Refused | Offloaded | Returned | p99, ms |",
+        "| Demand / edge capacity | Choice of edge | Deadlines met | Refused | Offloaded | Returned |",
         end="",
     )
-    print(" Longest less shortest queue, ms | Highest L_edge / L_max |\n|--:|---|" + "--:|" * 7)
+    print(" p99, ms | Longest less shortest queue, ms | Highest L_edge / L_max |\n|--:|---|" + "--:|" * 7)
     for share, scheduler in (
         (0.5, Scheduler),
         (0.8, Scheduler),

@@ -185,7 +185,8 @@ class _Agent:
         for name in world.edges:
             self.scheduler.edges[name] = view = EdgeView(name)
             view.link.observe(0, scenario.delay_s, 0.0)
-            self._probe(view)
+            view.answered(world.edges[name].load, 0.0)
+            view.usable = True
         world.after(world.random.expovariate(scenario.rate), self._arrive)
         world.every(REFRESH_S, self._refresh)
         world.every(EDGE_PROBE_S, self._watch)
@@ -247,9 +248,6 @@ class _Agent:
         receive = world.edges[view.name].receive
         world.after(world.scenario.delay_s / 2, receive, job.windows if job else 0, patience_s, reply)
 
-    def _probe(self, view: EdgeView) -> None:
-        self._send(view, None, 0.0)
-
     def _give_up(self, job: _Job, sent: float) -> None:
         if job.view:
             job.view.late(sent)
@@ -286,5 +284,6 @@ class _Agent:
             view.listed(self.world.edges[name].published, self.world.now)
 
     def _watch(self) -> None:
-        if view := self.scheduler.edge_to_probe(self.world.now):
-            self._probe(view)
+        doubted = [view for view in self.scheduler.edges.values() if not view.usable]
+        for view in filter(None, [*doubted, self.scheduler.edge_to_probe(self.world.now)]):
+            self._send(view, None, 0.0)

@@ -1,6 +1,7 @@
 """The bodies and limits of `POST /classify`: one schema for the server, its OpenAPI page and the client."""
 
 import re
+from codecs import BOM_UTF8
 from typing import Annotated
 
 import msgspec
@@ -63,7 +64,7 @@ _decode = msgspec.json.Decoder(ClassifyRequest).decode
 
 def parse(body: bytes | bytearray) -> ClassifyRequest:
     try:
-        return _decode(body)
+        return _decode(body.removeprefix(BOM_UTF8))
     except msgspec.ValidationError as error:
         detail = str(error)
     except msgspec.DecodeError as error:
