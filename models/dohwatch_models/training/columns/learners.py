@@ -41,7 +41,8 @@ def forest(inputs: Matrix, truth: Truth, seed: int) -> Fitted:
 
 
 def adaboost(inputs: Matrix, truth: Truth, seed: int) -> Fitted:
-    base = DecisionTreeClassifier(max_leaf_nodes=21)
+    # Boosting stops at a tree that makes no error, so keep each from fitting single rows.
+    base = DecisionTreeClassifier(max_leaf_nodes=21, min_samples_leaf=5, max_features=0.5)
     estimator = AdaBoostClassifier(base, n_estimators=TREE_COUNT, random_state=seed).fit(inputs, truth)
     trees = [
         ensembles.from_sklearn(each, np.where(each.tree_.value[:, 0].argmax(1), weight, -weight))
