@@ -1,6 +1,6 @@
 """The agent's throughput on one core, beside its peers': `python -m loadtest.throughput --peers DIR`.
 
-DIR holds a virtual environment for each peer, made on first use. wrk and the edge use a second core.
+DIR holds a virtual environment for each peer, made with uv on first use. wrk and the edge use a second core.
 Servers take turns, round after round, and each figure is the median.
 """
 
@@ -98,9 +98,9 @@ class Bench:
     def peer(self, peers: Path, name: str, model: str) -> Case:
         python, graph, port = peers / name / "bin/python", self._folder / f"{model}.onnx", free_port()
         if not python.exists():
-            subprocess.run([sys.executable, "-m", "venv", peers / name], check=True)
-            needs = (PEERS[name], "msgspec", "numba", "onnxruntime")
-            subprocess.run([python, "-m", "pip", "install", "--quiet", *needs], check=True)
+            subprocess.run(["uv", "venv", "--quiet", "--python", sys.executable, peers / name], check=True)
+        needs = (PEERS[name], "msgspec", "numba", "onnxruntime")  # pip cannot resolve MLServer's
+        subprocess.run(["uv", "pip", "install", "--quiet", "--python", python, *needs], check=True)
         if not graph.exists():
             export = [sys.executable, "-W", "ignore", "-m", "loadtest.peers.plain_export", model, str(graph)]
             subprocess.run(export, check=True, cwd=ROOT)

@@ -41,9 +41,8 @@ class Offer(NamedTuple):
     @classmethod
     def of(cls, edge: EdgeView, task: Task, backlog_s: float) -> Self:
         seconds = edge.link.seconds(task.nbytes) + backlog_s + edge.service_s(task.windows)
-        return cls(
-            edge, backlog_s, seconds, backlog_s * edge.report.capacity + task.windows <= edge.report.limit
-        )
+        has_room = backlog_s * edge.report.capacity + task.windows <= edge.report.limit
+        return cls(edge, backlog_s, seconds, has_room)
 
 
 class Scheduler:
@@ -70,6 +69,8 @@ class Scheduler:
             return queued / local.capacity
         if self.settings.policy is not Policy.DPSA:
             return 0.0
+        if now - self._close_call_at > MARGIN_MEMORY_S:
+            self._margin = LEAST_MARGIN
         # The request's own time at the front is left out: only admitted work measures that, so one bad
         # estimate could refuse everything for good.
         unplaced = front.ahead(due)
@@ -94,8 +95,6 @@ class Scheduler:
         if now - arrived > CLOSE_CALL * (due - arrived):
             self._margin = min(self._margin * MARGIN_GROWTH, MOST_MARGIN)
             self._close_call_at = now
-        elif now - self._close_call_at > MARGIN_MEMORY_S:
-            self._margin = LEAST_MARGIN
         else:
             self._margin = max(self._margin * MARGIN_DECAY, LEAST_MARGIN)
 

@@ -131,7 +131,6 @@ def test_late_answers_tighten_admission_until_they_stop():
     for _ in range(20):
         dpsa.completed(NOW - 0.2, NOW - 0.1, NOW)
     assert dpsa.overrun_s(1, NOW + 0.1, NOW) > 0
-    dpsa.completed(NOW + 9.99, NOW + 11, NOW + 10)
     assert dpsa.overrun_s(1, NOW + 10.1, NOW + 10) == 0
 
 
