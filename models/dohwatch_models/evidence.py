@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dohwatch_flows.native import compiled, kernel
-from dohwatch_models.features import WINDOW, Floats, Ints, Windows
+from dohwatch_models.features import MIN_JUDGED, WINDOW, Floats, Ints, Windows
 
 # The columns of a model's scores, all logits. The last two suppose that the window is DNS.
 DNS, TUNNEL, HTTP = range(3)
@@ -16,6 +16,7 @@ OUTPUTS = 3
 # the most suspect stretch decides; stretches of several windows keep one odd burst from doing so.
 STRETCH = 4 * WINDOW
 SURE = 12.0  # logits are clipped here, so that no single window outvotes many
+_MOST_DOUBT, _UNDOUBTED = 2.5, 14  # logits at `MIN_JUDGED` records, and the records at which none is left
 
 
 class Scores(NamedTuple):
@@ -38,6 +39,11 @@ def weigh(windows: Windows, scores: Floats, flows: int) -> Evidence:
     counts, logits = evidence.view(np.int64), evidence.view(np.float64)
     _weigh(windows.owner, windows.start, windows.records, scores.ravel(), counts, logits)
     return evidence
+
+
+def doubt(records: int) -> float:
+    """Logits by which a flow must clear the bar for DNS: an exchange or two fit small API calls too."""
+    return _MOST_DOUBT * min(max((_UNDOUBTED - records) / (_UNDOUBTED - MIN_JUDGED), 0.0), 1.0)
 
 
 def sigmoid(logits: NDArray[np.floating]) -> NDArray[np.float64]:
@@ -66,7 +72,7 @@ def joined(earlier: Scores, later: Scores) -> Scores:
 
 @compiled
 def _clipped(scores: Floats, row: int, column: int) -> float:
-    return min(max(np.float64(scores[row * OUTPUTS + column]), -SURE), SURE)  # type: ignore[return-value]
+    return min(max(np.float64(scores[row * OUTPUTS + column]), -SURE), SURE)
 
 
 @kernel

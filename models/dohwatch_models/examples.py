@@ -50,7 +50,11 @@ class Examples:
 
         return cls(
             FlowBatch.of(rows),
-            *map(texts, ("label", "protocol", "tool", "source", "server_stack")),
+            texts("label"),
+            texts("protocol"),
+            texts("tool"),
+            texts("source"),
+            texts("server_stack"),
             numbered((row.source, row.capture, row.host) for row in rows),
             numbered(
                 at if row.server is None else (row.source, row.capture, row.server)

@@ -21,31 +21,17 @@ MIN_JUDGED = 8  # from here on a flow stands on its own; also the shortest trail
 
 STEP_NAMES = (
     "present", "from_client", "client_size", "server_size", "control_size", "message_size",
-    "gap", "change", "nearest", "repeat", "quic", "timed", "same_packet", "growth", "unanswered",
-    "block_sin", "block_cos", "octave_sin", "octave_cos", "fine_sin", "fine_cos",
+    "gap", "change", "nearest", "repeat", "quic", "timed", "block_sin", "block_cos",
 )  # fmt: skip
 _SERIES = ("client", "server", "request", "response")
 _SPREAD = (
-    "count",
-    "min",
-    "low",
-    "median",
-    "high",
-    "max",
-    "range",
-    "iqr",
-    "distinct",
-    "block",
-    "close",
-    "near",
-    "sin",
-    "cos",
-)
+    "count", "min", "low", "median", "high", "max", "range", "iqr", "distinct", "block",
+    "close", "near", "sin", "cos",
+)  # fmt: skip
 LOCAL_NAMES = (
     *(f"{series}_{statistic}" for series in _SERIES for statistic in _SPREAD),
     "records", "quic", "timed", "client_controls", "server_controls", "byte_ratio", "echo",
-    "latency_min", "latency_median", "pause_median", "pause_max", "pause_spread", "steady", "twins",
-    "growth_min", "growth_median", "growth_range", "duration",
+    "latency_min", "latency_median", "pause_median", "pause_max", "pause_spread", "steady",
 )  # fmt: skip
 STEP_CHANNELS = len(STEP_NAMES)
 LOCAL_CHANNELS = len(LOCAL_NAMES)
@@ -57,20 +43,14 @@ CONTROL_BYTES = 46
 QUERY_BLOCK, ANSWER_BLOCK = 128, 468  # the padding that RFC 8467 recommends
 _LOOK_BACK = 8
 _LONGEST_GAP_MS = 120_000.0
-_SAME_PACKET_MS = 0.05
-_TWIN_MS = 10.0
+_CLOSE_BYTES, _NEAR_BYTES = 2, 24  # of the median: the same message again, and another name in it
+_STEADY = 0.25  # pauses within this much of the median's log2 keep to a timer
 
-_SIZES = np.arange(1 << 12)
 _LOG = np.log2(1.0 + np.arange(1 << 15)).astype(np.float32)
-
-
-def _waves(turns: NDArray[np.floating]) -> NDArray[np.float32]:
-    return np.stack([np.sin(2 * np.pi * turns), np.cos(2 * np.pi * turns)], 1).astype(np.float32)
-
-
-# A small network learns thresholds on a size far sooner from waves than from one number.
-_BLOCK_WAVES = np.stack([_waves(_SIZES / ANSWER_BLOCK), _waves(_SIZES / QUERY_BLOCK)])
-_OCTAVE_WAVES = np.hstack([_waves(_LOG[_SIZES] / 3), _waves(_LOG[_SIZES])])
+# Where a size falls within a padding block, as a point on a circle: [from the client, size, sin or cos].
+_PADDED_BYTES = 1 << 12
+_ANGLES = 2 * np.pi * np.arange(_PADDED_BYTES) / [[ANSWER_BLOCK], [QUERY_BLOCK]]
+_BLOCK_WAVES = np.stack([np.sin(_ANGLES), np.cos(_ANGLES)], 2).astype(np.float32)
 
 Floats = NDArray[np.float32]
 Ints = NDArray[np.int64]
@@ -104,7 +84,7 @@ class _Arrays(NamedTuple):
     owner: Ints
     start: Ints
     records: Ints
-    series: Ints  # scratch, a window long for each of `_SERIES`, and one more
+    series: Ints  # scratch, a window long for each of `_SERIES`
     waits: Floats  # scratch, two windows long
 
 
@@ -114,7 +94,7 @@ def windows(flows: FlowBatch) -> Windows:
     steps, local = np.zeros(count * _STEP_VALUES, np.float32), np.zeros(count * LOCAL_CHANNELS, np.float32)
     owner, start, records = np.empty((3, count), np.int64)
     batch = flows.sizes, flows.times_ms, flows.offsets, flows.quic
-    scratch = np.empty((len(_SERIES) + 1) * WINDOW, np.int64), np.empty(2 * WINDOW, np.float32)
+    scratch = np.empty(len(_SERIES) * WINDOW, np.int64), np.empty(2 * WINDOW, np.float32)
     _describe(_Arrays(*batch, steps, local, owner, start, records, *scratch))
     shaped = steps.reshape(count, WINDOW, STEP_CHANNELS), local.reshape(count, LOCAL_CHANNELS)
     return Windows(*shaped, owner, start, records)
@@ -123,11 +103,6 @@ def windows(flows: FlowBatch) -> Windows:
 @compiled
 def _log(value: int) -> float:
     return _LOG[min(value, len(_LOG) - 1)]  # type: ignore[no-any-return]
-
-
-@compiled
-def _signed_log(value: int) -> float:
-    return _log(value) if value > 0 else -_log(-value)
 
 
 @compiled
@@ -154,9 +129,14 @@ def _sort(values: Ints | Floats, count: int) -> None:
 
 
 @compiled
+def _block_waves(size: int, from_client: bool, out: Floats) -> None:
+    if size < _PADDED_BYTES:
+        out[0], out[1] = _BLOCK_WAVES[int(from_client), size, 0], _BLOCK_WAVES[int(from_client), size, 1]
+
+
+@compiled
 def _sequence(sizes: NDArray[np.int32], times: NDArray[np.float64], quic: bool, out: Floats) -> None:
     timed = not np.isnan(times[0])
-    asked = unanswered = 0
     for i in range(len(sizes)):
         size, from_client = abs(sizes[i]), sizes[i] > 0
         change, nearest = 0, -1
@@ -173,24 +153,12 @@ def _sequence(sizes: NDArray[np.int32], times: NDArray[np.float64], quic: bool, 
         step[4] = max(64 - size, 0) / 32.0
         step[5] = min(size, 384) / 128.0
         step[6] = _log_ms(times[i] - times[i - 1]) if timed and i else 0.0
-        step[7] = _signed_log(change)
+        step[7] = _log(change) if change > 0 else -_log(-change)
         step[8] = _log(nearest if nearest >= 0 else size)
         step[9] = nearest == 0
         step[10] = quic
         step[11] = timed
-        step[12] = timed and i > 0 and times[i] - times[i - 1] < _SAME_PACKET_MS
-        if size > CONTROL_BYTES:
-            unanswered = min(max(unanswered + (1 if from_client else -1), 0), _LOOK_BACK)
-            if from_client:
-                asked = size
-            elif asked:
-                step[13] = _signed_log(size - asked)
-        step[14] = _log(unanswered)
-        if size < len(_SIZES):
-            for wave in range(2):
-                step[15 + wave] = _BLOCK_WAVES[int(from_client), size, wave]
-            for wave in range(4):
-                step[17 + wave] = _OCTAVE_WAVES[size, wave]
+        _block_waves(size, from_client, step[12:])
 
 
 @compiled
@@ -216,11 +184,9 @@ def _spread(values: Ints, count: int, from_client: bool, out: Floats) -> None:
     out[8] = distinct / count
     out[9] = min(on_block, 2)
     for i in range(count):
-        out[10] += (abs(values[i] - median) <= 2) / count
-        out[11] += (abs(values[i] - median) <= 24) / count
-    if median < len(_SIZES):
-        for wave in range(2):
-            out[12 + wave] = _BLOCK_WAVES[int(from_client), median, wave]
+        out[10] += (abs(values[i] - median) <= _CLOSE_BYTES) / count
+        out[11] += (abs(values[i] - median) <= _NEAR_BYTES) / count
+    _block_waves(median, from_client, out[12:])
 
 
 @compiled
@@ -244,7 +210,7 @@ def _statistics(
     client, server, requests, responses = series, series[WINDOW:], series[2 * WINDOW :], series[3 * WINDOW :]
     latencies, pauses = waits, waits[WINDOW:]
     sent = received = sent_controls = received_controls = sent_bytes = received_bytes = 0
-    turns = answered = twins = 0
+    turns = answered = 0
     turn_began = asked = 0.0
     timed = not np.isnan(times[0])
     for i in range(len(sizes)):
@@ -254,9 +220,6 @@ def _statistics(
             sent_controls += sizes[i] > 0
             received_controls += sizes[i] < 0
         elif sizes[i] > 0:
-            # A and AAAA queries for one name go out together, and are equally long.
-            if sent and now - asked < _TWIN_MS:
-                twins += client[sent - 1] == size or client[max(sent - 2, 0)] == size
             client[sent] = size
             sent, sent_bytes = sent + 1, sent_bytes + size
             if turns == answered:
@@ -292,16 +255,7 @@ def _statistics(
         rest[9], rest[10] = pauses[count // 2], pauses[count - 1]
         rest[11] = pauses[3 * count // 4] - pauses[count // 4]
         for i in range(count):
-            rest[12] += (abs(pauses[i] - pauses[count // 2]) < 0.25) / count
-    rest[13] = twins / max(sent, 1)
-    if answered:
-        growth = series[len(_SERIES) * WINDOW :]
-        for i in range(answered):
-            growth[i] = responses[i] - requests[i]
-        _sort(growth, answered)
-        rest[14], rest[15] = _signed_log(growth[0]), _signed_log(growth[answered // 2])
-        rest[16] = _log(growth[3 * answered // 4] - growth[answered // 4])
-    rest[17] = _log_ms(times[len(times) - 1] - times[0]) if timed else 0.0
+            rest[12] += (abs(pauses[i] - pauses[count // 2]) < _STEADY) / count
     for which, count in enumerate((sent, received, turns, answered)):
         _spread(
             series[which * WINDOW :],

@@ -99,8 +99,8 @@ class Labels:
         for other in others:
             if other.cells == best.cells and other.fields["label"] != best.fields["label"]:
                 raise InputError(
-                    f"{self._name}: lines {best.number} and {other.number} give one connection different labels; "
-                    "fill in more cells of the one that should win"
+                    f"{self._name}: lines {best.number} and {other.number} give one connection "
+                    "different labels; fill in more cells of the one that should win"
                 )
         return None if best.fields["label"] == _UNKNOWN else best.fields
 

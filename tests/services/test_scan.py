@@ -44,7 +44,7 @@ def scanned(judge, *connections, names=True, snap=262144):
 
 
 def lookups(count, seed=0):
-    """DNS over TLS 1.3 without padding: the sizes and times of A and AAAA queries for names of usual lengths."""
+    """DNS over TLS 1.3 without padding: the sizes and times of A and AAAA queries for usual names."""
     chance, sizes, times, now = random.Random(seed), [], [], 0.0
     for _ in range(count):
         query, wait = 53 + chance.randint(10, 40), chance.uniform(15, 90)

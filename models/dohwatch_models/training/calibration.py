@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.linear_model import LogisticRegression
 
-from dohwatch_models.evidence import DNS, OUTPUTS, SURE, TUNNEL, Evidence, sigmoid, weigh
+from dohwatch_models.evidence import DNS, OUTPUTS, SURE, TUNNEL, Evidence, doubt, sigmoid, weigh
 from dohwatch_models.examples import Examples, Mask
 from dohwatch_models.features import Floats, Windows
 from dohwatch_models.manifest import Thresholds
@@ -20,8 +20,8 @@ _SLOPES = 0.25, 2.0  # beyond these, too few flows were held out to trust the fi
 class Rates(NamedTuple):
     """The false alarms to allow: other flows called DNS, and ordinary DNS called a tunnel."""
 
-    dns: float = 0.001
-    tunnel: float = 0.003
+    dns: float = 0.0015
+    tunnel: float = 0.004
 
 
 class Calibration(NamedTuple):
@@ -55,7 +55,7 @@ def _thresholds(examples: Examples, evidence: Evidence, used: Mask, rates: Rates
     other = used & ~examples.is_dns
     if (real := other & ~examples.from_lab).sum() >= _ENOUGH_REAL:
         other = real
-    dns = _bar(evidence["dns"][other], rates.dns)
+    dns = _bar(evidence["dns"][other] - list(map(doubt, evidence["records"][other])), rates.dns)
     tunnel = _bar(evidence["tunnel"][used & (examples.label == "dns")], rates.tunnel)
     return Thresholds(dns, tunnel if examples.is_tunnel.any() else 1.0)
 

@@ -5,6 +5,7 @@ With `int8`, the wide layers run on bytes. Their scales are fixed here, from sam
 scales chosen at run time would make an answer depend on its batch-mates.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -114,7 +115,7 @@ class _Builder:
         )
 
     def finish(
-        self, inputs: dict[str, tuple[int, list[int]]], last: str, output: str, kind: int, width: int
+        self, inputs: Mapping[str, tuple[int, list[int]]], last: str, output: str, kind: int, width: int
     ) -> bytes:
         self._nodes.append(helper.make_node("Identity", [last], [output]))
         graph = helper.make_graph(
@@ -147,7 +148,7 @@ def _quantisation(scale: float, zero: int = 0) -> tuple[np.float32, np.uint8]:
 
 def _fuse(network: Network) -> bytes:
     graph = _Builder()
-    edge, local = network.join.weight.split([len(network.centre), LOCAL_CHANNELS], 1)
+    edge, local = network.join.weight[:, :-LOCAL_CHANNELS], network.join.weight[:, -LOCAL_CHANNELS:]
     layers = [
         (torch.cat([edge @ network.components, local], 1), network.join.bias + edge @ network.centre),
         (network.mix.weight, network.mix.bias),

@@ -15,7 +15,7 @@ from dohwatch_models.training.sampling import Sampler
 
 BATCH = 256
 SAMPLE = 4096  # windows that set the standardisation, PCA and the int8 scales
-LEARNING_RATE = 4e-3
+LEARNING_RATE = 5e-3
 _WEIGHT_DECAY = 0.05
 _BEFORE_PCA = 0.7  # of the steps; the rest adapt to the components that it keeps
 

@@ -53,7 +53,7 @@ def cross_score(
     learn: Callable[[Examples], Predictor],
     trainable: Mask,
 ) -> list[Floats]:
-    """Raw scores for each of `views`, which are windows of the examples. Only `trainable` ones are learned."""
+    """Raw scores for each of `views`, the examples' windows. Only `trainable` examples are learned."""
     scores = [np.zeros((len(windows), OUTPUTS), np.float32) for windows in views]
     for left_out in np.unique(fold):
         predict = learn(examples[trainable & (fold != left_out)])

@@ -12,7 +12,15 @@ KERNEL = 3
 
 ARCHITECTURES = {
     "compact": Architecture(filters=32, dilations=(1, 2, 4), readout=4),
-    "paper": Architecture(filters=128, dilations=(1, 2, 4, 8) * 2, readout=WINDOW, dropout=0.2, int8=True),
+    "paper": Architecture(
+        filters=128,
+        dilations=(1, 2, 4, 8) * 2,
+        readout=WINDOW,
+        cut_channels=4,
+        cut_levels=7,
+        dropout=0.2,
+        int8=True,
+    ),
 }
 
 

@@ -12,7 +12,7 @@ from dohwatch_models.features import LOCAL_NAMES, Floats, Windows
 from dohwatch_models.training.augment import redraw
 
 SHARES = {"other": 0.56, "dns": 0.29, "tunnel": 0.15}
-# Of each class, where there are lab flows too. The lab has the variety of DNS, real networks that of the rest.
+# Of each class, beside lab flows. The lab has the variety of DNS, real networks that of the rest.
 _REAL_SHARES = {"other": 0.6, "dns": 0.22, "tunnel": 0.15}
 # A source weighs the root of its sessions, up to this: a thousand visits to one resolver teach little more.
 _MOST_SESSIONS = 200

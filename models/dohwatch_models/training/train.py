@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from dohwatch_models import features, manifest
-from dohwatch_models.evidence import Evidence, logit, weigh
+from dohwatch_models.evidence import Evidence, doubt, logit, weigh
 from dohwatch_models.examples import Examples
 from dohwatch_models.features import Ints
 from dohwatch_models.manifest import Manifest, Thresholds
@@ -60,7 +60,8 @@ def train(
 
 def _figures(examples: Examples, evidence: Evidence, thresholds: Thresholds) -> dict[str, float]:
     """Of the flows long enough to judge, the share of each label that passed each bar."""
-    dns, tunnel = evidence["dns"] >= logit(thresholds.dns), evidence["tunnel"] >= logit(thresholds.tunnel)
+    dns = evidence["dns"] - list(map(doubt, evidence["records"])) >= logit(thresholds.dns)
+    tunnel = evidence["tunnel"] >= logit(thresholds.tunnel)
     cases = {
         "dns called dns": (examples.is_dns, dns),
         "other called dns": (~examples.is_dns, dns),

@@ -16,13 +16,13 @@ from typing import TypeVar
 from msgspec import Struct
 
 from dohwatch.findings.verdicts import ALONE, Pooled, Rule
-from dohwatch_models.evidence import Scores
+from dohwatch_models.evidence import Scores, doubt
 from dohwatch_models.features import MIN_JUDGED
 
 MAX_TALLIES = 200_000  # of each kind; the one that has been quiet longest makes room
 
 MIN_SHORT = 10  # connections that make a finding when none is long enough alone
-AGREEMENT = 3.0  # logits by which the bar drops for the mean of very many connections
+AGREEMENT = 2.0  # logits by which the bar drops for the mean of very many connections
 BEYOND_DOUBT = 3.0  # logits over the bar at which no neighbour can clear a connection
 UNRELATED = -8.0  # the logit of a page load or a download
 TUNNEL_SHARE = 0.1  # of a pair's DNS-like connections; below it, they are the model's usual errors
@@ -31,6 +31,7 @@ TUNNEL_SHARE = 0.1  # of a pair's DNS-like connections; below it, they are the m
 class _Server(Struct, gc=False):
     near: int = 0  # connections that are DNS or not far from it
     near_total: float = 0.0  # the sum of their logits
+    near_doubt: float = 0.0  # and of the doubt that their shortness leaves
     near_judged: int = 0  # those of them that are long enough to judge
     far: int = 0  # the other connections
     far_judged: int = 0
@@ -66,6 +67,7 @@ class Pool:
             return
         tally.near += 1
         tally.near_total += scores.dns
+        tally.near_doubt += doubt(scores.records)
         tally.near_judged += judged
         pair = self._pairs.pop((client, server), None) or _Pair()
         self._keep(self._pairs, (client, server), pair)
@@ -80,9 +82,8 @@ class Pool:
         resolver = not_resolver = tunnel = ""
         # Without a name, the connections that are nothing like DNS may be another site's.
         outvoted = tally.far - (0 if named else tally.unrelated) > tally.near
-        mean = tally.near_total / max(tally.near, 1)
         enough = tally.near >= MIN_SHORT or tally.near_judged >= 2
-        if enough and not outvoted and mean >= self._rule.dns - AGREEMENT * (1 - 1 / sqrt(tally.near)):
+        if enough and not outvoted and tally.near_total / tally.near >= self._bar(tally):
             resolver = f"{tally.near:,} connections to this server look like DNS together"
         elif outvoted and tally.far_judged and scores.dns < self._rule.dns + BEYOND_DOUBT:
             not_resolver = "most connections to this server are plainly not DNS"
@@ -94,6 +95,11 @@ class Pool:
         ):
             tunnel = f"{pair.tunnels:,} connections from this client look like a tunnel together"
         return Pooled(resolver, not_resolver, tunnel)
+
+    def _bar(self, tally: _Server) -> float:
+        """For the mean logit: one connection's own bar, falling as more of them agree."""
+        chance = 1 / sqrt(tally.near)
+        return self._rule.dns + chance * tally.near_doubt / tally.near - (1 - chance) * AGREEMENT
 
     def _keep(self, tallies: OrderedDict[Hashable, Tally], key: Hashable, tally: Tally) -> None:
         tallies[key] = tally

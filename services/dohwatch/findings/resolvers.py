@@ -3,26 +3,32 @@
 from ipaddress import IPv6Address, ip_address
 
 NAMES = """
-adblock.doh.mullvad.net anycast.censurfridns.dk anycast.uncensoreddns.org basic.rethinkdns.com
-canadianshield.cira.ca cloudflare-dns.com cloudflare-gateway.com d.adguard-dns.com dns-doh.dnsforfamily.com
-dns-dot.dnsforfamily.com dns-family.adguard.com dns-nosec.quad9.net dns-unfiltered.adguard.com dns.aa.net.uk
-dns.adguard-dns.com dns.adguard.com dns.alidns.com dns.brahma.world dns.caliph.dev dns.cloudflare.com
-dns.cmrg.net dns.comss.one dns.containerpi.com dns.controld.com dns.decloudus.com dns.digitale-gesellschaft.ch
-dns.dns-over-https.com dns.dnshome.de dns.dnsoverhttps.net dns.flatuslifir.is dns.google dns.google.com
-dns.hostux.net dns.mullvad.net dns.nextdns.io dns.njal.la dns.opendns.com dns.osl.basekampen.net dns.pub
-dns.quad9.net dns.rubyfish.cn dns.sse.cisco.com dns.surfshark.com dns.switch.ch dns.twnic.tw dns.umbrella.com
-dns.wikimedia.org dns0.eu dns10.quad9.net dns11.quad9.net dns12.quad9.net dns64.dns.google dns9.quad9.net
-dnsforge.de dnsovertls.sinodun.com dnsovertls1.sinodun.com doh-ch.blahdns.com doh-de.blahdns.com
-doh-fi.blahdns.com doh-jp.blahdns.com doh-sg.blahdns.com doh.360.cn doh.applied-privacy.net
-doh.appliedprivacy.net doh.cleanbrowsing.org doh.cox.net doh.crypto.sx doh.dns.apple.com doh.dns.sb
-doh.familyshield.opendns.com doh.ffmuc.net doh.li doh.libredns.gr doh.mullvad.net doh.opendns.com
-doh.powerdns.org doh.pub doh.sb doh.securedns.eu doh.tiar.app doh.tiarap.org doh.umbrella.com doh.xfinity.com
-dot.360.cn dot.ffmuc.net dot.libredns.gr dot.pub dot.sb dot.tiar.app dot.xfinity.com dot1.applied-privacy.net
+8888.google adblock.doh.mullvad.net adblock.mydns.network adult-filter-dns.cleanbrowsing.org
+anycast.censurfridns.dk anycast.uncensoreddns.org basic.rethinkdns.com canadianshield.cira.ca
+child-noads.joindns4.eu child.joindns4.eu cloudflare-dns.com cloudflare-gateway.com d.adguard-dns.com
+dns-doh.dnsforfamily.com dns-dot.dnsforfamily.com dns-family.adguard.com dns-noads.wevpn.com
+dns-nosec.quad9.net dns-nyc.aaflalo.me dns-unfiltered.adguard.com dns.aa.net.uk dns.aaflalo.me
+dns.adguard-dns.com dns.adguard.com dns.alidns.com dns.arapurayil.com dns.artikel10.org dns.brahma.world
+dns.caliph.dev dns.cloudflare.com dns.cmrg.net dns.comss.one dns.containerpi.com dns.controld.com
+dns.decloudus.com dns.digitale-gesellschaft.ch dns.dns-over-https.com dns.dnshome.de dns.dnsoverhttps.net
+dns.dnswarden.com dns.flatuslifir.is dns.google dns.google.com dns.hostux.net dns.levonet.sk dns.mullvad.net
+dns.nextdns.io dns.njal.la dns.opendns.com dns.osl.basekampen.net dns.oszx.co dns.pub dns.quad9.net
+dns.rubyfish.cn dns.shaw.ca dns.sse.cisco.com dns.surfshark.com dns.switch.ch dns.t53.de dns.telekom.de
+dns.twnic.tw dns.umbrella.com dns.wevpn.com dns.wikimedia.org dns0.eu dns1.nextdns.io dns10.quad9.net
+dns11.quad9.net dns12.quad9.net dns2.nextdns.io dns64.dns.google dns9.quad9.net dnsforge.de
+dnsovertls.sinodun.com dnsovertls1.sinodun.com doh-2.seby.io doh-ch.blahdns.com doh-de.blahdns.com
+doh-fi.blahdns.com doh-jp.blahdns.com doh-sg.blahdns.com doh.360.cn doh.42l.fr doh.applied-privacy.net
+doh.appliedprivacy.net doh.bortzmeyer.fr doh.cleanbrowsing.org doh.cox.net doh.crypto.sx doh.dns.apple.com
+doh.dns.sb doh.dns.snopyta.org doh.dnslify.com doh.familyshield.opendns.com doh.ffmuc.net doh.li
+doh.libredns.gr doh.mullvad.net doh.opendns.com doh.powerdns.org doh.pub doh.sb doh.seby.io doh.securedns.eu
+doh.spectrum.com doh.tiar.app doh.tiarap.org doh.umbrella.com doh.xfinity.com dot.360.cn dot.dns.yandex.net
+dot.ffmuc.net dot.libredns.gr dot.pub dot.sb dot.tiar.app dot.xfinity.com dot1.applied-privacy.net
 family-filter-dns.cleanbrowsing.org family.adguard-dns.com familyshield.opendns.com freedns.controld.com
-max.rethinkdns.com ns0.fdn.fr ns1.fdn.fr odvr.nic.cz one.one.one.one ordns.he.net
-protective.joindns4.eu public.dns.iij.jp resolver.dnscrypt.info security-filter-dns.cleanbrowsing.org
-sky.rethinkdns.com unfiltered.adguard-dns.com unfiltered.joindns4.eu unicast.censurfridns.dk
-unicast.uncensoreddns.org wikimedia-dns.org dot.dns.yandex.net doh.spectrum.com
+ibksturm.synology.me jp.tiar.app jp.tiarap.org kids.dns0.eu max.rethinkdns.com noads.joindns4.eu ns0.fdn.fr
+ns1.fdn.fr odvr.nic.cz one.one.one.one ordns.he.net pdns.faelix.net protective.joindns4.eu public.dns.iij.jp
+rdns.faelix.net resolver.dnscrypt.info security-filter-dns.cleanbrowsing.org sky.rethinkdns.com
+uncensored.dnswarden.com unfiltered.adguard-dns.com unfiltered.joindns4.eu unicast.censurfridns.dk
+unicast.uncensoreddns.org wikimedia-dns.org zero.dns0.eu
 """.split()  # noqa: SIM905
 
 _TARGET, _PROXY = "an oblivious DoH target", "an oblivious DoH relay"

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from dohwatch.findings.names import Clue
 from dohwatch.findings.result import Basis, Protocol, Verdict
-from dohwatch_models.evidence import Scores, logit
+from dohwatch_models.evidence import Scores, doubt, logit
 from dohwatch_models.features import MIN_JUDGED
 from dohwatch_models.manifest import Thresholds
 
@@ -64,7 +64,7 @@ class Rule:
         if clue.decides:
             return "dns", clue.decides, clue.reason
         judged = scores.records >= MIN_JUDGED
-        if judged and scores.dns >= self.dns and not pooled.not_resolver:
+        if judged and scores.dns >= self.dns + doubt(scores.records) and not pooled.not_resolver:
             return "dns", "model", "its sizes and timing are those of DNS"
         if scores.records and pooled.resolver:
             return "dns", "model", pooled.resolver
@@ -77,6 +77,8 @@ class Rule:
             return "undecided", "model", f"fewer than {MIN_JUDGED} records, too few to judge"
         if leans and pooled.not_resolver:
             return "other", "model", pooled.not_resolver
+        if scores.dns >= self.dns:
+            return "other", "model", "its few exchanges fit a small API call as well as DNS"
         return "other", "model", "its sizes and timing are not those of DNS"
 
 
