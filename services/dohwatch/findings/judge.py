@@ -18,7 +18,7 @@ from dohwatch_flows.flow import Flow
 from dohwatch_models import bundle
 from dohwatch_models.columns import ColumnsModel
 from dohwatch_models.evidence import Scores, weigh
-from dohwatch_models.features import Floats, Windows
+from dohwatch_models.features import MIN_SCORED, Floats, Windows
 from dohwatch_models.split import SplitModel
 
 
@@ -95,5 +95,7 @@ class Judge:
         return self._rows.results(values, (flow.id for flow in flows), map(self._clue, flows))
 
     def _clue(self, flow: Flow) -> Clue:
-        alpn = (flow.alpn,) if isinstance(flow.alpn, str) else tuple(flow.alpn or ())
+        if flow.sizes is not None and len(flow.sizes) < MIN_SCORED and flow.stats is None:
+            return NO_CLUE  # a flow of a single record is never judged
+        alpn = (flow.alpn,) if isinstance(flow.alpn, str) else flow.alpn or ()
         return self.resolvers.clue(flow.sni, alpn, flow.server_port, flow.transport == "quic")

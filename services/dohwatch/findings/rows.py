@@ -11,13 +11,13 @@ from dohwatch.findings.result import Result
 from dohwatch.findings.verdicts import Decision, Rule
 from dohwatch_models.columns import ColumnsModel
 from dohwatch_models.evidence import SURE, Scores
-from dohwatch_models.features import MIN_JUDGED
+from dohwatch_models.features import WINDOW
 
 ALWAYS_HTTP = SURE  # DoHLyzer meters only port 443, where DNS is DoH
 
 
 class RowJudge:
-    """A row does not say how many records it stands for, so any row with a value is judged."""
+    """A row does not say how many records it stands for, so any row with a value counts as a full window."""
 
     def __init__(self, model: ColumnsModel) -> None:
         self.model = model
@@ -27,7 +27,7 @@ class RowJudge:
         self, values: NDArray[np.floating], ids: Iterable[str | int | None], clues: Iterable[Clue]
     ) -> list[Result]:
         empty = np.isnan(values).all(1)
-        records = np.where(empty, 0, MIN_JUDGED).tolist()
+        records = np.where(empty, 0, WINDOW).tolist()
         scores = map(Scores, records, *self.model.score(values).T.tolist(), repeat(ALWAYS_HTTP))
         decisions = list(map(self._rule.decide, scores, repeat(False), clues))
         if self.model.limits:

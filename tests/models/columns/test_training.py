@@ -11,6 +11,7 @@ from dohwatch_flows.tables.text import open_texts
 from dohwatch_models import bundle
 from dohwatch_models.columns import GRAPH_FILE
 from dohwatch_models.evaluation.metrics import measure
+from dohwatch_models.evidence import sigmoid
 from dohwatch_models.runtime import Graph
 from dohwatch_models.training.columns.data import Examples, read_sheets, usable_examples
 from dohwatch_models.training.columns.learners import LEARNERS
@@ -46,7 +47,12 @@ def test_the_served_stage_and_its_onnx_graph_answer_as_the_library_does(kind):
     asked[::7] *= 1e30
     stage = fit_stage(LEARNERS[kind], Examples(list(VOLUMES), values, random.random(600) < 0.5), 0)
     logits = stage.logits(asked)
-    assert_array_equal(logits >= 0, stage.fitted.estimator.predict(stage.inputs(asked)))
+    estimator, inputs = stage.fitted.estimator, stage.inputs(asked)
+    decided = np.abs(logits) > 1e-4  # rounding settles a forest's exactly even votes
+    assert decided.mean() > 0.9
+    assert_array_equal(logits[decided] > 0, estimator.predict(inputs)[decided])
+    if kind in ("forest", "xgboost"):
+        assert_allclose(sigmoid(logits), estimator.predict_proba(inputs)[:, 1], atol=1.1e-3)
     exported = Graph(stage.files("dns", STATISTICS)[GRAPH_FILE.format("dns")])
     assert_allclose(exported(asked)[:, 0], logits, atol=1e-3)
     assert_allclose(stage.logits(asked[5:6]), logits[5:6], atol=1e-3)
@@ -58,6 +64,14 @@ def test_selection_keeps_six_columns_with_the_telling_one():
     chosen = select_columns(Examples(list(STATISTICS), values, labels == "Benign"), 0)
     assert len(chosen) == 6
     assert "FlowBytesReceived" in chosen
+
+
+def test_boosting_goes_on_where_one_tree_could_fit_every_row():
+    labels = np.array(CLASSES[1:] * 200)
+    truth = labels == "Malicious"
+    truth[:2] = ~truth[:2]
+    examples = Examples(list(FEW), made_up(labels).astype(np.float32), truth)
+    assert len(fit_stage(LEARNERS["adaboost"], examples, 0).fitted.estimator.estimators_) > 1
 
 
 def test_rows_are_cleaned_then_balanced(tmp_path):

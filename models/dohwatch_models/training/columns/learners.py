@@ -17,7 +17,7 @@ from dohwatch_models.trees import Trees
 
 Truth = NDArray[np.bool_]
 
-TREE_COUNT = 31
+TREE_COUNT = 31  # odd, so that few votes are even
 _TIE_BREAK = 1e-6  # scikit-learn says no to an even vote, where a threshold of 0.5 would say yes
 _SVM_ROWS = 8000  # its training time grows with their square
 
@@ -32,7 +32,8 @@ def new_forest(seed: int, **settings: Any) -> Any:
 
 
 def forest(inputs: Matrix, truth: Truth, seed: int) -> Fitted:
-    estimator = new_forest(seed).fit(inputs, truth)
+    # Every tree sees every row, of which under-sampling leaves few; the features drawn keep them apart.
+    estimator = new_forest(seed, bootstrap=False, max_features=0.25, min_samples_split=4).fit(inputs, truth)
     trees = [
         ensembles.from_sklearn(each, (each.tree_.value[:, 0, 1] - _TIE_BREAK) / TREE_COUNT)
         for each in estimator

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from sklearn.decomposition import PCA
 from sklearn.preprocessing import scale
 
-from dohwatch_flows.dohlyzer.columns import STATISTICS
+from dohwatch_flows.dohlyzer.columns import STATISTICS, VOLUMES
 from dohwatch_models.columns import COLUMNS_FILE, GRAPH_FILE, INPUTS_FILE, TREES_FILE, open_stage
 from dohwatch_models.runtime import CHECKS_FILE, Graph, record_checks
 from dohwatch_models.training.columns import ensembles
@@ -65,6 +65,8 @@ def select_columns(examples: Examples, seed: int) -> list[str]:
     forest then ranks these, and its out-of-bag accuracy says how many are enough.
     """
     columns = examples.columns
+    if set(VOLUMES) <= set(columns):  # the rates then follow from the bytes and the duration
+        columns = [name for name in columns if not name.endswith("Rate")]
     if len(columns) <= SELECTED[0]:
         return columns
     values, truth = examples.values[:_SELECTION_ROWS], examples.truth[:_SELECTION_ROWS]

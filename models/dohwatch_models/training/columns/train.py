@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from sklearn.model_selection import train_test_split
 
 from dohwatch_flows.errors import InputError
+from dohwatch_flows.tables.dohlyzer import UNKNOWN
 from dohwatch_flows.tables.text import Text
 from dohwatch_models import manifest
 from dohwatch_models.columns import VERSION, ColumnsModel
@@ -43,6 +44,11 @@ def train_columns(
     stages, thresholds, report = {}, {}, {}
     for name, examples in found.items():
         kind = DOUBLE_STAGE[name] if learner == DEFAULT_LEARNER else learner
+        for sheet in sheets:
+            if (lacking := set(examples.columns) - sheet.columns) and (sheet.labels[name] != UNKNOWN).any():
+                notice(
+                    f"{QUESTIONS[name]}: leaving out {sheet.name}, which lacks {len(lacking)} of the columns"
+                )
         balanced = examples.balanced(seed)
         training, test = split(balanced, seed)
         stage = fit_stage(LEARNERS[kind], training, seed)
