@@ -19,7 +19,9 @@ def locate(model: str | Path) -> Path:
     shipped = sorted(folder.name for folder in SHIPPED.iterdir())
     if model in shipped:
         if (Path(model) / manifest.FILE).is_file() and not (SHIPPED / model).samefile(model):
-            raise InputError(f"{model} is both a shipped model and a folder here: give ./{model} or {SHIPPED / model}")
+            raise InputError(
+                f"{model} is both a shipped model and a folder here: give ./{model} or {SHIPPED / model}"
+            )
         return SHIPPED / model
     if not Path(model).is_dir():
         raise InputError(f"no model {str(model)!r}: give {', '.join(shipped)} or a bundle's folder")
