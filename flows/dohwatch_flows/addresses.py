@@ -3,7 +3,7 @@
 import struct
 from base64 import b64encode
 from hashlib import sha1
-from socket import AF_INET, AF_INET6, IPPROTO_TCP, IPPROTO_UDP, inet_ntop
+from socket import AF_INET, AF_INET6, IPPROTO_TCP, IPPROTO_UDP, inet_ntop, inet_pton
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +19,11 @@ def as_addresses(halves: NDArray[np.int64]) -> NDArray[np.void]:
 def address_text(address: bytes) -> str:
     packed = address.removeprefix(IPV4_PREFIX)
     return inet_ntop(AF_INET if len(packed) == 4 else AF_INET6, packed)
+
+
+def packed(text: str) -> bytes:
+    """The reverse of `address_text`."""
+    return inet_pton(AF_INET6, text if ":" in text else f"::ffff:{text}")
 
 
 def community_id(client_ip: bytes, client_port: int, server_ip: bytes, server_port: int, quic: bool) -> str:

@@ -16,7 +16,7 @@ OUTPUTS = 3
 # the most suspect stretch decides; stretches of several windows keep one odd burst from doing so.
 STRETCH = 4 * WINDOW
 SURE = 12.0  # logits are clipped here, so that no single window outvotes many
-_MOST_DOUBT, _UNDOUBTED = 2.5, 14  # logits at `MIN_JUDGED` records, and the records at which none is left
+_MOST_DOUBT, _UNDOUBTED = 1.5, 14  # logits at `MIN_JUDGED` records, and the records at which none is left
 
 
 class Scores(NamedTuple):
@@ -43,7 +43,9 @@ def weigh(windows: Windows, scores: Floats, flows: int) -> Evidence:
 
 def doubt(records: int) -> float:
     """Logits by which a flow must clear the bar for DNS: an exchange or two fit small API calls too."""
-    return _MOST_DOUBT * min(max((_UNDOUBTED - records) / (_UNDOUBTED - MIN_JUDGED), 0.0), 1.0)
+    if records >= _UNDOUBTED:
+        return 0.0
+    return _MOST_DOUBT * min((_UNDOUBTED - records) / (_UNDOUBTED - MIN_JUDGED), 1.0)
 
 
 def sigmoid(logits: NDArray[np.floating]) -> NDArray[np.float64]:

@@ -28,6 +28,16 @@ class Example(Flow, kw_only=True, gc=False):
     host: Name | int | None = None  # equal for connections from one client; by default, the capture
     server: Name | int | None = None  # equal for connections to one server
     server_stack: Name | None = None
+    # As `dohwatch flows` writes them. They only stand in for `host` and `server`.
+    client_ip: Name | None = None
+    server_ip: Name | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.host is None:
+            self.host = self.client_ip
+        if self.server is None and self.server_ip:
+            self.server = f"{self.server_ip} {self.server_port} {self.sni}"
 
 
 @dataclass(frozen=True)

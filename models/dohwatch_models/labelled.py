@@ -7,11 +7,12 @@ from pathlib import Path, PurePath
 from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import asdict
 
 from dohwatch_flows.errors import InputError
 from dohwatch_flows.meter import Meter
 from dohwatch_flows.rows import FlowRow, flow_rows
-from dohwatch_flows.sources import Named, in_order
+from dohwatch_flows.sources import ROTATION_MARKS, Named, in_order
 from dohwatch_flows.tables.jsonl import read_jsonl
 from dohwatch_flows.tables.table import Row, Table
 from dohwatch_flows.tables.text import Text, open_text, quoted
@@ -21,6 +22,8 @@ RECORDS_KEPT = 1024  # of each connection in a capture
 
 _UNKNOWN = "unknown"
 _NOTES = ("protocol", "tool", "source")
+# Columns that are meant to pick connections: ignoring one would label too many.
+_VAGUE = ("client", "server", "host", "ip", "port", "name", "src", "dst", "destination", "capture")
 _PROTOCOLS = ("doh", "dot", "doq")
 
 
@@ -80,9 +83,12 @@ class Labels:
         self._lines: dict[tuple[str, ...], dict[tuple[object, ...], _Line]] = {}
         with open_text(path) as text:
             self._name = text.name
-            table = Table(text, (*_KEYS, *_NOTES), required=["label"])
-            if not table.columns.keys() & _KEYS:
+            table = Table(text, (*_KEYS, *_NOTES, *_VAGUE), required=["label"])
+            self.columns = [name for name in _KEYS if name in table.columns]
+            if not self.columns:
                 raise table.error(f"the header has no column that picks connections: {', '.join(_KEYS)}")
+            if vague := [name for name in _VAGUE if name in table.columns]:
+                raise table.error(f"name the column `{vague[0]}` by what it holds: {', '.join(_KEYS)}")
             for row in table.rows():
                 self._add(row)
 
@@ -127,11 +133,12 @@ def _cell(row: Row, column: str, parse: Callable[[str], object]) -> object:
 def from_captures(
     sources: Iterable[Named], labels: Labels, notice: Callable[[str], None]
 ) -> Iterator[Example]:
-    """The labelled connections. A capture is a source of its own unless the labels name one."""
+    """The labelled connections. A capture, rotated or not, is one source unless the labels name another."""
     notices: list[str] = []
     unlabelled = 0
     for source in in_order(sources, notices):
         meter, file = Meter(RECORDS_KEPT), Path(source).absolute()
+        series = ROTATION_MARKS.sub("", file.name)
         for slices in meter.read_all([source]):
             for row, index in zip(flow_rows(slices), slices.facts["slice"], strict=True):
                 if index or not row.sizes:
@@ -139,14 +146,9 @@ def from_captures(
                 if (found := labels.of(file, row)) is None:
                     unlabelled += 1
                     continue
-                fields = found | {
-                    "source": found["source"] or file.name,
-                    "capture": str(source),
-                    "host": row.client_ip,
-                    "server": f"{row.server_ip} {row.server_port} {row.sni}",
-                }
-                records = {"transport": row.transport, "sizes": row.sizes, "times_ms": row.times_ms}
-                yield msgspec.convert(fields | records, Example)
+                origin = {"source": found["source"] or series, "capture": str(file.parent / series)}
+                yield msgspec.convert(asdict(row) | found | origin, Example)
         notices += meter.coverage.notices
+    notice(f"labels were matched on: {', '.join(labels.columns)}")
     for line in notices + [f"connections without a label, left out: {unlabelled:,}"] * bool(unlabelled):
         notice(line)

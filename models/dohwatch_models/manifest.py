@@ -80,8 +80,12 @@ def read(folder: Path) -> tuple[Manifest, dict[str, bytes]]:
 
 def check_target(folder: Path) -> None:
     """Refuse, before any work is done, a place where a bundle would land on something else."""
-    if folder.exists() and not (folder / FILE).is_file() and (not folder.is_dir() or any(folder.iterdir())):
-        raise InputError(f"{folder} exists and is neither an empty folder nor a bundle")
+    if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
+        return
+    try:
+        msgspec.json.decode((folder / FILE).read_bytes(), type=Manifest)
+    except (OSError, msgspec.DecodeError):
+        raise InputError(f"{folder} exists and is neither an empty folder nor a bundle") from None
 
 
 def write(folder: Path, manifest: Manifest, contents: Mapping[str, bytes]) -> None:

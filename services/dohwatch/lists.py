@@ -3,32 +3,54 @@
 import re
 from ipaddress import ip_network
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from dohwatch.findings.allow import AllowList, Network
 from dohwatch.findings.names import Resolvers
+from dohwatch_flows.addresses import packed
 from dohwatch_flows.tables.table import Row, Table
 from dohwatch_flows.tables.text import items, open_text, quoted
 
-# A name, which lists of resolvers also write as `*.name` or inside a URL.
-_NAME = re.compile(
-    r"""["']?(?:[a-z0-9]+://)?(?:\*?\.)?((?:[\w-]{1,63}\.)+[\w-]{1,63})\.?(?::\d+)?(?:/\S*?)?["']?[,;]*""",
-    re.ASCII,
-)
+_NAME = re.compile(r"(?:[\w-]{1,63}\.)+[a-z][\w-]{0,62}", re.ASCII)
 
 
 def read_resolvers(path: Path | None) -> Resolvers:
-    """The built-in names, and those in the file."""
+    """The built-in resolvers, and those in the file."""
     names: list[str] = []
+    addresses: list[str] = []
     if path is not None:
         with open_text(path) as text:
             for line, item in items(text):
-                if found := _NAME.fullmatch(item.lower()):
-                    names.append(found[1])
-                elif item.strip(",;") and (names or "." in item):  # else an empty row, or a heading
-                    raise text.error(line, f"{quoted(item)} is not a server name; write one a line")
-            if not names:
+                host = _host(item.strip("\"',;").lower())
+                if _NAME.fullmatch(host):
+                    names.append(host)
+                elif _is_address(host):
+                    addresses.append(host)
+                elif host and (names or addresses or "." in item):  # else an empty row, or a heading
+                    raise text.error(
+                        line, f"{quoted(item)} is not a server's name or address; write one a line"
+                    )
+            if not names and not addresses:
                 raise text.error(1, "the file holds no server name")
-    return Resolvers(names)
+    return Resolvers(names, addresses)
+
+
+def _host(item: str) -> str:
+    """Lists of resolvers also write a host as `*.name`, with a port, or inside a URL."""
+    if _is_address(item):
+        return item
+    try:
+        return (urlsplit(item if "://" in item else f"//{item}").hostname or item).strip("*.")
+    except ValueError:
+        return item
+
+
+def _is_address(text: str) -> bool:
+    try:
+        packed(text)
+    except (OSError, ValueError):
+        return False
+    return True
 
 
 def read_allow_list(path: Path | None) -> AllowList:

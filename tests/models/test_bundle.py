@@ -59,7 +59,15 @@ def test_a_runtime_that_gives_other_answers_is_refused(folder):
         bundle.load(folder)
 
 
-def test_a_bundle_is_not_written_over_other_files(tmp_path):
-    (tmp_path / "notes.txt").write_text("mine")
+def test_a_folder_named_like_a_shipped_model_is_not_passed_over(folder, monkeypatch):
+    monkeypatch.chdir(folder.rename(folder.with_name("paper")).parent)
+    with pytest.raises(InputError, match=r"give \./paper"):
+        bundle.load("paper")
+    assert bundle.load("./paper").name == "compact"
+
+
+@pytest.mark.parametrize("name", ["notes.txt", manifest.FILE])
+def test_a_bundle_is_not_written_over_other_files(tmp_path, name):
+    (tmp_path / name).write_text('{"name": "mine"}')
     with pytest.raises(InputError, match="neither an empty folder nor a bundle"):
         manifest.check_target(tmp_path)

@@ -54,6 +54,7 @@ def test_a_spreadsheets_file_reads_the_same(labelled):
             "label,sni,client_ip\ndns,a.example,\nother,,10.0.0.2\n",
             "lines 2 and 3 give one connection different labels",
         ),
+        ("label,file,server\ndns,monday.pcap,192.0.2.1\n", "name the column `server` by what it holds"),
         ("label,address\ndns,192.0.2.1\n", "no column that picks connections"),
     ],
 )

@@ -67,7 +67,7 @@ def test_one_class_is_refused():
 @pytest.mark.parametrize("rate", [0.002, 0.05])
 def test_a_threshold_gives_its_false_alarm_rate_on_fresh_scores(rate):
     random = np.random.default_rng(0)
-    data = Examples.of([example("other", random, 8)] * 20_000 + [example("dns", random, 8)] * 2000)
+    data = Examples.of([example("other", random, 16)] * 20_000 + [example("dns", random, 16)] * 2000)
     windows = features.windows(data.flows)
 
     def scores():

@@ -1,6 +1,7 @@
 import pytest
 
 from dohwatch.lists import read_allow_list, read_resolvers
+from dohwatch_flows.addresses import packed
 from dohwatch_flows.errors import InputError
 
 
@@ -42,6 +43,18 @@ def test_resolver_names_as_people_write_them(saved, text):
 def test_a_bad_resolver_list_names_the_line(saved, text, cause):
     with pytest.raises(InputError, match=cause):
         read_resolvers(saved(text))
+
+
+def test_a_listed_address_suggests_dns(saved):
+    resolvers = read_resolvers(saved("https://192.0.2.53/dns-query\n2001:db8::53\n"))
+    for address in ("192.0.2.53", "2001:db8::53"):
+        assert resolvers.clue(None, (), 443, False, packed(address)).suggests
+
+
+def test_allowing_a_proxy_allows_nothing_through_it(saved):
+    allow = read_allow_list(saved("client,server\n10.0.0.0/8,10.0.0.9\n10.0.0.0/8,9.9.9.9\n"))
+    targets = "rogue.example:853", "8.8.8.8:443", "9.9.9.9:443"
+    assert [allow.allows("10.0.0.1", "10.0.0.9", target) for target in targets] == [False, False, True]
 
 
 def test_an_allow_list_needs_both_ends_to_match(saved):

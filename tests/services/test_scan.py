@@ -4,6 +4,7 @@ import io
 import random
 from collections import Counter
 from importlib.resources import files
+from itertools import islice
 
 import pytest
 
@@ -118,6 +119,16 @@ def test_twenty_one_query_connections_make_a_finding_beside_a_web_site_on_the_sa
     assert scanned(judge, *one_query_each(2, sni="cdn.example")).coverage.verdicts == {"undecided": 2}
 
 
+def test_without_names_a_changing_name_does_not_stop_pooling(judge):
+    connections = [next(islice(one_query_each(20, sni=f"a{at}.example"), at, None)) for at in range(20)]
+    assert scanned(judge, *connections, names=False).coverage.verdicts == {"dns": 20}
+
+
+def test_a_single_record_is_never_judged(judge):
+    (result,) = judge.classify([Flow(sizes=[61], sni="dns.google")])
+    assert (result.verdict, result.p_dns) == ("undecided", None)
+
+
 def test_a_proxys_destinations_are_kept_apart(judge):
     def through_proxy(host, port):
         preamble = [
@@ -129,7 +140,10 @@ def test_a_proxys_destinations_are_kept_apart(judge):
         )
 
     report = scanned(judge, through_proxy("dns.google", 50001), through_proxy("shop.example", 50002))
-    assert {row.client_port: row.verdict for row in report.results} == {50001: "dns", 50002: "other"}
+    assert {row.target: row.verdict for row in report.results} == {
+        "dns.google:443": "dns",
+        "shop.example:443": "other",
+    }
 
 
 def test_no_names_ignores_names_alpn_and_ports(judge):
@@ -188,11 +202,13 @@ def test_an_agent_gives_the_same_verdicts():
 
 def test_a_hostile_name_stays_text(tmp_path):
     capture = tmp_path / "hostile.pcap"
-    capture.write_bytes(pcap(tls_connection(DOWNLOAD, sni="=cmd()\x1b[2J[bold]", server=("192.0.2.1", 853))))
+    capture.write_bytes(
+        pcap(tls_connection(DOWNLOAD, sni="=cmd();=1\x1b[2J[bold]", server=("192.0.2.1", 853)))
+    )
     table, as_csv = run("scan", capture).stdout, run("scan", capture, "--format", "csv").stdout
     assert "\x1b" not in table + as_csv
     assert "[bold]" in table
-    assert next(csv.DictReader(io.StringIO(as_csv)))["sni"].startswith("'=cmd")
+    assert next(csv.DictReader(io.StringIO(as_csv)))["sni"].startswith("'=cmd();'=1")
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,7 @@ _SLOPES = 0.25, 2.0  # beyond these, too few flows were held out to trust the fi
 class Rates(NamedTuple):
     """The false alarms to allow: other flows called DNS, and ordinary DNS called a tunnel."""
 
-    dns: float = 0.0015
+    dns: float = 0.002
     tunnel: float = 0.004
 
 
@@ -46,7 +46,9 @@ def calibrate(examples: Examples, windows: Windows, scores: Floats, used: Mask, 
     ):
         if len(np.unique(truth[rows])) == 2:
             fitted = LogisticRegression().fit(raw[field][rows, None], truth[rows], weights[rows])
-            slope[output], shift[output] = np.clip(fitted.coef_.item(), *_SLOPES), fitted.intercept_.item()
+            slope[output] = np.clip(fitted.coef_.item(), *_SLOPES)
+            # Scaled with the slope, so that clipping it leaves the even-odds point where it was.
+            shift[output] = fitted.intercept_.item() * slope[output] / max(fitted.coef_.item(), _SLOPES[0])
     evidence = weigh(windows, scores * slope + shift, len(examples))
     return Calibration(slope, shift, _thresholds(examples, evidence, used, rates))
 

@@ -17,15 +17,9 @@ def by_source(examples: Examples, count: int, notice: Callable[[str], None]) -> 
     fold = folds(examples, sources, count) if count else sources
     if _trainable(examples, fold):
         return fold
-    notice(
-        "too few sources to leave one out, so servers are left out instead: expect worse on another network"
-    )
-    fold = folds(examples, examples.session, max(count, 2))
-    if not _trainable(examples, fold):
-        raise InputError(
-            "too few labelled flows: both DNS and other traffic are needed, each to two or more servers"
-        )
-    return fold
+    grouped = "servers" if len(set(examples.session.tolist())) < len(examples) else "single flows"
+    notice(f"too few sources to leave one out, so {grouped} are left out: expect worse on another network")
+    return _checked(examples, folds(examples, examples.session, max(count, 2)), "servers")
 
 
 def by_server_stack(examples: Examples, count: int) -> Ints:
@@ -33,7 +27,7 @@ def by_server_stack(examples: Examples, count: int) -> Ints:
     if not examples.server_stack.any():
         raise InputError("no flow has a `server_stack` to leave out")
     groups = numbered(np.where(examples.server_stack != "", examples.server_stack, examples.source))
-    return folds(examples, groups, count) if count else groups
+    return _checked(examples, folds(examples, groups, count) if count else groups, "server stacks")
 
 
 def by_tool(examples: Examples) -> Ints:
@@ -43,7 +37,7 @@ def by_tool(examples: Examples) -> Ints:
         raise InputError("leaving out a tool needs tunnels with two or more values of `tool`")
     fold = folds(examples, numbered(examples.source), tools.max() + 1)
     fold[examples.is_tunnel] = tools
-    return fold
+    return _checked(examples, fold, "sources")
 
 
 def cross_score(
@@ -61,6 +55,12 @@ def cross_score(
             rows = np.flatnonzero(fold[windows.owner] == left_out)
             own[rows] = predict(windows[rows])
     return scores
+
+
+def _checked(examples: Examples, fold: Ints, groups: str) -> Ints:
+    if not _trainable(examples, fold):
+        raise InputError(f"too few flows: both DNS and other traffic are needed, from two or more {groups}")
+    return fold
 
 
 def _trainable(examples: Examples, fold: Ints) -> bool:

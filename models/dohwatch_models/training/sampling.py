@@ -13,7 +13,7 @@ from dohwatch_models.training.augment import redraw
 
 SHARES = {"other": 0.56, "dns": 0.29, "tunnel": 0.15}
 # Of each class, beside lab flows. The lab has the variety of DNS, real networks that of the rest.
-_REAL_SHARES = {"other": 0.6, "dns": 0.22, "tunnel": 0.15}
+_REAL_SHARES = {"other": 0.6, "dns": 0.1, "tunnel": 0.08}
 # A source weighs the root of its sessions, up to this: a thousand visits to one resolver teach little more.
 _MOST_SESSIONS = 200
 _SHORT_WEIGHT = 0.4  # of a flow that is too short to judge alone

@@ -82,6 +82,8 @@ def evaluate(
 
     fold, kinds = _folds(found, hold_out, folds), learner or [Kind.TCN]
     trainable = (found.from_lab | ~found.is_dns) | (hold_out is not HoldOut.REAL_DNS)
+    if hold_out is HoldOut.TOOL:  # a tunnel by an unknown tool may be by the one left out
+        trainable &= ~found.is_tunnel | ((found.tool != "") & (found.tool != "unknown"))
     steps = Learner.steps_for(found, epochs)
     with progress("Training", steps * len(set(fold.tolist())) * len(kinds)) as advance:
         learn = Learner(ARCHITECTURES[architecture], steps, seed, advance)

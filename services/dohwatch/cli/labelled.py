@@ -65,10 +65,10 @@ def opened(data: list[str], labels: Path | None) -> "Iterator[Examples | list[Te
         raise InputError(
             f"{captures[0]} is a capture or a folder of them; give their labels with --labels FILE"
         )
-    if labels and not captures:
-        raise InputError("--labels is for captures, and DATA holds none")
     with ExitStack() as files:
         texts = [files.enter_context(open_text(source)) for source in data if source not in captures]
+        if labels and not captures:
+            raise InputError("--labels is for captures, and DATA holds none")
         if tables := [text for text in texts if not holds_json(text)]:
             if len(tables) < len(data):
                 raise InputError(f"{tables[0].name} is not JSONL; DoHLyzer CSV cannot be mixed with flows")

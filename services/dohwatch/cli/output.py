@@ -1,6 +1,7 @@
 """What commands share when they write: results go to stdout, progress and notices to stderr."""
 
 import csv
+import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -8,7 +9,8 @@ from enum import StrEnum
 from itertools import islice
 from typing import Any
 
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+# Also after a semicolon, where spreadsheets in many countries start a new cell.
+_BEFORE_FORMULA = re.compile(r"""(?:^|(?<=;))(?=[ "]*[=+\-@\t\r])""")
 
 
 class Format(StrEnum):
@@ -28,7 +30,7 @@ def cell(value: object) -> object:
         value = "|".join(map(str, value))
     if not isinstance(value, str):
         return value
-    return printable(f"'{value}" if value.lstrip(" ").startswith(_FORMULA_STARTS) else value)
+    return printable(_BEFORE_FORMULA.sub("'", value))
 
 
 def notice(message: str) -> None:

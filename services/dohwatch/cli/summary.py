@@ -32,7 +32,10 @@ def show_findings(rows: Iterable[Connection]) -> None:
     total = 0
     for row in rows:
         total += 1
-        own, key = groups[row.verdict], (row.client_ip, row.server_ip, row.server_port, row.sni, row.protocol)
+        own, key = (
+            groups[row.verdict],
+            (row.client_ip, row.server_ip, row.server_port, row.sni, row.target, row.protocol),
+        )
         if key in own or len(own) < _MAX_GROUPS:
             group = own.setdefault(key, _Group(row))
             group.connections += 1
@@ -52,7 +55,7 @@ def show_findings(rows: Iterable[Connection]) -> None:
     if left := total - sum(group.connections for group in ranked[:MAX_LINES]):
         console.print(f"... and {left:,} more connections; --format jsonl or csv lists each one.")
     found = (group.surest for verdict in ("tunnel", "dns") for group in groups[verdict].values())
-    if unlisted := Counter(row.sni or row.server_ip for row in found if row.listed is False):
+    if unlisted := Counter(row.sni or row.target or row.server_ip for row in found if row.listed is False):
         names = [name for name, _ in unlisted.most_common(10)] + ["..."] * (len(unlisted) > 10)
         console.print(
             printable(f"Resolvers on no list ({len(unlisted):,}): {', '.join(names)}"), style="bold"
@@ -76,10 +79,11 @@ def _table(groups: list[_Group]) -> Table:
     for group in groups:
         row = group.surest
         address = f"[{row.server_ip}]" if ":" in row.server_ip else row.server_ip
+        through = row.target and f"{row.target} via"
         table.add_row(
             Text(f"{row.verdict} {_PROTOCOLS[row.protocol]}".strip(), _STYLES[row.verdict]),
             Text(printable(row.client_ip)),
-            Text(printable(f"{row.sni or ''} {address}:{row.server_port}".strip())),
+            Text(printable(" ".join(filter(None, [row.sni, through, f"{address}:{row.server_port}"])))),
             f"{group.connections:,}",
             Text(printable(row.reason + " (allowed)" * row.allowed)),
         )

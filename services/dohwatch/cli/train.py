@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from dohwatch_models.examples import Examples
     from dohwatch_models.manifest import Architecture as Shape
 
+_LITTLE = 0.2
+
 
 def train(
     data: Data,
@@ -27,7 +29,7 @@ def train(
         float | None,
         Option(
             envvar="DOHWATCH_FALSE_ALARMS",
-            show_default="0.0015; for CSV, a threshold of 0.5",
+            show_default="0.002; for CSV, a threshold of 0.5",
             help="Share of other flows that may be called DNS.",
         ),
     ] = None,
@@ -62,7 +64,7 @@ def train(
             )
         else:
             _train_tcn(found, out, _shape(architecture, k), epochs, folds, false_alarms, seed)
-    notice(f"wrote {out}; use it with --model")
+    notice(f"wrote the bundle; use it with --model {out.absolute()}")
 
 
 def _shape(architecture: Size, k: int) -> "Shape":
@@ -96,5 +98,8 @@ def _train_tcn(
     rates = Rates() if false_alarms is None else Rates(dns=false_alarms)
     with progress("Training", models * steps) as advance:
         written = train(examples, out, Learner(shape, steps, seed, advance), fold, rates, notice)
-    for case, share in written.training["held_out"].items():
+    held_out = written.training["held_out"]
+    for case, share in held_out.items():
         notice(f"held out, {case}: {share:.2%}")
+    if all(share < _LITTLE for case, share in held_out.items() if case.startswith("dns called dns")):
+        notice("it finds little DNS on sources left out: add data, or raise --epochs or --false-alarms")

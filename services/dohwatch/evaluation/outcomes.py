@@ -49,7 +49,7 @@ def judged(examples: Examples, evidence: Evidence, thresholds: Thresholds) -> Ou
     for row in rows:
         pool.add(*row)
     alone = [rule.decide(own, False, NO_CLUE).verdict for own in scores]
-    pooled = [rule.decide(row[2], False, NO_CLUE, pool.about(*row, named=True)).verdict for row in rows]
+    pooled = [rule.decide(row[2], False, NO_CLUE, pool.about(*row, named=False)).verdict for row in rows]
     return Outcomes(
         examples.label,
         examples.source,

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from itertools import repeat
 from pathlib import PurePath
 from typing import TYPE_CHECKING
 
@@ -10,16 +11,16 @@ from numpy.typing import NDArray
 
 from dohwatch.evaluation.outcomes import Outcomes, judged
 from dohwatch.findings.names import NO_CLUE
-from dohwatch.findings.verdicts import Rule
+from dohwatch.findings.rows import RowJudge
 from dohwatch_flows.batch import FlowBatch
 from dohwatch_flows.errors import InputError
 from dohwatch_flows.tables.dohlyzer import UNKNOWN, DohlyzerTable
 from dohwatch_flows.tables.text import Text
 from dohwatch_models import features
 from dohwatch_models.columns import ColumnsModel
-from dohwatch_models.evidence import Scores, weigh
+from dohwatch_models.evidence import weigh
 from dohwatch_models.examples import LAB_PREFIX, Examples, Mask, numbered
-from dohwatch_models.features import MIN_JUDGED, WINDOW, Ints
+from dohwatch_models.features import MIN_JUDGED, Ints
 from dohwatch_models.split import SplitModel
 
 if TYPE_CHECKING:
@@ -79,11 +80,8 @@ def of_columns(model: ColumnsModel, texts: Iterable[Text]) -> tuple[Outcomes, ND
         raise InputError("no row has a label")
     matrix = np.concatenate(values)
     dns, tunnel = model.score(matrix).astype(np.float64).T
-    rule = Rule(model.manifest.thresholds)
-    decided = (
-        rule.decide(Scores(WINDOW, *pair, 0.0), False, NO_CLUE) for pair in zip(dns, tunnel, strict=True)
-    )
-    verdicts = np.array([decision.verdict for decision in decided], object)
+    results = RowJudge(model).results(matrix, range(len(matrix)), repeat(NO_CLUE))
+    verdicts = np.array([result.verdict for result in results], object)
     source = np.array(notes["source"], object)
     outcomes = Outcomes(
         np.array(labels, object),

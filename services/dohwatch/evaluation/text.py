@@ -9,7 +9,7 @@ Table = list[Sequence[str]]
 
 
 def describe(title: str, figures: Figures) -> Iterable[str]:
-    yield f"== {title}: {figures.flows:,} flows long enough to judge; no names; 95% intervals =="
+    yield f"== {title}: {figures.flows:,} flows of 8+ records; no names; 95% intervals =="
     for table in (_rates(figures), _metrics(figures), _sources(figures), _tools(figures)):
         if len(table) > 1:
             yield from _aligned(table)

@@ -18,6 +18,11 @@ class AllowList:
     def __len__(self) -> int:
         return len(self._rules)
 
-    def _allows(self, client_ip: str, server_ip: str) -> bool:
-        client, server = ip_address(client_ip), ip_address(server_ip)
+    def _allows(self, client_ip: str, server_ip: str, target: str | None = None) -> bool:
+        """Behind a proxy the destination counts, so allowing the proxy allows nothing through it."""
+        try:
+            client = ip_address(client_ip)
+            server = ip_address(target.rpartition(":")[0].strip("[]") if target else server_ip)
+        except ValueError:  # the proxy was asked for a name
+            return False
         return any(client in clients and server in servers for clients, servers in self._rules)

@@ -31,12 +31,12 @@ class ConnectionJudge:
         """Pool a connection's evidence. Returns whether it could turn out a finding."""
         scores, clue = seen.scores, self._clue(seen)
         if not seen.flags & Flag.ONE_WAY.value:
-            self.pool.add(*_ends(seen), scores)
+            self.pool.add(*self._ends(seen), scores)
         return bool(clue.decides or clue.relay or (scores.records and scores.dns >= self.rule.leaning))
 
     def decide(self, seen: Seen) -> Decision:
-        named = bool(seen.names.sni or seen.names.target)
-        pooled = self.pool.about(*_ends(seen), seen.scores, named=named)
+        named = bool(seen.names.target or (self._resolvers and seen.names.sni))
+        pooled = self.pool.about(*self._ends(seen), seen.scores, named=named)
         decision = self.rule.decide(seen.scores, seen.quic, self._clue(seen), pooled)
         if seen.flags & _ANY_HIDDEN and decision.verdict in ("other", "undecided"):
             reason = next(reason for flag, reason in _HIDDEN.items() if seen.flags & flag)
@@ -46,7 +46,9 @@ class ConnectionJudge:
     def allowed(self, seen: Seen, decision: Decision) -> bool:
         if decision.verdict != "dns" or not self._allow:
             return False
-        return self._allow.allows(address_text(seen.client_ip), address_text(seen.server_ip))
+        return self._allow.allows(
+            address_text(seen.client_ip), address_text(seen.server_ip), seen.names.target
+        )
 
     def relay(self, seen: Seen) -> str | None:
         return self._clue(seen).relay
@@ -67,6 +69,7 @@ class ConnectionJudge:
             ),
             sni=seen.names.sni,
             alpn=seen.names.alpn,
+            target=seen.names.target,
             packets=seen.packets,
             bytes=seen.bytes,
             records=seen.scores.records,
@@ -84,8 +87,13 @@ class ConnectionJudge:
             name, port = name or host, int(asked) if asked.isdecimal() else port
         return self._resolvers.clue(name, alpn, port, seen.quic, seen.server_ip)
 
-
-def _ends(seen: Seen) -> tuple[tuple[object, ...], tuple[object, ...]]:
-    """The client and the server, as the pool tells them apart."""
-    server = seen.server_ip, seen.server_port, seen.quic, seen.names.sni, seen.names.target
-    return (seen.client_ip, seen.segment), server
+    def _ends(self, seen: Seen) -> tuple[tuple[object, ...], tuple[object, ...]]:
+        """The client and the server for pooling. Names keep apart the sites on one address or proxy."""
+        name = seen.names.sni if self._resolvers else None
+        return (seen.client_ip, seen.segment), (
+            seen.server_ip,
+            seen.server_port,
+            seen.quic,
+            name,
+            seen.names.target,
+        )

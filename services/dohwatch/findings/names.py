@@ -7,11 +7,13 @@ from typing import NamedTuple
 
 from dohwatch.findings import resolvers
 from dohwatch.findings.result import Basis, Protocol
+from dohwatch_flows.addresses import packed
 
 DNS_PORT = 853
-# Such as doh.example, eu-dns2.example or rdns.example. Anyone can pick one, so it only lowers the bar.
-_RESOLVER_LIKE = re.compile(r"(?:^|[.-])(?:o?doh|do[qt]|dns|resolver)\d*[.-]|^[^.]*dns[^.]*\..*\.")
-_HTTP = frozenset({"h2", "http/1.1", "http/1.0"})
+# Such as doh.a.example or eu-dns2.a.example. Anyone can pick one, so it only lowers the bar.
+_RESOLVER_LIKE = re.compile(r"(?:^(?:dot|resolver)|(?:^|[.-])(?:o?doh|doq|r?dns))\d*(?:-[^.]*)?\..*\.")
+_HTTP = frozenset({"h2", "http/1.1", "http/1.0", "h3", *(f"h3-{draft}" for draft in range(27, 35))})
+_DNS = frozenset({"dot", "doq", *(f"doq-i{draft:02}" for draft in range(12))})
 
 
 class Clue(NamedTuple):
@@ -27,29 +29,33 @@ NO_CLUE = Clue()
 
 
 class Resolvers:
-    """Known resolver names. A name covers its subdomains."""
+    """Known resolvers: the built-in ones and these. A name covers its subdomains."""
 
-    def __init__(self, extra: Iterable[str] = ()) -> None:
-        self._known = dict.fromkeys([*resolvers.NAMES, *extra], "a known resolver") | resolvers.OBLIVIOUS
-        self.clue = lru_cache(maxsize=1 << 14)(self._clue)
+    def __init__(self, names: Iterable[str] = (), addresses: Iterable[str] = ()) -> None:
+        self._known = dict.fromkeys([*resolvers.NAMES, *names], "a known resolver") | resolvers.OBLIVIOUS
+        self._addresses = frozenset(map(packed, [*resolvers.ADDRESSES, *addresses]))
+        self._cached = lru_cache(maxsize=1 << 14)(self._clue)
+
+    def clue(
+        self, sni: str | None, alpn: Sequence[str], port: int | None, quic: bool, address: bytes | None = None
+    ) -> Clue:
+        offered, http = not _DNS.isdisjoint(alpn), not _HTTP.isdisjoint(alpn)
+        return self._cached(sni, offered, http, port, quic, address in self._addresses)
 
     def _clue(
-        self, sni: str | None, alpn: Sequence[str], port: int | None, quic: bool, address: bytes | None = None
+        self, sni: str | None, offered: bool, http: bool, port: int | None, quic: bool, public: bool
     ) -> Clue:
         name = (sni or "").lower().rstrip(".")
         labels = name.split(".")
-        suffixes = [".".join(labels[first:]) for first in range(len(labels))]
+        suffixes = (".".join(labels[first:]) for first in range(len(labels)))
         known = next((self._known[suffix] for suffix in suffixes if suffix in self._known), None)
         direct: Protocol = "doq" if quic else "dot"
-        offered = next((token for token in alpn if token == "dot" or token.partition("-")[0] == "doq"), None)
-        http = any(token in _HTTP or token.partition("-")[0] == "h3" for token in alpn)
         protocol: Protocol | None = None
         if offered or (port == DNS_PORT and not http):
             protocol = direct
         elif http or port == 443:
             protocol = "doh"
 
-        public = address in resolvers.ADDRESSES
         if known:
             return Clue("name", None, f"the server's name is {known}", protocol, listed=True)
         # A client that offers HTTP as well has not said which it will speak.
@@ -64,5 +70,5 @@ class Resolvers:
         if _RESOLVER_LIKE.search(name):
             return Clue(None, "name", "the server is named like a resolver", protocol, public)
         if public:
-            return Clue(None, "model", "the address is a public resolver's", protocol, listed=True)
+            return Clue(None, "model", "the address is a known resolver's", protocol, listed=True)
         return Clue(protocol=protocol)

@@ -2,10 +2,9 @@
 
 One query looks like any small API call, and one tunnel poll like a look-up; many of them do not.
 
-A server is an address, a port and the name that was asked for. The name is only compared, never
-read: it keeps apart the sites on one address, and the destinations behind one proxy. Pooling only
-ever moves a connection that is itself near the line, so the hosts behind one NAT address, and
-sites on an address that hides their names, are not judged as one.
+Pooling adds alarms and never removes one, or a tunnel could hide behind a few downloads. It moves only a
+connection that is itself near the line, so the hosts behind one NAT address, and the sites on an address
+that hides their names, are not judged as one.
 """
 
 from collections import OrderedDict
@@ -15,16 +14,14 @@ from typing import TypeVar
 
 from msgspec import Struct
 
-from dohwatch.findings.verdicts import ALONE, Pooled, Rule
+from dohwatch.findings.verdicts import ALONE, UNRELATED, Pooled, Rule
 from dohwatch_models.evidence import Scores, doubt
 from dohwatch_models.features import MIN_JUDGED
 
 MAX_TALLIES = 200_000  # of each kind; the one that has been quiet longest makes room
 
-MIN_SHORT = 10  # connections that make a finding when none is long enough alone
-AGREEMENT = 2.0  # logits by which the bar drops for the mean of very many connections
-BEYOND_DOUBT = 3.0  # logits over the bar at which no neighbour can clear a connection
-UNRELATED = -8.0  # the logit of a page load or a download
+MIN_SHORT, MIN_LONG = 10, 3  # connections that make a finding, by whether each is long enough to judge
+AGREEMENT = 1.0  # logits by which the bar drops for the mean of very many connections
 TUNNEL_SHARE = 0.1  # of a pair's DNS-like connections; below it, they are the model's usual errors
 
 
@@ -34,7 +31,6 @@ class _Server(Struct, gc=False):
     near_doubt: float = 0.0  # and of the doubt that their shortness leaves
     near_judged: int = 0  # those of them that are long enough to judge
     far: int = 0  # the other connections
-    far_judged: int = 0
     unrelated: int = 0  # those of them that are nothing like DNS
 
 
@@ -57,44 +53,36 @@ class Pool:
     def add(self, client: Hashable, server: Hashable, scores: Scores) -> None:
         if not scores.records:
             return
-        judged = scores.records >= MIN_JUDGED
         tally = self._servers.pop(server, None) or _Server()
         self._keep(self._servers, server, tally)
         if scores.dns < self._rule.leaning:
             tally.far += 1
-            tally.far_judged += judged
             tally.unrelated += scores.dns < UNRELATED
             return
         tally.near += 1
         tally.near_total += scores.dns
         tally.near_doubt += doubt(scores.records)
-        tally.near_judged += judged
+        tally.near_judged += scores.records >= MIN_JUDGED
         pair = self._pairs.pop((client, server), None) or _Pair()
         self._keep(self._pairs, (client, server), pair)
         pair.near += 1
-        pair.tunnels += scores.tunnel >= self._rule.tunnel
+        pair.tunnels += self._rule.looks_like_tunnel(scores)
 
     def about(self, client: Hashable, server: Hashable, scores: Scores, *, named: bool) -> Pooled:
         """What all the connections added so far say about one of them."""
         tally = self._servers.get(server)
         if tally is None or not scores.records or scores.dns < self._rule.leaning:
             return ALONE
-        resolver = not_resolver = tunnel = ""
+        resolver = tunnel = ""
         # Without a name, the connections that are nothing like DNS may be another site's.
         outvoted = tally.far - (0 if named else tally.unrelated) > tally.near
-        enough = tally.near >= MIN_SHORT or tally.near_judged >= 2
+        enough = tally.near >= MIN_SHORT or tally.near_judged >= MIN_LONG
         if enough and not outvoted and tally.near_total / tally.near >= self._bar(tally):
             resolver = f"{tally.near:,} connections to this server look like DNS together"
-        elif outvoted and tally.far_judged and scores.dns < self._rule.dns + BEYOND_DOUBT:
-            not_resolver = "most connections to this server are plainly not DNS"
-        pair = self._pairs.get((client, server))
-        if (
-            pair
-            and scores.tunnel >= self._rule.tunnel
-            and pair.tunnels >= max(MIN_SHORT, TUNNEL_SHARE * pair.near)
-        ):
+        pair = self._pairs.get((client, server)) or _Pair()
+        if self._rule.looks_like_tunnel(scores) and pair.tunnels >= max(MIN_SHORT, TUNNEL_SHARE * pair.near):
             tunnel = f"{pair.tunnels:,} connections from this client look like a tunnel together"
-        return Pooled(resolver, not_resolver, tunnel)
+        return Pooled(resolver, tunnel)
 
     def _bar(self, tally: _Server) -> float:
         """For the mean logit: one connection's own bar, falling as more of them agree."""

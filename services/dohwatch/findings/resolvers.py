@@ -1,7 +1,5 @@
 """Public encrypted-DNS services. Only names that serve DNS alone belong here, not their owners' web sites."""
 
-from ipaddress import IPv6Address, ip_address
-
 NAMES = """
 8888.google adblock.doh.mullvad.net adblock.mydns.network adult-filter-dns.cleanbrowsing.org
 anycast.censurfridns.dk anycast.uncensoreddns.org basic.rethinkdns.com canadianshield.cira.ca
@@ -41,16 +39,13 @@ OBLIVIOUS = {
 
 RELAYS = dict.fromkeys(["mask.icloud.com", "mask-h2.icloud.com"], "iCloud Private Relay")
 
-# Anycast addresses that do little but resolve, in the meter's form.
-ADDRESSES = frozenset(
-    IPv6Address(f"::ffff:{text}" if ip_address(text).version == 4 else text).packed
-    for text in """
-    1.1.1.1 1.0.0.1 1.1.1.2 1.0.0.2 1.1.1.3 1.0.0.3 104.16.248.249 104.16.249.249 162.159.61.3 162.159.61.4
-    172.64.41.3 172.64.41.4 8.8.8.8 8.8.4.4 9.9.9.9 9.9.9.10 9.9.9.11 149.112.112.9 149.112.112.10
-    149.112.112.11 149.112.112.112 94.140.14.14 94.140.15.15 94.140.14.15 94.140.15.16 94.140.14.140
-    94.140.14.141 208.67.222.222 208.67.220.220 146.112.41.2 185.228.168.9 185.228.168.168 194.242.2.2
-    76.76.2.0 76.76.2.11 223.5.5.5 223.6.6.6 1.12.12.12 120.53.53.53 185.222.222.222 45.11.45.11
-    2606:4700:4700::1111 2606:4700:4700::1001 2606:4700::6810:f8f9 2606:4700::6810:f9f9 2001:4860:4860::8888
-    2001:4860:4860::8844 2620:fe::fe 2620:fe::9 2a10:50c0::ad1:ff 2a10:50c0::ad2:ff 2620:119:35::35
-    """.split()  # noqa: SIM905
-)
+# Anycast addresses that do little but resolve.
+ADDRESSES = """
+1.1.1.1 1.0.0.1 1.1.1.2 1.0.0.2 1.1.1.3 1.0.0.3 104.16.248.249 104.16.249.249 162.159.61.3 162.159.61.4
+172.64.41.3 172.64.41.4 8.8.8.8 8.8.4.4 9.9.9.9 9.9.9.10 9.9.9.11 149.112.112.9 149.112.112.10
+149.112.112.11 149.112.112.112 94.140.14.14 94.140.15.15 94.140.14.15 94.140.15.16 94.140.14.140
+94.140.14.141 208.67.222.222 208.67.220.220 146.112.41.2 185.228.168.9 185.228.168.168 194.242.2.2 76.76.2.0
+76.76.2.11 223.5.5.5 223.6.6.6 1.12.12.12 120.53.53.53 185.222.222.222 45.11.45.11 2606:4700:4700::1111
+2606:4700:4700::1001 2606:4700::6810:f8f9 2606:4700::6810:f9f9 2001:4860:4860::8888 2001:4860:4860::8844
+2620:fe::fe 2620:fe::9 2a10:50c0::ad1:ff 2a10:50c0::ad2:ff 2620:119:35::35
+""".split()  # noqa: SIM905

@@ -46,6 +46,7 @@ class Connection(Result, kw_only=True, gc=False):
     community_id: str
     sni: str | None
     alpn: tuple[str, ...]
+    target: str | None  # the host:port asked of a proxy
     packets: int
     bytes: int
     records: int

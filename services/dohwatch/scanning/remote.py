@@ -36,6 +36,6 @@ def scan_remotely(
                     known, packets=known.packets + more.packets, bytes=known.bytes + more.bytes
                 )
     for row in rows:
-        row.allowed = row.verdict == "dns" and allow.allows(row.client_ip, row.server_ip)
+        row.allowed = row.verdict == "dns" and allow.allows(row.client_ip, row.server_ip, row.target)
     coverage = ScanCoverage(list(traffic.values()), dict(verdicts), sum(row.allowed for row in rows), notices)
     return Report([row for row in rows if all_rows or not row.allowed], coverage)

@@ -42,7 +42,9 @@ def test_an_address_or_a_telling_name_only_suggests(given):
     assert not clue(**given).decides
 
 
-@pytest.mark.parametrize("sni", ["www.dotnet.example", "e1.akadns.net", "home.duckdns.org", "cdn.example"])
+@pytest.mark.parametrize(
+    "sni", ["www.dotnet.example", "e1.akadns.net", "home.duckdns.org", "www.dot.gov", "cdns.a.example"]
+)
 def test_a_name_that_merely_holds_such_letters_suggests_nothing(sni):
     assert not clue(sni).suggests
 

@@ -7,8 +7,8 @@ from dohwatch_models.evidence import Scores
 from dohwatch_models.manifest import Thresholds
 
 RULE = Rule(Thresholds(dns=0.95, tunnel=0.95))  # a logit of 2.9
-ONE_QUERY, ONE_POLL = Scores(4, 2.5, -4, 1), Scores(4, 2.5, 4, 1)
-RESOLVING, BORDERLINE, WEB = Scores(60, 8, -5, 1), Scores(12, 3.2, -5, 1), Scores(60, -9, 0, 0)
+ONE_QUERY, ONE_POLL = Scores(4, 2.7, -4, 1), Scores(4, 2.7, 4, 1)
+BORDERLINE, WEB = Scores(20, 3.2, -5, 1), Scores(60, -9, 0, 0)
 
 
 def verdicts(*connections, named=True):
@@ -45,9 +45,9 @@ def test_a_busy_clients_few_odd_queries_are_no_tunnel():
     assert (ONE_POLL, "tunnel") not in verdicts(*[("a", "s", ONE_POLL)] * 12, *[("a", "s", ONE_QUERY)] * 2000)
 
 
-def test_a_web_server_clears_a_borderline_connection_but_not_a_plain_one():
-    found = verdicts(*[("a", "s", WEB)] * 5, ("a", "s", BORDERLINE), ("a", "s", RESOLVING))
-    assert found == {(WEB, "other"): 5, (BORDERLINE, "other"): 1, (RESOLVING, "dns"): 1}
+def test_a_web_server_hides_no_dns_and_its_small_requests_do_not_add_up():
+    found = verdicts(*[("a", "s", WEB)] * 30, ("a", "s", BORDERLINE), *[("a", "s", ONE_QUERY)] * 20)
+    assert found == {(WEB, "other"): 30, (BORDERLINE, "dns"): 1, (ONE_QUERY, "undecided"): 20}
 
 
 def test_a_resolver_and_web_sites_on_one_nameless_address_keep_their_own_verdicts():

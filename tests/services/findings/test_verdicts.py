@@ -16,9 +16,13 @@ def decide(records, dns, tunnel=-5.0, sni=None, http=1.0, quic=False):
 @pytest.mark.parametrize(
     ("scores", "verdict"),
     [
-        ((8, 3), "dns"),
-        ((8, 2), "other"),
-        ((8, 3, 3), "tunnel"),
+        ((14, 3), "dns"),
+        ((14, 2), "other"),
+        ((8, 3), "other"),  # an exchange or two must be surer
+        ((8, 4), "dns"),
+        ((14, 3, 3), "tunnel"),
+        ((50_000, 3, 3), "dns"),  # among so many stretches, one scores that by chance
+        ((50_000, 3, 6), "tunnel"),
         ((8, -5, 9), "other"),
         ((7, 9), "undecided"),
         ((7, -9), "undecided"),
@@ -38,9 +42,15 @@ def test_a_known_name_adds_an_alarm_and_does_not_hide_a_tunnel():
     assert decide(20, 3, 3, sni="dns.google")[::4] == ("tunnel", "model")
 
 
+def test_a_download_from_a_resolvers_web_site_is_no_tunnel():
+    download = decide(20, -9, 9, sni="dns.google")
+    assert download.verdict == "dns"
+    assert download.p_tunnel < 0.01
+
+
 def test_a_telling_name_lowers_the_bar_but_does_not_decide():
-    assert [decide(20, dns, sni="doh.example").verdict for dns in (1, -9)] == ["dns", "other"]
-    assert decide(0, 0, sni="doh.example").verdict == "undecided"
+    assert [decide(20, dns, sni="doh.a.example").verdict for dns in (1, -9)] == ["dns", "other"]
+    assert decide(0, 0, sni="doh.a.example").verdict == "undecided"
 
 
 def test_without_names_the_model_says_which_protocol():
