@@ -4,6 +4,7 @@ usage: python -m loadtest.leakage FLOWS.jsonl MODEL...
 
 The decoder knows the model and has flows of its own, as an edge's operator would. It is tested on other
 sources than it learned from, beside the best guess that needs no cut: each position's median.
+An error is the geometric mean of the factor between the guess and the truth.
 """
 
 import sys
@@ -21,7 +22,7 @@ from dohwatch_models.labelled import from_jsonl
 from dohwatch_models.split import SplitModel
 from dohwatch_models.training.sampling import Sampler
 
-STEPS, BATCH, WIDTH = 2500, 128, 64
+STEPS, BATCH, WIDTH = 4000, 128, 64
 SIZE_SHIFT = 4  # what the features take off a size's logarithm
 
 
@@ -68,10 +69,11 @@ def decode(model: SplitModel, known: Examples, steps: Floats) -> Floats:
 
     torch.manual_seed(0)
     decoder, sampler = Decoder(shape.cut_channels), Sampler(known, 0)
+    plain, random = model.windows(known.flows).steps, np.random.default_rng(0)
     optimiser = torch.optim.AdamW(decoder.parameters())
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 6e-3, total_steps=STEPS)
     for _ in range(STEPS):
-        drawn = sampler.draw(BATCH).windows.steps
+        drawn = np.concatenate([sampler.draw(BATCH // 2).windows.steps, random.choice(plain, BATCH // 2)])
         optimiser.zero_grad()
         (decoder(cut(drawn)) - torch.from_numpy(secrets(drawn))).abs().mean().backward()
         optimiser.step()
@@ -81,7 +83,7 @@ def decode(model: SplitModel, known: Examples, steps: Floats) -> Floats:
 
 def row(name: str, guessed: Floats, truth: Floats) -> str:
     def factor(what: int) -> float:
-        return float(2 ** np.median(np.abs(guessed[:, what] - truth[:, what])))
+        return float(2 ** np.mean(np.abs(guessed[:, what] - truth[:, what])))
 
     def sizes(of: Floats) -> NDArray[np.floating]:
         return np.rint(2 ** (of[:, 1] + SIZE_SHIFT))
@@ -95,7 +97,7 @@ def main(path: str, *names: str) -> None:
     with open_text(path) as text:
         examples = Examples.of(list(from_jsonl(text)))
     tested = folds(examples, numbered(examples.source), 3) == 0
-    print("| Decoded from | Directions right | Size, median error | Sizes exact | Gap, median error |")
+    print("| Decoded from | Directions right | Size, typical error | Sizes exact | Gap, typical error |")
     print("|---|--:|--:|--:|--:|")
     for number, name in enumerate(names):
         model = bundle.load(name)

@@ -55,13 +55,6 @@ def lookups(count, seed=0):
     return sizes, [round(time, 3) for time in times]
 
 
-def uploads(count, after_ms):
-    """The same link carrying data: every name as long as a name can be, back to back."""
-    chance = random.Random(1)
-    sizes = [size for _ in range(count) for size in (chance.randint(300, 304), -chance.randint(320, 345))]
-    return sizes, [after_ms + 20.0 * at for at in range(1, 2 * count + 1)]
-
-
 def test_the_demo_capture_by_behaviour_alone():
     found = {(row["client_ip"], row["sni"], row["verdict"]) for row in rows_of("scan", DEMO, "--no-names")}
     assert found == {
@@ -97,8 +90,10 @@ def test_scan_and_classify_score_a_long_connection_alike(judge):
 
 def test_a_tunnel_that_starts_late_is_found(judge):
     sizes, times = lookups(500)
-    late_sizes, late_times = uploads(150, times[-1])
-    (row,) = scanned(judge, tls_connection(sizes + late_sizes, times + late_times)).results
+    (iodine,) = (flow for flow in rows_of("flows", DEMO) if flow["sni"] == "doh.resolver.example")
+    late_times = [times[-1] + 1 + time for time in iodine["times_ms"]]
+    assert scanned(judge, tls_connection(sizes, times)).results[0].verdict == "dns"
+    (row,) = scanned(judge, tls_connection(sizes + iodine["sizes"], times + late_times)).results
     assert row.verdict == "tunnel"
 
 

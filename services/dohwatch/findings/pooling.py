@@ -14,14 +14,14 @@ from typing import TypeVar
 
 from msgspec import Struct
 
-from dohwatch.findings.verdicts import ALONE, UNRELATED, Pooled, Rule
+from dohwatch.findings.verdicts import ALONE, LEAN, UNRELATED, Pooled, Rule
 from dohwatch_models.evidence import Scores, doubt
 from dohwatch_models.features import MIN_JUDGED
 
 MAX_TALLIES = 200_000  # of each kind; the one that has been quiet longest makes room
 
 MIN_SHORT, MIN_LONG = 10, 3  # connections that make a finding, by whether each is long enough to judge
-AGREEMENT = 1.0  # logits by which the bar drops for the mean of very many connections
+AGREEMENT = 1.5  # logits by which the bar drops for the mean of very many connections
 TUNNEL_SHARE = 0.1  # of a pair's DNS-like connections; below it, they are the model's usual errors
 
 
@@ -80,14 +80,17 @@ class Pool:
         if enough and not outvoted and tally.near_total / tally.near >= self._bar(tally):
             resolver = f"{tally.near:,} connections to this server look like DNS together"
         pair = self._pairs.get((client, server)) or _Pair()
-        if self._rule.looks_like_tunnel(scores) and pair.tunnels >= max(MIN_SHORT, TUNNEL_SHARE * pair.near):
+        tunnelling = pair.tunnels >= max(MIN_SHORT, TUNNEL_SHARE * pair.near)
+        if tunnelling and self._rule.looks_like_tunnel(scores, LEAN):
             tunnel = f"{pair.tunnels:,} connections from this client look like a tunnel together"
         return Pooled(resolver, tunnel)
 
     def _bar(self, tally: _Server) -> float:
         """For the mean logit: one connection's own bar, falling as more of them agree."""
         chance = 1 / sqrt(tally.near)
-        return self._rule.dns + chance * tally.near_doubt / tally.near - (1 - chance) * AGREEMENT
+        # A handful agree by chance: one page load opens that many.
+        agreement = (1 - chance) * AGREEMENT if tally.near >= MIN_SHORT else 0
+        return self._rule.dns + chance * tally.near_doubt / tally.near - agreement
 
     def _keep(self, tallies: OrderedDict[Hashable, Tally], key: Hashable, tally: Tally) -> None:
         tallies[key] = tally

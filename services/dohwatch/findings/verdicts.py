@@ -64,9 +64,9 @@ class Rule:
         protocol = clue.protocol or ("doh" if scores.http >= 0 else direct)
         return Decision(verdict, protocol, p_dns, p_tunnel, basis, reason)
 
-    def looks_like_tunnel(self, scores: Scores) -> bool:
+    def looks_like_tunnel(self, scores: Scores, lean: float = 0.0) -> bool:
         bar = self._tunnel + _CHANCE_LOGITS * log(max(scores.records / _CHANCE_FROM, 1))
-        return scores.tunnel >= bar and scores.dns >= UNRELATED
+        return scores.tunnel + lean >= bar and scores.dns >= UNRELATED
 
     def _is_dns(self, scores: Scores, clue: Clue, pooled: Pooled) -> tuple[Verdict, Basis, str]:
         if clue.decides:
