@@ -78,7 +78,7 @@ def main() -> None:
     parser.add_argument("--rate", type=float, default=200, help="requests a second")
     parser.add_argument("--flows-per-request", type=int, default=32)
     parser.add_argument("--deadline-ms", type=float, default=100)
-    parser.add_argument("--seconds", type=int, default=9, help="for each policy at each point")
+    parser.add_argument("--seconds", type=int, default=7, help="for each policy at each point")
     options = parser.parse_args()
     flows = real_flows(options.flows)
     replay = Replay(flows, options.rate, options.flows_per_request, options.deadline_ms, options.seconds)

@@ -111,8 +111,8 @@ def draw(sweep: Sweep, path: Path) -> None:
         row[0].set_ylabel(f"{delay_ms} ms added round trip")
         row[0].axvline(PAPER_CROSSOVER, color="grey", linestyle=":", label="the paper's crossover")
         if (ours := crossover(places)) is not None:
-            row[0].axvline(ours, color="grey", label=f"measured crossover, {ours:.0f}%")
-        row[0].legend(fontsize="small")
+            row[0].axvline(ours, color="grey", label="measured crossover")
+    figure.legend(*rows[0][0].get_legend_handles_labels(), loc="outside lower center", ncols=6)
     figure.suptitle(
         f"{sweep.model} model, {sweep.rate:g} requests a second of {sweep.flows_per_request} flows, "
         f"deadline {sweep.deadline_ms:g} ms"

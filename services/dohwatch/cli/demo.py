@@ -2,13 +2,13 @@
 
 from pathlib import Path
 
-from dohwatch.cli.options import Model
+from dohwatch.cli.options import DEFAULT_MODEL, Model
 from dohwatch.cli.output import announce_compiling, notice
 
 CAPTURE = Path(__file__).parent.parent / "demo.pcap.gz"
 
 
-def demo(model: Model = "compact") -> None:
+def demo(model: Model = DEFAULT_MODEL) -> None:
     """Find encrypted DNS and a tunnel in a shipped capture, through an agent and an edge."""
     from dohwatch.agent.core import AgentSettings
     from dohwatch.agent.server import running_pair

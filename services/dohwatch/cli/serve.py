@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import BadParameter, Option
 
-from dohwatch.cli.options import Model, ResolverList
+from dohwatch.cli.options import DEFAULT_MODEL, Model, ResolverList
 from dohwatch_scheduler.decision import Policy, Settings
 from dohwatch_scheduler.edges import DEFAULT_GAMMA_S
 
@@ -60,7 +60,7 @@ def agent(
     port: Port = 8000,
     edge: Edges = None,
     redis: Redis = None,
-    model: Model = "compact",
+    model: Model = DEFAULT_MODEL,
     resolvers: ResolverList = None,
     policy: Placement = _DEFAULTS.policy,
     threads: Threads = None,
@@ -89,7 +89,7 @@ def agent(
 def edge(
     port: Port = 50051,
     redis: Redis = None,
-    model: Model = "compact",
+    model: Model = DEFAULT_MODEL,
     gamma: Gamma = DEFAULT_GAMMA_S,
     threads: Threads = None,
 ) -> None:
@@ -102,7 +102,7 @@ def edge(
 
 def up(
     port: Port = 8000,
-    model: Model = "compact",
+    model: Model = DEFAULT_MODEL,
     resolvers: ResolverList = None,
     policy: Placement = _DEFAULTS.policy,
     threads: Threads = None,
