@@ -2,15 +2,22 @@
 
 import sys
 from collections.abc import Iterable, Iterator
-from itertools import chain, islice
+from itertools import chain
 from operator import attrgetter
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument
 
-from dohwatch.cli.options import DEFAULT_MODEL, AgentUrl, Model, NoNames, OutputFormat, ResolverList
-from dohwatch.cli.output import Format, notice, printable, write_csv, write_jsonl
-from dohwatch_flows.errors import InputError
+from dohwatch.cli.options import (
+    DEFAULT_MODEL,
+    AgentUrl,
+    Model,
+    NoNames,
+    OutputFormat,
+    ResolverList,
+    check_for_agent,
+)
+from dohwatch.cli.output import Format, notice, printable, started, write_csv, write_jsonl
 
 if TYPE_CHECKING:
     from dohwatch.findings.result import Result
@@ -40,8 +47,7 @@ def classify(
         judge = Judge(load(model), read_resolvers(resolvers))
         _write(classify_files(files, judge, names=not no_names, notice=notice), output_format)
         return
-    if resolvers or model != DEFAULT_MODEL:
-        raise InputError("an agent uses its own --model and --resolvers; give them when starting it")
+    check_for_agent(model, resolvers)
     from dohwatch.client import Client
 
     with Client(agent) as client:
@@ -50,8 +56,7 @@ def classify(
 
 
 def _write(batches: "Iterator[list[Result]]", output_format: Format, *, placed: bool = False) -> None:
-    # Read the first batch now, so that a bad file is refused before a header is written.
-    batches = _flushed(chain(list(islice(batches, 1)), batches))
+    batches = _flushed(started(batches))
     if output_format is Format.JSONL:
         for results in batches:
             write_jsonl(results)

@@ -1,16 +1,14 @@
 """`dohwatch flows`: what the meter measures, with no verdict."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from enum import StrEnum
-from itertools import chain, islice
-from typing import Annotated, TypeVar
+from itertools import chain
+from typing import Annotated
 
 from typer import Argument, Option
 
-from dohwatch.cli.output import announce_compiling, notice, progress, write_csv, write_jsonl
-
-Batch = TypeVar("Batch")
+from dohwatch.cli.output import announce_compiling, notice, progress, started, write_csv, write_jsonl
 
 
 class FlowFormat(StrEnum):
@@ -49,7 +47,7 @@ def _write_flows(captures: list[str], as_csv: bool, advance: Callable[[int], Non
     from dohwatch_flows.rows import FLAG_NAMES, FlowRow, flow_rows
 
     meter = Meter(on_compile=announce_compiling)
-    batches = _started(meter.read_all(captures, advance))
+    batches = started(meter.read_all(captures, advance))
     if as_csv:
         write_csv(FlowRow.__struct_fields__, map(astuple, chain.from_iterable(map(flow_rows, batches))))
     else:
@@ -70,17 +68,12 @@ def _write_statistics(captures: list[str], as_csv: bool, advance: Callable[[int]
     from dohwatch_flows.rows import statistics_rows
 
     meter = DohlyzerMeter(on_compile=announce_compiling)
-    batches = _started(meter.read_all(captures, advance))
+    batches = started(meter.read_all(captures, advance))
     if as_csv:
         sys.stdout.buffer.writelines(text.encode() for text in chain([HEADER], map(csv_rows, batches)))
     else:
         write_jsonl(chain.from_iterable(map(statistics_rows, batches)))
     return [*meter.notices, _total("packets", meter.packets, [f"{meter.metered:,} on TCP port 443"])]
-
-
-def _started(batches: Iterator[Batch]) -> Iterator[Batch]:
-    """With the first batch already read, so that a bad file is refused before a header is written."""
-    return chain(list(islice(batches, 1)), batches)
 
 
 def _total(what: str, count: int, parts: list[str]) -> str:

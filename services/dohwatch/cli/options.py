@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from dohwatch.cli.output import Format
+from dohwatch_flows.errors import InputError
 
 DEFAULT_MODEL = "compact"
 
@@ -31,3 +32,8 @@ ResolverList = Annotated[
 AgentUrl = Annotated[
     str | None, Option("--agent", envvar="DOHWATCH_AGENT", metavar="URL", help="Have this agent do the work.")
 ]
+
+
+def check_for_agent(model: str, resolvers: Path | None) -> None:
+    if resolvers or model != DEFAULT_MODEL:
+        raise InputError("an agent uses its own --model and --resolvers; give them when starting it")

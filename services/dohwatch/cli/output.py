@@ -6,8 +6,10 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from enum import StrEnum
-from itertools import islice
-from typing import Any
+from itertools import chain, islice
+from typing import Any, TypeVar
+
+Batch = TypeVar("Batch")
 
 # Also after a semicolon, where spreadsheets in many countries start a new cell.
 _BEFORE_FORMULA = re.compile(r"""(?:^|(?<=;))(?=[ "]*[=+\-@\t\r])""")
@@ -39,6 +41,11 @@ def notice(message: str) -> None:
 
 def announce_compiling() -> None:
     notice("compiling for this machine, on the first run only")
+
+
+def started(batches: Iterator[Batch]) -> Iterator[Batch]:
+    """With the first batch already read, so that a bad file is refused before a header is written."""
+    return chain(list(islice(batches, 1)), batches)
 
 
 def write_csv(header: Sequence[str], rows: Iterable[Iterable[object]]) -> None:

@@ -8,9 +8,17 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from dohwatch.cli.options import DEFAULT_MODEL, AgentUrl, Captures, Model, NoNames, OutputFormat, ResolverList
+from dohwatch.cli.options import (
+    DEFAULT_MODEL,
+    AgentUrl,
+    Captures,
+    Model,
+    NoNames,
+    OutputFormat,
+    ResolverList,
+    check_for_agent,
+)
 from dohwatch.cli.output import Format, announce_compiling, notice, progress, write_csv, write_jsonl
-from dohwatch_flows.errors import InputError
 
 if TYPE_CHECKING:
     from dohwatch.findings.report import ScanCoverage
@@ -40,8 +48,7 @@ def scan(
     if agent:
         from dohwatch.scanning.remote import scan_remotely
 
-        if resolvers or model != DEFAULT_MODEL:
-            raise InputError("an agent uses its own --model and --resolvers; give them when starting it")
+        check_for_agent(model, resolvers)
         report = scan_remotely(agent, captures, all_rows=all_rows, names=not no_names, allow=allowed)
         _write(report.results, lambda: report.coverage, output_format)
         return
