@@ -17,7 +17,7 @@ def describe(title: str, figures: Figures) -> Iterable[str]:
     fixed = ", ".join(f"{_percent(recall)} at {rate}" for rate, recall in figures.mean_recall_at.items())
     yield f"Mean recall, flow by flow, at fixed false-alarm rates: {fixed}"
     if figures.short_sessions.of:
-        yield f"Sessions of {POOLED_SESSION} or more short connections found: {_share(figures.short_sessions)}"
+        yield f"Sessions of {POOLED_SESSION}+ short connections found: {_share(figures.short_sessions)}"
     if figures.hosts:
         per_host = figures.false_findings / figures.hosts
         yield f"False findings: {figures.false_findings:,} on {figures.hosts:,} hosts, {per_host:.3f} a host"
