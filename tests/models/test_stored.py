@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from dohwatch.findings.judge import Judge
 from dohwatch_flows.flow import Flow
 from dohwatch_models import bundle
 from dohwatch_models.training.store import load_network
@@ -19,3 +20,11 @@ def test_a_records_bundle_of_format_1_opens_whole_and_scores_flows_as_it_did():
         (logits,) = model.score(windows_of(Flow(**case["flow"])))
         assert logits.tolist() == pytest.approx(case["logits"], abs=1e-3)
     assert load_network(STORED / "records-format-1").architecture.filters == 4
+
+
+def test_a_columns_bundle_of_format_1_opens_whole_and_judges_rows_as_it_did():
+    columns = ("Duration", "FlowBytesSent", "FlowBytesReceived")
+    rows = [(2, 1000, 70_000), (40, 4000, 6000), (100, 60_000, 60_000)]
+    flows = [Flow(stats=dict(zip(columns, row, strict=True))) for row in rows]
+    results = Judge(bundle.load(STORED / "columns-format-1")).classify(flows)
+    assert [result.verdict for result in results] == ["other", "dns", "tunnel"]

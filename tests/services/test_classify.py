@@ -53,7 +53,7 @@ def test_each_flow_gets_a_result_in_order_and_a_number_if_it_has_no_id(tmp_path)
 def test_names_count_unless_turned_off(tmp_path):
     (tmp_path / "resolvers").write_text("ours.example\n")
     given = ("classify", "-", "--resolvers", tmp_path / "resolvers")
-    flow = jsonl({"sizes": [80], "SNI": "ours.example"})
+    flow = jsonl({"sizes": [80, -200], "SNI": "ours.example"})
     assert [(row["verdict"], row["basis"]) for row in rows_of(*given, stdin=flow)] == [("dns", "name")]
     assert [row["verdict"] for row in rows_of(*given, "--no-names", stdin=flow)] == ["undecided"]
 
