@@ -58,7 +58,7 @@ class Learner:
         return partial(fit.predict, network)
 
     def svm(self, examples: Examples) -> Predictor:
-        pipeline = partial(make_pipeline, StandardScaler(), SVC(C=10))
+        pipeline = make_pipeline(StandardScaler(), SVC(C=10))
         return self._on_statistics(
             examples, _SVM_WINDOWS, pipeline, lambda model, x: model.decision_function(x)
         )
@@ -66,15 +66,13 @@ class Learner:
     def xgboost(self, examples: Examples) -> Predictor:
         from xgboost import XGBClassifier
 
-        trees = partial(
-            XGBClassifier, n_estimators=300, max_depth=7, learning_rate=0.1, random_state=self.seed
-        )
+        trees = XGBClassifier(n_estimators=300, max_depth=7, learning_rate=0.1, random_state=self.seed)
         return self._on_statistics(
             examples, _XGBOOST_WINDOWS, trees, lambda model, x: model.predict(x, output_margin=True)
         )
 
     def _on_statistics(
-        self, examples: Examples, most: int, new: Callable[[], Any], margin: Callable[[Any, Floats], Any]
+        self, examples: Examples, most: int, untrained: Any, margin: Callable[[Any, Floats], Any]
     ) -> Predictor:
         """A classifier of f_local for each output whose two answers both occur."""
         windows, targets, weights = Sampler(examples, self.seed).draw(min(most, self.steps * fit.BATCH))
@@ -82,7 +80,7 @@ class Learner:
         for output in range(OUTPUTS):
             known = weights[:, output] > 0
             if len(np.unique(targets[known, output])) == 2:
-                models[output] = clone(new()).fit(windows.local[known], targets[known, output])
+                models[output] = clone(untrained).fit(windows.local[known], targets[known, output])
         self.advance(self.steps)
 
         def predict(windows: Windows) -> Floats:

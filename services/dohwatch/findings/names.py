@@ -60,7 +60,7 @@ class Resolvers:
             return Clue("name", None, f"the server's name is {known}", protocol, listed=True)
         # A client that offers HTTP as well has not said which it will speak.
         if offered and not http:
-            return Clue("alpn", None, f"the client asked for ALPN {'doq' if quic else 'dot'}", direct, public)
+            return Clue("alpn", None, f"the client asked for ALPN {direct}", direct, public)
         if port == DNS_PORT:
             return Clue("port", None, f"port {DNS_PORT} is reserved for encrypted DNS", protocol, public)
         if name in resolvers.RELAYS:
