@@ -10,9 +10,9 @@ that hides their names, are not judged as one.
 from collections import OrderedDict
 from collections.abc import Hashable
 from math import sqrt
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from msgspec import Struct
+from msgspec import Struct, msgpack
 
 from dohwatch.findings.verdicts import ALONE, LEAN, UNRELATED, Pooled, Rule
 from dohwatch_models.evidence import Scores, doubt
@@ -84,6 +84,15 @@ class Pool:
         if tunnelling and self._rule.looks_like_tunnel(scores, LEAN):
             tunnel = f"{pair.tunnels:,} connections from this client look like a tunnel together"
         return Pooled(resolver, tunnel)
+
+    def state(self) -> bytes:
+        """The tallies, quietest first. Clients and servers must be tuples of plain values."""
+        return msgpack.encode((dict(self._servers.items()), dict(self._pairs.items())))
+
+    def restore(self, state: bytes) -> None:
+        """Take up the tallies of `state`. Raises `msgspec.DecodeError` if it is damaged."""
+        servers, pairs = msgpack.decode(state, type=tuple[dict[Any, _Server], dict[Any, _Pair]])
+        self._servers, self._pairs = OrderedDict(servers), OrderedDict(pairs)
 
     def _bar(self, tally: _Server) -> float:
         """For the mean logit: one connection's own bar, falling as more of them agree."""
