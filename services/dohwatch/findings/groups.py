@@ -32,7 +32,7 @@ class Finding(Struct, kw_only=True, gc=False):
     listed: bool | None
     allowed: bool
     connections: int
-    bytes: int
+    bytes: int | None  # not counted on a watched interface
     first_ts: float
     last_ts: float
     reason: str
@@ -42,6 +42,7 @@ class Finding(Struct, kw_only=True, gc=False):
     community_id: str
     sizes: list[int]
     times_ms: list[int]
+    alert_id: str | None = None  # on a watched interface
 
 
 class Summary(Struct):
@@ -69,7 +70,7 @@ class Group:
 
     def finding(self) -> Finding:
         row = self.telling
-        sizes, times_ms = records_of(getattr(row, "sample", None) or b"")
+        sizes, times_ms = records_of(row.sample or b"")
         return Finding(
             verdict=row.verdict,
             protocol=row.protocol,

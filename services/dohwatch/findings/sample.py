@@ -1,4 +1,4 @@
-"""A few of a connection's records, packed small enough to keep for every finding, so that people can see them."""
+"""A few records of a connection, packed small enough to keep for every finding and plot."""
 
 import numpy as np
 from numpy.typing import ArrayLike

@@ -1,0 +1,128 @@
+// The agent's page: live findings, an uploaded capture, and the agent's own state.
+
+const POLL_MS = 2000;
+const REST_FACTOR = 20; // a slow answer is followed by a longer pause, so the page never takes much of the agent's time
+const MAX_CAPTURE_BYTES = 256 * 2 ** 20;
+
+const live = { status: null, summary: null, tag: "" };
+const banners = new Map();
+let capture = null; // the last one scanned: { name, summary }
+let source = "live";
+
+function setBanner(topic, tone, text, dismissible = false) {
+  if (text === banners.get(topic)?.text) return;
+  banners.get(topic)?.node.remove();
+  banners.delete(topic);
+  if (!text) return;
+  const dismiss = dismissible && element("button", { click: () => setBanner(topic) }, "Dismiss");
+  const node = element("p", { class: `banner ${tone}` }, span("", text), dismiss);
+  banners.set(topic, { text, node });
+  byId("banners").append(node);
+}
+
+function showLive(fresh) {
+  if (!live.status) {
+    return showMessage(
+      "No interface is being watched",
+      paragraph("Drop a pcap or pcapng file here to see who used encrypted DNS, and whether any of it is a tunnel."),
+      paragraph("To watch a link, start the agent with ", code("--interface eth0"), "."),
+    );
+  }
+  const names = live.status.interfaces.map(({ name }) => name).join(", ");
+  showFindings(live.summary, { fresh, whenEmpty: paragraph(`Watching ${names}. Findings appear here as they are made.`) });
+}
+
+function show(chosen) {
+  source = chosen;
+  const tab = (name, label) =>
+    element("button", { "aria-pressed": source === name, "data-key": name, click: () => show(name) }, label);
+  keepingFocus(() => fill(byId("sources"), live.status && tab("live", "Live"), capture && tab("capture", capture.name)));
+  if (source === "capture") return showScan(capture.summary);
+  fill(byId("coverage"));
+  showLive(true);
+}
+
+async function refresh() {
+  const [metrics, status] = await Promise.all([
+    ask("metrics").then((reply) => reply.text()),
+    ask("watching").then((reply) => reply.json()),
+  ]);
+  const first = !live.summary || !live.status !== !status;
+  live.status = status;
+  showStatus(metrics, status && watchingPanel(status));
+  setBanner("capture", "warn", (status && troubles(status).join(" ")) || undefined);
+  // Redrawing would take away the text that someone is about to copy.
+  if (!first && (source !== "live" || !getSelection().isCollapsed)) return;
+  const reply = await ask("findings", { headers: { "If-None-Match": live.tag } });
+  if (reply.status === 304) return first && show(source);
+  Object.assign(live, { summary: await reply.json(), tag: reply.headers.get("ETag") });
+  if (first) show(source);
+  else if (source === "live") showLive(false);
+}
+
+async function keepRefreshing() {
+  for (;;) {
+    const started = performance.now();
+    try {
+      if (!document.hidden || !live.summary) await refresh();
+      setBanner("agent");
+    } catch (error) {
+      if (error instanceof NeedsKey) {
+        Object.assign(live, { summary: null, tag: "" });
+        setBanner("agent");
+        byId("actions").hidden = true;
+        await askForKey();
+        byId("actions").hidden = false;
+        continue;
+      }
+      setBanner("agent", "bad", `${sentence(error.message)}, so what is shown may be out of date. Trying again.`);
+    }
+    const rest = Math.min(REST_FACTOR * (performance.now() - started), 10 * POLL_MS);
+    await new Promise((woken) => setTimeout(woken, Math.max(POLL_MS, rest)));
+  }
+}
+
+async function upload(file) {
+  if (!file || chooser.disabled) return;
+  chooser.disabled = true;
+  setBanner("upload", "listed", `Scanning ${file.name} (${volume(file.size)})…`);
+  try {
+    // A browser that is refused while it sends reports only a broken connection.
+    if (file.size > MAX_CAPTURE_BYTES) throw new Error("it is over 256 MiB. dohwatch scan --report takes any size");
+    const query = new URLSearchParams({ grouped: true, all: everything.checked, names: !nameless.checked });
+    const headers = { "Content-Type": "application/vnd.tcpdump.pcap" };
+    const reply = await ask(`classify?${query}`, { method: "POST", headers, body: file });
+    capture = { name: file.name, summary: await reply.json() };
+    setBanner("upload");
+    show("capture");
+  } catch (error) {
+    setBanner("upload", "bad", `${file.name} was not scanned: ${error.message}.`, true);
+  } finally {
+    chooser.disabled = false;
+    picker.value = "";
+  }
+}
+
+const picker = element("input", { type: "file", hidden: "", change: () => upload(picker.files[0]) });
+const chooser = element("button", { class: "primary", click: () => picker.click() }, "Scan a capture");
+const everything = element("input", { type: "checkbox" });
+const nameless = element("input", { type: "checkbox" });
+fill(
+  byId("actions"),
+  element("label", { title: "In the next capture, also list what is not DNS" }, everything, "List everything"),
+  element("label", { title: "In the next capture, let behaviour alone decide" }, nameless, "Ignore names"),
+  chooser,
+  picker,
+);
+
+for (const type of ["dragover", "dragleave", "drop"]) {
+  document.addEventListener(type, (event) => {
+    if (!event.dataTransfer.types.includes("Files")) return;
+    event.preventDefault();
+    document.body.classList.toggle("dropping", type === "dragover");
+    if (event.dataTransfer.files.length > 1) setBanner("upload", "bad", "Drop one capture at a time.", true);
+    else if (type === "drop") upload(event.dataTransfer.files[0]);
+  });
+}
+
+keepRefreshing();

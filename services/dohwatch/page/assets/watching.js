@@ -1,0 +1,29 @@
+// Live capture: what is watched, and whatever keeps it from seeing or telling everything.
+
+const LINK_STATES = {
+  up: { tone: "good" },
+  silent: { tone: "warn", trouble: "carries no packets. Check the mirror port and the filter." },
+  down: { tone: "bad", trouble: "is down. Capture resumes when it comes up." },
+  missing: { tone: "bad", trouble: "is gone. Capture resumes when it returns." },
+};
+const FLAWS = { gaps: "With gaps", one_way: "Seen one way", snapped: "Cut short", evicted: "Evicted" };
+
+function watchingPanel(status) {
+  const links = status.interfaces.map(({ name, state, packets, dropped }) =>
+    element("div", {}, titled(name, state, LINK_STATES[state].tone), small(`${counted(packets, "packet")}, ${number(dropped)} dropped`)));
+  const some = (count) => count > 0 && number(count);
+  const flaws = Object.entries(FLAWS).map(([flaw, label]) => [label, some(status.flawed[flaw])]);
+  const counts = { "Connections": number(status.connections), ...Object.fromEntries(flaws), "Slices skipped in overload": some(status.skipped_slices) };
+  const sinks = status.sinks.map(({ name, sent, waiting, dropped }) =>
+    small(`Alerts to ${name}: ${number(sent)} sent`, waiting > 0 && `, ${number(waiting)} waiting`, dropped > 0 && `, ${number(dropped)} dropped`));
+  return panel("Watching", links, facts(counts), sinks);
+}
+
+/** What an analyst must know before trusting an empty list. */
+function troubles(status) {
+  const links = status.interfaces.filter(({ state }) => state !== "up");
+  return [
+    ...links.map(({ name, state }) => `${name} ${LINK_STATES[state].trouble}`),
+    ...Object.entries(status.broken_lists).map(([list, why]) => `The last good --${list} list is in use: ${why}`),
+  ];
+}
