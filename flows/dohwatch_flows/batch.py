@@ -40,6 +40,14 @@ class FlowBatch:
             np.array([flow.transport == "quic" for flow in flows], np.bool_),
         )
 
+    def part(self, first: int, end: int) -> Self:
+        """Flows `first` up to `end`, whose records are not copied."""
+        offsets = self.offsets[first : end + 1]
+        records = slice(offsets[0], offsets[-1])
+        return type(self)(
+            self.sizes[records], self.times_ms[records], offsets - offsets[0], self.quic[first:end]
+        )
+
     def take(self, rows: NDArray[np.integer]) -> Self:
         """The flows at `rows`, in that order."""
         lengths = self.lengths[rows]

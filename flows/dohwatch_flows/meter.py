@@ -21,7 +21,7 @@ from dohwatch_flows.native import Bytes, prepare
 from dohwatch_flows.packets import SECOND_US
 from dohwatch_flows.slices import FACTS, Flag, Slices
 from dohwatch_flows.sources import Named, in_order
-from dohwatch_flows.tracking.engine import add_packets, sweep
+from dohwatch_flows.tracking.engine import add_packets, peek, sweep
 from dohwatch_flows.tracking.hello import write_names
 from dohwatch_flows.tracking.state import MIN_SLICE_RECORDS, NONE, new_state
 from dohwatch_flows.tracking.tcp import FOREVER_US
@@ -78,14 +78,20 @@ class Meter:
         yield from self._add(buffer, packets)
         yield from self._output()
 
-    def expire(self, now: float, hold_s: float = inf, min_records: int = 8) -> Iterator[Slices]:
+    def expire(self, now: float, hold_s: float = inf) -> Iterator[Slices]:
         """End the connections that have timed out by `now`, in seconds on the packets' clock.
 
-        A slice begun over `hold_s` ago is handed out unfilled if it has `min_records`, and a connection
-        that closed as long ago is ended.
+        So is one that has closed, once it has been quiet for `hold_s`.
         """
         hold_us = int(min(hold_s * SECOND_US, FOREVER_US))
-        yield from self._sweep(int(now * SECOND_US), hold_us, max(min_records, 1))
+        yield from self._sweep(int(now * SECOND_US), hold_us)
+        yield from self._output()
+
+    def peek(self) -> Iterator[Slices]:
+        """The unfilled slices that have changed since the last look. Each comes again, grown or whole."""
+        slot = FIRST_SLOT
+        while (slot := peek(self._state, slot)) != NONE:
+            yield from self._output()
         yield from self._output()
 
     def finish(self) -> Iterator[Slices]:
@@ -125,11 +131,11 @@ class Meter:
             yield from self._output()
 
     def _end_all(self) -> Iterator[Slices]:
-        return self._sweep(FOREVER_US, FOREVER_US, 1)
+        return self._sweep(FOREVER_US, FOREVER_US)
 
-    def _sweep(self, now_us: int, hold_us: int, min_records: int) -> Iterator[Slices]:
+    def _sweep(self, now_us: int, hold_us: int) -> Iterator[Slices]:
         slot = FIRST_SLOT
-        while (slot := sweep(self._state, slot, now_us, hold_us, min_records)) != NONE:
+        while (slot := sweep(self._state, slot, now_us, hold_us)) != NONE:
             yield from self._output()
 
     def _output(self) -> Iterator[Slices]:

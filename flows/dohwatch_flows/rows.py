@@ -1,15 +1,17 @@
 """Slices and DoHLyzer's statistics as users see them: each row is a valid `Flow`, with more fields."""
 
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import pairwise, starmap
+from operator import attrgetter
 
 from msgspec import Struct
 
 from dohwatch_flows.addresses import address_text, community_id
+from dohwatch_flows.coverage import Coverage
 from dohwatch_flows.dohlyzer.columns import STATISTICS
 from dohwatch_flows.dohlyzer.meter import Statistics
 from dohwatch_flows.flow import Transport
-from dohwatch_flows.slices import Flag, Slices
+from dohwatch_flows.slices import Flag, Names, Slices
 
 FLAG_NAMES = [tuple(str(flag.name).lower() for flag in Flag(bits)) for bits in range(1 << len(Flag))]
 
@@ -47,25 +49,28 @@ class StatisticsRow(Struct, gc=False):
 
 
 def flow_rows(slices: Slices) -> Iterator[FlowRow]:
-    flows, fields = slices.flows, slices.facts.dtype.names or ()
-    sizes, times_ms, spans = flows.sizes.tolist(), flows.times_ms.tolist(), pairwise(flows.offsets.tolist())
-    for values, names, quic, (start, end) in zip(
-        slices.facts.tolist(), slices.names, flows.quic.tolist(), spans, strict=True
-    ):
-        facts = dict(zip(fields, values, strict=True))
-        client, server = facts.pop("client_ip"), facts.pop("server_ip")
-        yield FlowRow(
-            id=f"{facts.pop('connection')}.{facts.pop('slice')}",
-            transport="quic" if quic else "tcp",
-            client_ip=address_text(client),
-            server_ip=address_text(server),
-            community_id=community_id(client, facts["client_port"], server, facts["server_port"], quic),
-            flags=FLAG_NAMES[facts.pop("flags")],
-            sizes=sizes[start:end],
-            times_ms=times_ms[start:end],
-            **names._asdict(),
-            **facts,
-        )
+    flows, quic = slices.flows, slices.flows.quic.tolist()
+    facts = {field: slices.facts[field].tolist() for field in slices.facts.dtype.names or ()}
+    client, server = (facts["client_ip"], facts["client_port"]), (facts["server_ip"], facts["server_port"])
+    spans = list(starmap(slice, pairwise(flows.offsets.tolist())))
+    columns = facts | {
+        "id": map("{}.{}".format, facts["connection"], facts["slice"]),
+        "transport": map(("tcp", "quic").__getitem__, quic),
+        "client_ip": map(address_text, facts["client_ip"]),
+        "server_ip": map(address_text, facts["server_ip"]),
+        "community_id": map(community_id, *client, *server, quic),
+        **{field: map(attrgetter(field), slices.names) for field in Names._fields},
+        "flags": map(FLAG_NAMES.__getitem__, facts["flags"]),
+        "sizes": map(flows.sizes.tolist().__getitem__, spans),
+        "times_ms": map(flows.times_ms.tolist().__getitem__, spans),
+    }
+    return map(FlowRow, *(columns[field] for field in FlowRow.__struct_fields__))
+
+
+def coverage_notices(coverage: Coverage) -> list[str]:
+    """What made the rows fewer or shorter than the traffic was."""
+    evictions = [f"flows evicted from a full table: {coverage.evictions:,}"] if coverage.evictions else []
+    return [*coverage.notices, *evictions]
 
 
 def statistics_rows(statistics: Statistics) -> Iterator[StatisticsRow]:

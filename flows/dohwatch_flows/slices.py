@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from enum import IntFlag
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -59,3 +59,6 @@ class Slices:
 
     def __len__(self) -> int:
         return len(self.facts)
+
+    def part(self, first: int, end: int) -> Self:
+        return type(self)(self.flows.part(first, end), self.facts[first:end], self.names[first:end])

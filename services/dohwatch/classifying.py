@@ -1,6 +1,6 @@
 """From files of flows or DoHLyzer rows to results, a batch at a time, here or through an agent."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import count
 from typing import Protocol
 
@@ -29,27 +29,43 @@ def classify_files(
     notice: Callable[[str], object] = lambda _: None,
 ) -> Iterator[list[Result]]:
     """A row without an id gets its number, counted from 1 through all the files."""
-    if isinstance(classifier, Judge) and isinstance(classifier.model, ColumnsModel):
-        for line in classifier.model.limits:
-            notice(line)
+    for line in limits_of(classifier):
+        notice(line)
     numbers = count(1)
     for file in files:
         with open_text(file) as text:
+            if holds_json(text):
+                read = classify_batches(
+                    read_jsonl(text, Flow), classifier, names=names, where=f"{text.name}, "
+                )
+            else:
+                read = _rows(text, classifier)
             judged = False
-            read = _flows(text, classifier, names) if holds_json(text) else _rows(text, classifier)
-            for results in read:
+            for results in numbered(read, numbers):
                 judged = True
-                for result, number in zip(results, numbers, strict=False):
-                    if result.id is None:
-                        result.id = number
                 yield results
             if not judged:
                 notice(f"{text.name} holds no rows")
 
 
-def _flows(text: Text, classifier: Classifier, names: bool) -> Iterator[list[Result]]:
+def limits_of(classifier: Classifier) -> list[str]:
+    model = classifier.model if isinstance(classifier, Judge) else None
+    return model.limits if isinstance(model, ColumnsModel) else []
+
+
+def numbered(batches: Iterable[list[Result]], numbers: Iterator[int]) -> Iterator[list[Result]]:
+    for results in batches:
+        for result, number in zip(results, numbers, strict=False):
+            if result.id is None:
+                result.id = number
+        yield results
+
+
+def classify_batches(
+    batches: Iterable[list[Flow]], classifier: Classifier, *, names: bool, where: str = ""
+) -> Iterator[list[Result]]:
     done = 0
-    for flows in read_jsonl(text, Flow):
+    for flows in batches:
         if not names:
             for flow in flows:
                 flow.sni = flow.alpn = flow.server_port = None
@@ -63,7 +79,7 @@ def _flows(text: Text, classifier: Classifier, names: bool) -> Iterator[list[Res
                 try:
                     yield classifier.classify([flow])
                 except InputError as error:
-                    raise InputError(f"{text.name}, flow {number}: {error}") from None
+                    raise InputError(f"{where}flow {number}: {error}") from None
         done += len(flows)
 
 

@@ -125,10 +125,11 @@ def test_more_connections_than_one_batch_holds_all_come_out_with_their_names():
 def test_live_slices_come_out_while_a_connection_idles():
     meter = Meter()
     assert list(meter.feed(*as_live(tls_connection(SIZES * 2, closes=False)))) == []
-    assert list(meter.expire(START + 5, hold_s=10)) == []
-    (held,) = meter.expire(START + 11, hold_s=10)
+    assert list(meter.expire(START + 11, hold_s=10)) == []
+    (held,) = meter.peek()
+    assert list(meter.peek()) == []
     assert (held.flows.sizes.tolist(), held.facts["last"].tolist()) == (SIZES * 2, [False])
-    assert connections_of([held, *meter.expire(START + 4000)])[0].sizes == SIZES * 2
+    assert connections_of(meter.expire(START + 4000))[0].sizes == SIZES * 2
 
 
 def test_live_connections_end_soon_after_they_close():

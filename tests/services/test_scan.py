@@ -9,6 +9,7 @@ from itertools import islice
 import pytest
 
 from dohwatch.findings.judge import Judge
+from dohwatch.findings.sample import SAMPLE_RECORDS, records_of
 from dohwatch.scanning import Scan
 from dohwatch_flows.flow import Flow
 from dohwatch_models.bundle import load
@@ -177,6 +178,54 @@ def test_the_allow_list_silences_dns_and_never_a_tunnel(tmp_path):
     assert [
         row["server_ip"] for row in rows_of("scan", DEMO, "--allow", allow, "--all") if row["allowed"]
     ] == ["203.0.113.54"]
+
+
+def test_a_script_can_tell_a_finding_from_an_error_and_from_none(tmp_path):
+    capture, allow = tmp_path / "dns.pcap", tmp_path / "allow.csv"
+    capture.write_bytes(pcap(tls_connection(*lookups(9), sni="dns.google")))
+    allow.write_text("client,server\n0.0.0.0/0,0.0.0.0/0\n")
+    assert run("scan", capture, "--fail-on", "dns").returncode == 3
+    assert run("scan", capture, "--fail-on", "tunnel").returncode == 0
+    assert run("scan", capture, "--fail-on", "dns", "--allow", allow, "--all").returncode == 0
+    done = run("scan", DEMO, "--fail-on", "tunnel", "--allow", allow)
+    assert (done.returncode, "Coverage" in done.stdout) == (3, True)
+
+
+def varied_capture():
+    """Connections of every length, DNS and not, whole and one-way, in more than one batch of the meter's."""
+    chance, connections = random.Random(0), []
+    for number in range(120):
+        sizes, _ = lookups(70, number) if number % 2 else (DOWNLOAD * 24, None)
+        client = (f"10.0.0.{number % 3}", 40000 + number)
+        packets = tls_connection(
+            sizes[: chance.choice([0, 1, 2, 7, 8, 12, 40 if number > 9 else 280])],
+            sni=f"site{number % 4}.example",
+            client=client,
+            start=START + number,
+        )
+        connections.append([each for each in packets if number % 7 or each.source == client])
+    return pcap(merged(*connections))
+
+
+def test_neither_threads_nor_batches_nor_listing_fewer_rows_changes_an_answer(judge, monkeypatch):
+    capture = varied_capture()
+    expected = Scan(judge, all_rows=True, threads=1).read_file(io.BytesIO(capture)).report()
+    assert set(expected.coverage.verdicts) >= {"dns", "other", "undecided"}
+    monkeypatch.setattr("dohwatch_flows.meter.BATCH_WAIT_S", -1)
+    monkeypatch.setattr("dohwatch.scanning.records._SLICES_AT_ONCE", 7)
+    assert Scan(judge, all_rows=True, threads=3).read_file(io.BytesIO(capture)).report() == expected
+    fewer = Scan(judge).read_file(io.BytesIO(capture)).report()
+    assert fewer.coverage == expected.coverage
+    assert fewer.results == [row for row in expected.results if row.verdict in ("dns", "tunnel")]
+
+
+def test_a_sample_shows_the_slice_that_is_most_like_a_tunnel(judge):
+    sizes, times = lookups(128)
+    (iodine,) = (flow for flow in rows_of("flows", DEMO) if flow["sni"] == "doh.resolver.example")
+    late_times = [times[-1] + 1 + time for time in iodine["times_ms"]]
+    capture = io.BytesIO(pcap(tls_connection(sizes + iodine["sizes"], times + late_times)))
+    (row,) = Scan(judge, samples=True).read_file(capture).rows()
+    assert records_of(row.sample)[0] == iodine["sizes"][:SAMPLE_RECORDS]
 
 
 def test_users_can_add_resolver_names(tmp_path):

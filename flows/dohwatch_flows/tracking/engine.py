@@ -8,7 +8,7 @@ from dohwatch_flows.native import Bytes, Rows, compiled, kernel
 from dohwatch_flows.packets import SECOND_US, Packet
 from dohwatch_flows.tracking import quic, tcp
 from dohwatch_flows.tracking.ports import is_encrypted_port, is_plain_dns, opens_vpn
-from dohwatch_flows.tracking.records import is_recognised, output_is_full, write_slice
+from dohwatch_flows.tracking.records import copy_slice, is_recognised, output_is_full
 from dohwatch_flows.tracking.state import NONE, Flow, State
 from dohwatch_flows.tracking.table import bucket_of, end_flow, find_flow, free_blocks, open_flow, timeout_us
 
@@ -51,8 +51,8 @@ def add_packets(state: State, data: Bytes, packets: Rows[Packet]) -> int:
 
 
 @kernel
-def sweep(state: State, slot: int, now_us: int, hold_us: int, min_records: int) -> int:
-    """From this slot on, end the flows that have timed out and write the slices held for `hold_us`.
+def sweep(state: State, slot: int, now_us: int, hold_us: int) -> int:
+    """From this slot on, end the flows that have timed out, or closed and been quiet for `hold_us`.
 
     Returns the slot to go on from once the output is emptied, or `NONE` when done.
     """
@@ -64,11 +64,20 @@ def sweep(state: State, slot: int, now_us: int, hold_us: int, min_records: int) 
         if flow.protocol and (idle_us > timeout_us(flow) or (flow.closed and idle_us > hold_us)):
             end_flow(state, slot)
         elif flow.protocol:
-            flow_now_us = now_us + flow.clock_steps_us
-            tcp.release(state, slot, flow_now_us - tcp.MAX_WAIT_US)
-            overdue = flow_now_us - state.blocks[flow.first_block].times_us[0] > hold_us
-            if overdue and is_recognised(flow) and flow.records >= min_records:
-                write_slice(state, flow, False)
+            tcp.release(state, slot, now_us + flow.clock_steps_us - tcp.MAX_WAIT_US)
+        slot += 1
+    return NONE
+
+
+@kernel
+def peek(state: State, slot: int) -> int:
+    """From this slot on, copy out the open slices that have changed. Returns as `sweep` does."""
+    while slot <= state.control.flows.highest:
+        if output_is_full(state):
+            return slot
+        flow = state.flows[slot]
+        if flow.protocol and is_recognised(flow) and not flow.shown:
+            copy_slice(state, flow, False)
         slot += 1
     return NONE
 

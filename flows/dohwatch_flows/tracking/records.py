@@ -62,6 +62,7 @@ def add_record(state: State, flow: Flow, sender: int, size: int, ts_us: int) -> 
     flow.record_us = block.times_us[index] = max(ts_us, flow.record_us)
     block.sizes[index] = -size if sender else size
     flow.records += 1
+    flow.shown = False
     if flow.records == control.slice_records:
         write_slice(state, flow, False)
 
@@ -78,6 +79,13 @@ def drop_records(state: State, flow: Flow) -> None:
 
 @compiled
 def write_slice(state: State, flow: Flow, last: bool) -> None:
+    copy_slice(state, flow, last)
+    drop_records(state, flow)
+    flow.slices += 1
+
+
+@compiled
+def copy_slice(state: State, flow: Flow, last: bool) -> None:
     control = state.control
     block = state.blocks[flow.first_block]
     origin_us = block.times_us[0]
@@ -89,7 +97,6 @@ def write_slice(state: State, flow: Flow, last: bool) -> None:
         state.sizes[control.records + record] = sign * block.sizes[index]
         state.times_ms[control.records + record] = (block.times_us[index] - origin_us) / 1000
     control.records += flow.records
-    drop_records(state, flow)
 
     row = state.slices[control.slices]
     control.slices += 1
@@ -108,7 +115,7 @@ def write_slice(state: State, flow: Flow, last: bool) -> None:
         row.flags |= MID_STREAM
     if not (client.seen and server.seen):
         row.flags |= ONE_WAY
-    flow.slices += 1
+    flow.shown = True
 
 
 @compiled
@@ -117,5 +124,6 @@ def add_note(state: State, flow: Flow, size: int, quic_initial: bool) -> None:
     control = state.control
     note = state.notes[control.notes]
     control.notes += 1
+    flow.shown = False
     control.note_bytes += size
     note.connection, note.end, note.quic_initial = flow.connection, control.note_bytes, quic_initial

@@ -87,6 +87,7 @@ class Flow(Struct):
     bytes: int
     record_us: int  # of the last record
     records: Int32  # in the open slice
+    shown: bool  # `peek` has nothing new to say of it
     first_block: Int32
     last_block: Int32
     held_pages: Int32

@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Iterable, Iterator
 from itertools import chain
-from operator import attrgetter
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument
@@ -62,7 +61,7 @@ def _write(batches: "Iterator[list[Result]]", output_format: Format, *, placed: 
             write_jsonl(results)
     elif output_format is Format.CSV:
         fields = (*_FIELDS, "placement") if placed else _FIELDS
-        write_csv(fields, map(attrgetter(*fields), chain.from_iterable(batches)))
+        write_csv(fields, batches)
     else:
         sys.stdout.write(_LINE.format(*_FIELDS[:5], "reason"))
         sys.stdout.writelines(map(_line, chain.from_iterable(batches)))

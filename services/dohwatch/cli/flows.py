@@ -8,7 +8,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from dohwatch.cli.output import announce_compiling, notice, progress, started, write_csv, write_jsonl
+from dohwatch.cli.output import announce_compiling, batched, notice, progress, started, write_csv, write_jsonl
 
 
 class FlowFormat(StrEnum):
@@ -41,15 +41,15 @@ def flows(
 
 
 def _write_flows(captures: list[str], as_csv: bool, advance: Callable[[int], None]) -> list[str]:
-    from msgspec.structs import astuple
-
     from dohwatch_flows.meter import Meter
-    from dohwatch_flows.rows import FLAG_NAMES, FlowRow, flow_rows
+    from dohwatch_flows.rows import FLAG_NAMES, FlowRow, coverage_notices, flow_rows
 
     meter = Meter(on_compile=announce_compiling)
     batches = started(meter.read_all(captures, advance))
     if as_csv:
-        write_csv(FlowRow.__struct_fields__, map(astuple, chain.from_iterable(map(flow_rows, batches))))
+        write_csv(
+            FlowRow.__struct_fields__, (rows for slices in batches for rows in batched(flow_rows(slices)))
+        )
     else:
         for slices in batches:
             write_jsonl(flow_rows(slices))
@@ -57,9 +57,8 @@ def _write_flows(captures: list[str], as_csv: bool, advance: Callable[[int], Non
     coverage = meter.coverage
     kinds = [f"{kind.label} {count.packets:,}" for kind, count in coverage.counts.items()]
     flags = [f"{FLAG_NAMES[flag][0]} {count:,}" for flag, count in coverage.flagged.items()]
-    evictions = [f"flows evicted from a full table: {coverage.evictions:,}"] if coverage.evictions else []
     totals = [_total("packets", coverage.packets, kinds), _total("connections", coverage.connections, flags)]
-    return [*coverage.notices, *evictions, *totals]
+    return [*coverage_notices(coverage), *totals]
 
 
 def _write_statistics(captures: list[str], as_csv: bool, advance: Callable[[int], None]) -> list[str]:

@@ -7,12 +7,17 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from enum import StrEnum
 from itertools import chain, islice
+from operator import attrgetter
 from typing import Any, TypeVar
 
 Batch = TypeVar("Batch")
+Row = TypeVar("Row")
 
 # Also after a semicolon, where spreadsheets in many countries start a new cell.
-_BEFORE_FORMULA = re.compile(r"""(?:^|(?<=;))(?=[ "]*[=+\-@\t\r])""")
+_OPENING = r"""[ "]*[=+\-@\t\r]"""
+_FORMULA = re.compile(f";{_OPENING}")
+_BEFORE_FORMULA = re.compile(f"(?:^|(?<=;))(?={_OPENING})")
+_ROWS_AT_ONCE = 1024
 
 
 class Format(StrEnum):
@@ -26,13 +31,9 @@ def printable(text: str) -> str:
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
-def cell(value: object) -> object:
-    """A value for CSV, which a spreadsheet will not run as a formula."""
-    if isinstance(value, tuple | list):
-        value = "|".join(map(str, value))
-    if not isinstance(value, str):
-        return value
-    return printable(_BEFORE_FORMULA.sub("'", value))
+def cell(text: str) -> str:
+    """Text for CSV, which a spreadsheet will not run as a formula."""
+    return printable(_BEFORE_FORMULA.sub("'", text))
 
 
 def notice(message: str) -> None:
@@ -48,18 +49,41 @@ def started(batches: Iterator[Batch]) -> Iterator[Batch]:
     return chain(list(islice(batches, 1)), batches)
 
 
-def write_csv(header: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
+def batched(rows: Iterable[Row]) -> Iterator[list[Row]]:
+    each = iter(rows)
+    return iter(lambda: list(islice(each, _ROWS_AT_ONCE)), [])
+
+
+def write_csv(fields: Sequence[str], batches: Iterable[Sequence[object]]) -> None:
+    """These attributes of each row."""
     writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow(header)
-    writer.writerows(map(cell, row) for row in rows)
+    writer.writerow(fields)
+    for rows in batches:
+        writer.writerows(zip(*(_cells(list(map(attrgetter(field), rows))) for field in fields), strict=True))
+
+
+def _cells(column: list[Any]) -> list[Any]:
+    """A column is checked in one piece, since nearly all are harmless."""
+    kinds = set(map(type, column))
+    if kinds == {list}:  # of numbers, which a JSON encoder spells as `str` does, and ten times as fast
+        from msgspec.json import encode
+
+        spelled = encode(column).decode().replace("],[", "\n").replace(",", "|")[2:-2]
+        return ("\n" + spelled).replace("\n-", "\n'-")[1:].split("\n")
+    if kinds == {tuple}:
+        column, kinds = list(map("|".join, column)), {str}
+    if str not in kinds:
+        return column
+    texts = ";" + ";".join({value for value in column if isinstance(value, str)})
+    if texts.isprintable() and not _FORMULA.search(texts):
+        return column
+    return [cell(value) if isinstance(value, str) else value for value in column]
 
 
 def write_jsonl(rows: Iterable[Any]) -> None:
     from msgspec.json import Encoder
 
-    encoder, rows = Encoder(), iter(rows)
-    while lines := encoder.encode_lines(islice(rows, 1024)):
-        sys.stdout.buffer.write(lines)
+    sys.stdout.buffer.writelines(map(Encoder().encode_lines, batched(rows)))
 
 
 @contextmanager

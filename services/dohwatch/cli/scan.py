@@ -1,12 +1,13 @@
 """`dohwatch scan`."""
 
 import sys
-from collections.abc import Callable, Iterable
-from operator import attrgetter
+from collections.abc import Iterable
+from contextlib import ExitStack
+from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Option
+from typer import Exit, Option
 
 from dohwatch.cli.options import (
     DEFAULT_MODEL,
@@ -18,11 +19,19 @@ from dohwatch.cli.options import (
     ResolverList,
     check_for_agent,
 )
-from dohwatch.cli.output import Format, announce_compiling, notice, progress, write_csv, write_jsonl
+from dohwatch.cli.output import Format, announce_compiling, batched, notice, progress, write_csv, write_jsonl
 
 if TYPE_CHECKING:
     from dohwatch.findings.report import ScanCoverage
     from dohwatch.findings.result import Connection
+    from dohwatch.scanning import Scan
+
+FOUND_STATUS = 3  # 1 and 2 are errors, which a script must be able to tell from a finding
+
+
+class FailOn(StrEnum):
+    DNS = "dns"
+    TUNNEL = "tunnel"
 
 
 def scan(
@@ -40,38 +49,63 @@ def scan(
         Option(envvar="DOHWATCH_ALLOW", metavar="FILE", help="CSV of sanctioned `client,server` ranges."),
     ] = None,
     agent: AgentUrl = None,
+    report: Annotated[
+        Path | None,
+        Option(envvar="DOHWATCH_REPORT", metavar="FILE", help="Also write the findings as one HTML page."),
+    ] = None,
+    fail_on: Annotated[
+        FailOn | None,
+        Option(
+            envvar="DOHWATCH_FAIL_ON",
+            case_sensitive=False,
+            help=f"Exit with {FOUND_STATUS} on a tunnel, or with `dns` on DNS that is not allowed too.",
+        ),
+    ] = None,
 ) -> None:
     """Find encrypted DNS and tunnels in captures."""
-    from dohwatch.lists import read_allow_list, read_resolvers
+    from dohwatch.lists import read_allow_list
 
     allowed = read_allow_list(allow)
-    if agent:
-        from dohwatch.scanning.remote import scan_remotely
+    with ExitStack() as stack:
+        page = None
+        if report:
+            from dohwatch.page.report import ReportFile
 
-        check_for_agent(model, resolvers)
-        report = scan_remotely(agent, captures, all_rows=all_rows, names=not no_names, allow=allowed)
-        _write(report.results, lambda: report.coverage, output_format)
-        return
+            page = stack.enter_context(ReportFile(report, captures))
+        wanted: dict[str, Any] = {"all_rows": all_rows, "names": not no_names, "allow": allowed}
+        if agent:
+            from dohwatch.scanning.remote import scan_remotely
 
+            check_for_agent(model, resolvers)
+            remote = scan_remotely(agent, captures, **wanted)
+            rows, coverage = iter(remote.results), lambda: remote.coverage
+        else:
+            scanning = _scanned(captures, model, resolvers, samples=page is not None, **wanted)
+            rows, coverage = scanning.rows(), lambda: scanning.coverage
+        _write(page.noting(rows) if page else rows, output_format)
+        covered = coverage()  # only now, since it counts the rows
+        _write_coverage(covered, output_format)
+        if page:
+            page.write(covered)
+    unsanctioned = covered.verdicts.get("dns", 0) > covered.allowed
+    if fail_on and (covered.verdicts.get("tunnel") or (fail_on is FailOn.DNS and unsanctioned)):
+        raise Exit(FOUND_STATUS)
+
+
+def _scanned(captures: list[str], model: str, resolvers: Path | None, **options: Any) -> "Scan":
     from dohwatch.findings.judge import Judge
+    from dohwatch.lists import read_resolvers
     from dohwatch.scanning import Scan
     from dohwatch_flows.sources import total_bytes
     from dohwatch_models.bundle import load
 
-    judge = Judge(load(model), read_resolvers(resolvers))
-    scanning = Scan(
-        judge, all_rows=all_rows, names=not no_names, allow=allowed, on_compile=announce_compiling
-    )
+    scanning = Scan(Judge(load(model), read_resolvers(resolvers)), on_compile=announce_compiling, **options)
     with progress("Scanning", total_bytes(captures)) as advance:
-        scanning.read(captures, advance)
-    _write(scanning.rows(), lambda: scanning.coverage, output_format)
+        return scanning.read(captures, advance)
 
 
-def _write(
-    rows: "Iterable[Connection]", coverage: "Callable[[], ScanCoverage]", output_format: Format
-) -> None:
-    """`coverage` is asked for last, since it counts the rows."""
-    from dohwatch.findings.result import Connection
+def _write(rows: "Iterable[Connection]", output_format: Format) -> None:
+    from dohwatch.findings.result import Connection, table_fields
 
     if output_format is Format.TABLE:
         from dohwatch.cli.summary import show_findings
@@ -80,13 +114,14 @@ def _write(
     elif output_format is Format.JSONL:
         write_jsonl(rows)
     else:
-        fields = [field for field in Connection.__struct_fields__ if field not in ("placement", "schedule")]
-        write_csv(fields, map(attrgetter(*fields), rows))
+        write_csv(table_fields(Connection), batched(rows))
     sys.stdout.flush()
-    covered = coverage()
-    for line in covered.notices:
+
+
+def _write_coverage(coverage: "ScanCoverage", output_format: Format) -> None:
+    for line in coverage.notices:
         notice(line)
     if output_format is Format.TABLE:
-        print("", *covered.lines(), sep="\n")
+        print("", *coverage.lines(), sep="\n")
     else:
-        print(*covered.lines(), sep="\n", file=sys.stderr)
+        print(*coverage.lines(), sep="\n", file=sys.stderr)

@@ -1,13 +1,21 @@
 """Judges the connections of a capture: the model's evidence, names and pooling together."""
 
+from collections import Counter
+from functools import lru_cache
+
+import numpy as np
+from msgspec import UNSET, Struct
+
 from dohwatch.findings.allow import AllowList
 from dohwatch.findings.names import NO_CLUE, Clue, Resolvers
 from dohwatch.findings.pooling import Pool
 from dohwatch.findings.result import Connection
-from dohwatch.findings.seen import Seen
+from dohwatch.findings.seen import Connections, Mask, Seen
 from dohwatch.findings.verdicts import Decision, Rule
 from dohwatch_flows.addresses import address_text, community_id
-from dohwatch_flows.slices import Flag
+from dohwatch_flows.slices import Flag, Names
+from dohwatch_models.evidence import Evidence, Scores
+from dohwatch_models.features import MIN_JUDGED
 from dohwatch_models.manifest import Manifest
 
 _HIDDEN = {
@@ -15,6 +23,16 @@ _HIDDEN = {
     Flag.SNAPPED.value: "the capture's snap length hid records",
 }
 _ANY_HIDDEN = sum(_HIDDEN)
+_REMEMBERED_SERVERS = 1 << 15
+
+
+class _Server(Struct, gc=False):
+    """What is the same for every connection to one address, port and name."""
+
+    key: tuple[object, ...]  # for pooling. Names keep apart the sites on one address or proxy
+    named: bool
+    clue: Clue
+    telling: bool  # whether the clue calls for a report whatever the model says
 
 
 class ConnectionJudge:
@@ -22,22 +40,40 @@ class ConnectionJudge:
 
     def __init__(self, model: Manifest, resolvers: Resolvers | None, allow: AllowList) -> None:
         self._model = model.name
-        self._resolvers = resolvers
-        self._allow = allow
+        self._server = lru_cache(_REMEMBERED_SERVERS)(self._work_out_server)
+        self.use_lists(resolvers, allow)
         self.rule = Rule(model.thresholds)
         self.pool = Pool(self.rule)
 
-    def observe(self, seen: Seen) -> bool:
-        """Pool a connection's evidence. Returns whether it could turn out a finding."""
-        scores, clue = seen.scores, self._clue(seen)
-        if not seen.flags & Flag.ONE_WAY.value:
-            self.pool.add(*self._ends(seen), scores)
-        return bool(clue.decides or clue.relay or (scores.records and scores.dns >= self.rule.leaning))
+    def use_lists(self, resolvers: Resolvers | None, allow: AllowList) -> None:
+        self._resolvers = resolvers
+        self._allow = allow
+        self._server.cache_clear()
+
+    def observe(self, ended: Connections) -> Mask:
+        """Pool the evidence of these connections. Returns what `may_find` would."""
+        facts, evidence, servers = ended.facts, ended.evidence, self._servers_of(ended)
+        rows = np.flatnonzero((evidence["records"] > 0) & (facts["flags"] & Flag.ONE_WAY.value == 0))
+        clients = zip(facts["client_ip"][rows].tolist(), ended.segments[rows].tolist(), strict=True)
+        add = self.pool.add
+        for at, client, scores in zip(rows.tolist(), clients, evidence.take(rows).tolist(), strict=True):
+            add(client, servers[at].key, Scores._make(scores))
+        return self._may_find(evidence, servers)
+
+    def may_find(self, connections: Connections) -> Mask:
+        """Which of them could turn out findings, whatever else is pooled."""
+        return self._may_find(connections.evidence, self._servers_of(connections))
+
+    @staticmethod
+    def count_dismissed(ended: Connections, dismissed: Mask) -> Counter[str]:
+        """The verdicts that `decide` would give the connections that `observe` ruled out, all at once."""
+        judged = (ended.evidence["records"] >= MIN_JUDGED) & (ended.facts["flags"] & _ANY_HIDDEN == 0)
+        return +Counter(other=int((dismissed & judged).sum()), undecided=int((dismissed & ~judged).sum()))
 
     def decide(self, seen: Seen) -> Decision:
-        named = bool(seen.names.target or (self._resolvers and seen.names.sni))
-        pooled = self.pool.about(*self._ends(seen), seen.scores, named=named)
-        decision = self.rule.decide(seen.scores, seen.quic, self._clue(seen), pooled)
+        server = self._server_of(seen)
+        pooled = self.pool.about((seen.client_ip, seen.segment), server.key, seen.scores, named=server.named)
+        decision = self.rule.decide(seen.scores, seen.quic, server.clue, pooled)
         if seen.flags & _ANY_HIDDEN and decision.verdict in ("other", "undecided"):
             reason = next(reason for flag, reason in _HIDDEN.items() if seen.flags & flag)
             return decision._replace(verdict="undecided", reason=reason)
@@ -51,9 +87,10 @@ class ConnectionJudge:
         )
 
     def relay(self, seen: Seen) -> str | None:
-        return self._clue(seen).relay
+        return self._server_of(seen).clue.relay
 
     def result(self, seen: Seen, decision: Decision) -> Connection:
+        sni, alpn, target = seen.names
         return Connection(
             seen.id,
             *decision,
@@ -67,33 +104,40 @@ class ConnectionJudge:
             community_id=community_id(
                 seen.client_ip, seen.client_port, seen.server_ip, seen.server_port, seen.quic
             ),
-            sni=seen.names.sni,
-            alpn=seen.names.alpn,
-            target=seen.names.target,
+            sni=sni,
+            alpn=alpn,
+            target=target,
             packets=seen.packets,
             bytes=seen.bytes,
             records=seen.scores.records,
-            listed=self._clue(seen).listed if self._resolvers else None,
+            listed=self._server_of(seen).clue.listed if self._resolvers else None,
             allowed=self.allowed(seen, decision),
+            sample=UNSET if seen.sample is None else seen.sample,
         )
 
-    def _clue(self, seen: Seen) -> Clue:
+    def ends(self, seen: Seen) -> tuple[tuple[object, ...], tuple[object, ...]]:
+        """The client and the server, as the pool knows them."""
+        return (seen.client_ip, seen.segment), self._server_of(seen).key
+
+    def _may_find(self, evidence: Evidence, servers: list[_Server]) -> Mask:
+        telling = np.array([server.telling for server in servers], np.bool_)
+        return np.asarray(telling | ((evidence["records"] > 0) & (evidence["dns"] >= self.rule.leaning)))
+
+    def _servers_of(self, connections: Connections) -> list[_Server]:
+        addresses, ports = connections.facts["server_ip"].tolist(), connections.facts["server_port"].tolist()
+        return list(map(self._server, addresses, ports, connections.quic.tolist(), connections.names))
+
+    def _server_of(self, seen: Seen) -> _Server:
+        return self._server(seen.server_ip, seen.server_port, seen.quic, seen.names)
+
+    def _work_out_server(self, address: bytes, port: int, quic: bool, names: Names) -> _Server:
+        sni, alpn, target = names
         if self._resolvers is None:
-            return NO_CLUE
-        name, alpn, target = seen.names
-        port = seen.server_port
+            return _Server((address, port, quic, None, target), bool(target), NO_CLUE, False)
+        name, asked_port = sni, port
         if target:  # behind a proxy, the destination is what counts
             host, _, asked = target.rpartition(":")
-            name, port = name or host, int(asked) if asked.isdecimal() else port
-        return self._resolvers.clue(name, alpn, port, seen.quic, seen.server_ip)
-
-    def _ends(self, seen: Seen) -> tuple[tuple[object, ...], tuple[object, ...]]:
-        """The client and the server for pooling. Names keep apart the sites on one address or proxy."""
-        name = seen.names.sni if self._resolvers else None
-        return (seen.client_ip, seen.segment), (
-            seen.server_ip,
-            seen.server_port,
-            seen.quic,
-            name,
-            seen.names.target,
-        )
+            name, asked_port = sni or host, int(asked) if asked.isdecimal() else port
+        clue = self._resolvers.clue(name, alpn, asked_port, quic, address)
+        key = address, port, quic, sni, target
+        return _Server(key, bool(sni or target), clue, bool(clue.decides or clue.relay))

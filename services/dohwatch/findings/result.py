@@ -1,5 +1,6 @@
 """What dohwatch says about a flow or a connection."""
 
+import builtins
 from typing import Literal
 
 from msgspec import UNSET, Struct, UnsetType
@@ -52,3 +53,9 @@ class Connection(Result, kw_only=True, gc=False):
     records: int
     listed: bool | None  # whether a list of resolvers has the name; null if names were not consulted
     allowed: bool  # ordinary DNS that the allow-list sanctions
+    sample: builtins.bytes | UnsetType = UNSET  # some records for a plot, if asked for; see `sample_of`
+
+
+def table_fields(kind: type[Struct]) -> list[str]:
+    """The columns of a table of such rows: the fields that every one of them has."""
+    return [field for field in kind.__struct_fields__ if field not in ("placement", "schedule", "sample")]

@@ -4,24 +4,20 @@ DoHLyzer's rows are neither connections nor complete when one ends. So a first p
 the meter's pass then finds each connection's by its addresses, ports and time.
 """
 
-import shutil
-import sys
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from pathlib import Path
-from tempfile import TemporaryDirectory
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dohwatch.findings.rows import ALWAYS_HTTP, without_guesses
-from dohwatch.findings.seen import Seen
+from dohwatch.findings.seen import Connections, Seen
 from dohwatch.findings.verdicts import Decision
-from dohwatch_flows.capture.streams import STANDARD_INPUT
+from dohwatch.scanning.scoring import Reading, whole
 from dohwatch_flows.dohlyzer.columns import STATISTICS
-from dohwatch_flows.dohlyzer.meter import Statistics
+from dohwatch_flows.dohlyzer.meter import DohlyzerMeter, Statistics
+from dohwatch_flows.meter import Meter
 from dohwatch_flows.slices import Slices
-from dohwatch_flows.sources import Named, total_bytes
 from dohwatch_models.columns import ColumnsModel
 from dohwatch_models.evidence import DNS, EVIDENCE, TUNNEL, Evidence
 
@@ -62,14 +58,35 @@ class RowScores:
         return evidence
 
 
-def is_unmetered(seen: Seen) -> bool:
-    return seen.quic or PORT not in (seen.client_port, seen.server_port)
+class ColumnScoring:
+    passes = 2
+
+    def __init__(self, model: ColumnsModel, on_compile: Callable[[], object] | None) -> None:
+        self._model = model
+        self._on_compile = on_compile
+        self._unmetered = 0
+
+    def connections(self, meter: Meter, read: Reading, *, samples: bool) -> Iterator[Connections]:
+        rows = RowScores(self._model, read(DohlyzerMeter(look_inside=True, on_compile=self._on_compile)))
+        for ended in whole(((slices, rows.evidence(slices)) for slices in read(meter)), samples=samples):
+            ports = ended.facts["client_port"], ended.facts["server_port"]
+            self._unmetered += int(np.count_nonzero(_is_unmetered(ended.quic, *ports)))
+            yield ended
+
+    def explained(self, decision: Decision, seen: Seen) -> Decision:
+        if decision.verdict == "undecided" and _is_unmetered(seen.quic, seen.client_port, seen.server_port):
+            return decision._replace(reason=UNMETERED)
+        return without_guesses(decision, self._model)
+
+    @property
+    def notices(self) -> list[str]:
+        unmetered = [f"connections that are {UNMETERED}: {self._unmetered:,}"] if self._unmetered else []
+        return [*self._model.limits, *unmetered]
 
 
-def explained(decision: Decision, seen: Seen, model: ColumnsModel) -> Decision:
-    if decision.verdict == "undecided" and is_unmetered(seen):
-        return decision._replace(reason=UNMETERED)
-    return without_guesses(decision, model)
+def _is_unmetered(quic: Any, client_port: Any, server_port: Any) -> Any:
+    """For one connection, or for arrays of them."""
+    return quic | ((client_port != PORT) & (server_port != PORT))
 
 
 def _scored(model: ColumnsModel, batch: Statistics) -> NDArray[np.void]:
@@ -90,17 +107,3 @@ def _ends(records: NDArray[np.void], *sides: str) -> NDArray[np.bytes_]:
     for index, side in enumerate(sides):
         ends["address"][:, index], ends["port"][:, index] = records[f"{side}_ip"], records[f"{side}_port"]
     return np.sort(ends.view(f"S{_END.itemsize}")).view(_ROW["ends"])[:, 0]
-
-
-@contextmanager
-def readable_twice(sources: Iterable[Named]) -> Iterator[list[Named]]:
-    """With each pipe's contents in a private, temporary file."""
-    with TemporaryDirectory(prefix="dohwatch-") as folder:
-        files = list(sources)
-        for index, source in enumerate(files):
-            if total_bytes([source]) is None:
-                files[index] = copy = Path(folder, f"piped-{index}")
-                pipe = sys.stdin.buffer if source == STANDARD_INPUT else Path(source).open("rb")  # noqa: SIM115
-                with pipe, copy.open("wb") as kept:
-                    shutil.copyfileobj(pipe, kept)
-        yield files

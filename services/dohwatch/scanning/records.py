@@ -1,19 +1,68 @@
-"""Meters captures and scores each connection's records with a split model."""
+"""Scores each connection's records with a split model."""
 
+import os
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 
-from dohwatch.findings.seen import Seen
+import numpy as np
+
+from dohwatch.findings.seen import Connections, Seen
+from dohwatch.findings.verdicts import Decision
+from dohwatch.scanning.scoring import Reading, whole
+from dohwatch_flows.meter import Meter
 from dohwatch_flows.slices import Slices
-from dohwatch_models.evidence import Evidence, Scores, joined, weigh
+from dohwatch_models.evidence import Evidence, weigh
 from dohwatch_models.features import MIN_JUDGED, Floats, Ints, Windows
 from dohwatch_models.split import SplitModel
 
 Scorer = Callable[[Windows, Ints], Floats]
 """Scores windows, given also the id of each one's connection."""
 
-_FACTS = ("connection", "ts", "client_ip", "client_port", "server_ip", "server_port")
-_TOTALS = ("packets", "bytes", "flags")
-_VLAN_BITS = 12
+MAX_THREADS = 4  # one meter cannot keep more busy
+_SLICES_AT_ONCE = 512  # whose windows are then still in the cache when the model reads them
+
+
+class RecordScoring:
+    """On other threads while the meter reads on, unless `score` is given to do it elsewhere."""
+
+    passes = 1
+
+    def __init__(self, model: SplitModel, score: Scorer | None, threads: int | None) -> None:
+        self._model = model
+        self._score = score
+        self._threads = threads or min(os.cpu_count() or 1, MAX_THREADS)
+
+    def connections(self, meter: Meter, read: Reading, *, samples: bool) -> Iterator[Connections]:
+        if self._score or self._threads == 1:
+            return whole(((slices, self._evidence(slices)) for slices in read(meter)), samples=samples)
+        return whole(self._on_threads(read(meter)), samples=samples)
+
+    def explained(self, decision: Decision, seen: Seen) -> Decision:
+        return decision
+
+    @property
+    def notices(self) -> list[str]:
+        return []
+
+    def _evidence(self, slices: Slices) -> Evidence:
+        if self._score:
+            return record_evidence(self._model, self._score, slices)
+        starts = range(0, len(slices), _SLICES_AT_ONCE)
+        parts = (slices.part(first, first + _SLICES_AT_ONCE) for first in starts)
+        return np.concatenate([record_evidence(self._model, None, part) for part in parts])
+
+    def _on_threads(self, batches: Iterable[Slices]) -> Iterator[tuple[Slices, Evidence]]:
+        """In the meter's order, which is the order of the results."""
+        waiting: deque[tuple[Slices, Future[Evidence]]] = deque()
+        with ThreadPoolExecutor(self._threads, "scoring") as pool:
+            for batch in batches:
+                waiting.append((batch, pool.submit(self._evidence, batch)))
+                while waiting and (len(waiting) > self._threads or waiting[0][1].done()):
+                    slices, evidence = waiting.popleft()
+                    yield slices, evidence.result()
+            for slices, evidence in waiting:
+                yield slices, evidence.result()
 
 
 def record_evidence(model: SplitModel, score: Scorer | None, slices: Slices) -> Evidence:
@@ -23,28 +72,3 @@ def record_evidence(model: SplitModel, score: Scorer | None, slices: Slices) -> 
     # As in one long flow, a few records left over at the end make no window of their own.
     evidence["records"][(facts["slice"] > 0) & (slices.flows.lengths < MIN_JUDGED)] = 0
     return evidence
-
-
-def scored(batches: Iterable[Slices], evidence_of: Callable[[Slices], Evidence]) -> Iterator[list[Seen]]:
-    """The connections that end in each batch, with the evidence of all their slices."""
-    unfinished: dict[int, Scores] = {}
-    for slices in batches:
-        facts, evidence = slices.facts, evidence_of(slices)
-        rows = zip(
-            *(facts[field].tolist() for field in _FACTS),
-            (facts["tunnel"].astype(int) << _VLAN_BITS | facts["vlan"]).tolist(),
-            *(facts[field].tolist() for field in _TOTALS),
-            slices.flows.quic.tolist(),
-            slices.names,
-            map(Scores._make, evidence.tolist()),
-            strict=True,
-        )
-        finished = []
-        for seen, last in zip(map(Seen._make, rows), facts["last"].tolist(), strict=True):
-            if earlier := unfinished.pop(seen.id, None):
-                seen = seen._replace(scores=joined(earlier, seen.scores))
-            if last:
-                finished.append(seen)
-            else:
-                unfinished[seen.id] = seen.scores
-        yield finished

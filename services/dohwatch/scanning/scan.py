@@ -1,10 +1,13 @@
 """One scan: read everything and pool the evidence, then judge each connection in its light."""
 
 import pickle
+import shutil
+import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
-from tempfile import SpooledTemporaryFile
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from tempfile import SpooledTemporaryFile, TemporaryDirectory
 from typing import Any, BinaryIO, Self
 
 from dohwatch.findings.allow import AllowList
@@ -13,15 +16,13 @@ from dohwatch.findings.judge import Judge
 from dohwatch.findings.report import Report, ScanCoverage, Traffic
 from dohwatch.findings.result import Connection
 from dohwatch.findings.seen import Seen
-from dohwatch.scanning import columns
-from dohwatch.scanning.records import Scorer, record_evidence, scored
-from dohwatch_flows.capture.streams import Progress
-from dohwatch_flows.dohlyzer.meter import DohlyzerMeter
+from dohwatch.scanning.columns import ColumnScoring
+from dohwatch.scanning.records import RecordScoring, Scorer
+from dohwatch.scanning.scoring import Reading, Scoring
+from dohwatch_flows.capture.streams import STANDARD_INPUT, Progress
 from dohwatch_flows.meter import Meter
-from dohwatch_flows.slices import Flag, Slices
-from dohwatch_flows.sources import Named
-from dohwatch_models.columns import ColumnsModel
-from dohwatch_models.evidence import Evidence
+from dohwatch_flows.slices import Flag
+from dohwatch_flows.sources import Named, total_bytes
 from dohwatch_models.split import SplitModel
 
 _SPOOL_BYTES = 16 << 20  # beyond this, connections wait for their verdicts on disk
@@ -34,7 +35,10 @@ _FLAG_NOTICES = {
 
 
 class Scan:
-    """Call `read` or `read_file` once, then use up `rows`; `coverage` is complete after that."""
+    """Call `read` or `read_file` once, then use up `rows`; `coverage` is complete after that.
+
+    With `samples`, each row carries some of its records. `threads` changes no answer.
+    """
 
     def __init__(
         self,
@@ -43,37 +47,41 @@ class Scan:
         all_rows: bool = False,
         names: bool = True,
         allow: AllowList | None = None,
+        samples: bool = False,
         score: Scorer | None = None,
+        threads: int | None = None,
         on_compile: Callable[[], object] | None = None,
     ) -> None:
-        self._model = judge.model
+        model = judge.model
+        self._scoring: Scoring = (
+            RecordScoring(model, score, threads)
+            if isinstance(model, SplitModel)
+            else ColumnScoring(model, on_compile)
+        )
         self._judge = ConnectionJudge(
-            judge.model.manifest, judge.resolvers if names else None, allow or AllowList()
+            model.manifest, judge.resolvers if names else None, allow or AllowList()
         )
         self._all_rows = all_rows
-        self._score = score
-        self._on_compile = on_compile
+        self._samples = samples
         self._meter = Meter(on_compile=on_compile)
         self._spool = SpooledTemporaryFile(_SPOOL_BYTES)  # noqa: SIM115  `rows` closes it
         self._batches = 0
         self._verdicts: Counter[str] = Counter()
         self._relays: Counter[str] = Counter()
         self._allowed = 0
-        self._unmetered = 0
 
     def read(self, sources: Iterable[Named], progress: Progress | None = None) -> Self:
         """Files, folders of them, or "-"."""
-        if isinstance(self._model, SplitModel):
-            return self._observe(lambda meter: meter.read_all(sources, progress))
-        half = (lambda count: progress(count // 2)) if progress else None
-        with columns.readable_twice(sources) as files:
-            return self._observe(lambda meter: meter.read_all(files, half))
+        passes = self._scoring.passes
+        share = (lambda count: progress(count // passes)) if progress else None
+        with _rereadable(sources) if passes > 1 else nullcontext(sources) as files:
+            return self._observe(lambda meter: meter.read_all(files, share))
 
     def read_file(self, file: BinaryIO, max_bytes: int | None = None) -> Self:
         """The file must be seekable if the model is one of DoHLyzer's columns."""
-        start = None if isinstance(self._model, SplitModel) else file.tell()
+        start = file.tell() if self._scoring.passes > 1 else None
 
-        def batches(meter: Meter | DohlyzerMeter) -> Iterator[Any]:
+        def batches(meter: Meter) -> Iterator[Any]:
             if start is not None:
                 file.seek(start)
             yield from meter.read(file, max_bytes=max_bytes)
@@ -83,21 +91,18 @@ class Scan:
 
     def rows(self) -> Iterator[Connection]:
         """In the order in which the connections ended."""
-        judge = self._judge
-        with self._spool as spool:
-            spool.seek(0)
-            for _ in range(self._batches):
-                for seen in pickle.load(spool):
-                    decision = judge.decide(seen)
-                    allowed = judge.allowed(seen, decision)
-                    self._verdicts[decision.verdict] += 1
-                    self._allowed += allowed
-                    if relay := judge.relay(seen):
-                        self._relays[relay] += 1
-                    if self._all_rows or (decision.verdict in ("dns", "tunnel") and not allowed):
-                        if isinstance(self._model, ColumnsModel):
-                            decision = columns.explained(decision, seen, self._model)
-                        yield judge.result(seen, decision)
+        judge, verdicts = self._judge, self._verdicts
+        for seen in self._waiting():
+            decision = judge.decide(seen)
+            verdicts[decision.verdict] += 1
+            if relay := judge.relay(seen):
+                self._relays[relay] += 1
+            wanted = decision.verdict in ("dns", "tunnel")
+            if wanted and judge.allowed(seen, decision):
+                self._allowed += 1
+                wanted = False
+            if wanted or self._all_rows:
+                yield judge.result(seen, self._scoring.explained(decision, seen))
 
     @property
     def coverage(self) -> ScanCoverage:
@@ -108,11 +113,10 @@ class Scan:
                 f"connections through {name}, which hides any DNS inside it": n
                 for name, n in self._relays.items()
             },
-            f"connections that are {columns.UNMETERED}": self._unmetered,
             "flows ended early because the flow table was full": metered.evictions,
             "servers and pairs forgotten because the pool of evidence was full": self._judge.pool.evictions,
         }
-        limits = self._model.limits if isinstance(self._model, ColumnsModel) else []
+        counts = [f"{text}: {count:,}" for text, count in counted.items() if count]
         return ScanCoverage(
             [
                 Traffic(kind.label, *count, kind.examined, kind.undecodable)
@@ -120,31 +124,38 @@ class Scan:
             ],
             dict(self._verdicts),
             self._allowed,
-            [*limits, *metered.notices, *(f"{text}: {count:,}" for text, count in counted.items() if count)],
+            [*metered.notices, *counts, *self._scoring.notices],
         )
 
     def report(self) -> Report:
         return Report(list(self.rows()), self.coverage)
 
-    def _observe(self, read_with: Callable[[Meter | DohlyzerMeter], Iterable[Any]]) -> Self:
-        evidence: Callable[[Slices], Evidence]
-        if isinstance(self._model, SplitModel):
-            evidence = partial(record_evidence, self._model, self._score)
-        else:
-            rows = DohlyzerMeter(look_inside=True, on_compile=self._on_compile)
-            evidence = columns.RowScores(self._model, read_with(rows)).evidence
-        for finished in scored(read_with(self._meter), evidence):
-            if isinstance(self._model, ColumnsModel):
-                self._unmetered += sum(map(columns.is_unmetered, finished))
-            self._keep(finished)
+    def _observe(self, read: Reading) -> Self:
+        for ended in self._scoring.connections(self._meter, read, samples=self._samples):
+            possible = self._judge.observe(ended)
+            if not self._all_rows:
+                self._verdicts += self._judge.count_dismissed(ended, ~possible)
+                ended = ended.take(possible)
+            pickle.dump(ended, self._spool)
+            self._batches += 1
         return self
 
-    def _keep(self, finished: list[Seen]) -> None:
-        waiting = []
-        for seen in finished:
-            if self._judge.observe(seen) or self._all_rows:
-                waiting.append(seen)
-            else:
-                self._verdicts[self._judge.decide(seen).verdict] += 1
-        pickle.dump(waiting, self._spool)
-        self._batches += 1
+    def _waiting(self) -> Iterator[Seen]:
+        with self._spool as spool:
+            spool.seek(0)
+            for _ in range(self._batches):
+                yield from pickle.load(spool)
+
+
+@contextmanager
+def _rereadable(sources: Iterable[Named]) -> Iterator[Iterable[Named]]:
+    """With each pipe's contents in a private, temporary file."""
+    with TemporaryDirectory(prefix="dohwatch-") as folder:
+        files = list(sources)
+        for index, source in enumerate(files):
+            if total_bytes([source]) is None:
+                files[index] = copy = Path(folder, f"piped-{index}")
+                pipe = sys.stdin.buffer if source == STANDARD_INPUT else Path(source).open("rb")  # noqa: SIM115
+                with pipe, copy.open("wb") as kept:
+                    shutil.copyfileobj(pipe, kept)
+        yield files

@@ -1,0 +1,126 @@
+"""The commands `scan`, `flows` and `classify` as functions."""
+
+import logging
+import os
+from collections.abc import Iterable, Mapping
+from functools import lru_cache, partial
+from itertools import chain, count, islice
+from pathlib import Path
+from typing import Any, Literal, overload
+
+from dohwatch.api.given import Frame, Given, flows_in
+from dohwatch.api.table import Table
+from dohwatch.classifying import classify_batches, classify_files, limits_of, numbered
+from dohwatch.findings.judge import Judge
+from dohwatch.findings.result import Connection, Result
+from dohwatch.lists import read_allow_list, read_resolvers
+from dohwatch.scanning import Scan
+from dohwatch_flows.dohlyzer.meter import DohlyzerMeter
+from dohwatch_flows.errors import InputError
+from dohwatch_flows.meter import Meter
+from dohwatch_flows.rows import FlowRow, StatisticsRow, coverage_notices, flow_rows, statistics_rows
+from dohwatch_flows.sources import Named
+from dohwatch_models import bundle, manifest
+
+Files = Named | Iterable[Named]
+
+_FLOWS_AT_ONCE = 1024
+# With no logging set up, Python prints warnings on stderr, so a file that was cut short cannot go unnoticed.
+_log = logging.getLogger("dohwatch")
+_announce_compiling = partial(_log.warning, "compiling for this machine, on the first run only")
+
+
+def scan(
+    captures: Files,
+    *,
+    all: bool = False,
+    names: bool = True,
+    model: Named = bundle.DEFAULT,
+    resolvers: Named | None = None,
+    allow: Named | None = None,
+) -> Table[Connection]:
+    """Find encrypted DNS and tunnels in pcap or pcapng files, or folders of them: a row for each connection.
+
+    `all` adds other, undecided and allowed connections. With `names=False`, behaviour alone decides.
+    `resolvers` is a file of more resolvers, and `allow` a CSV file of sanctioned `client,server` ranges.
+    """
+    allowed = read_allow_list(None if allow is None else Path(allow))
+    judge = _judge(model, resolvers)
+    scanning = Scan(judge, all_rows=all, names=names, allow=allowed, on_compile=_announce_compiling)
+    report = scanning.read(_files(captures)).report()
+    return Table(Connection, report.results, _logged(report.coverage.notices), report.coverage)
+
+
+@overload
+def flows(captures: Files, *, dohlyzer: Literal[False] = False) -> Table[FlowRow]: ...
+@overload
+def flows(captures: Files, *, dohlyzer: Literal[True]) -> Table[StatisticsRow]: ...
+def flows(captures: Files, *, dohlyzer: bool = False) -> Table[FlowRow] | Table[StatisticsRow]:
+    """The record sizes and times of each TLS and QUIC connection: a row for each slice of 256 records.
+
+    With `dohlyzer=True`, DoHLyzer's flows and statistics instead.
+    """
+    if dohlyzer:
+        legacy = DohlyzerMeter(on_compile=_announce_compiling)
+        statistics = list(chain.from_iterable(map(statistics_rows, legacy.read_all(_files(captures)))))
+        return Table(StatisticsRow, statistics, _logged(legacy.notices))
+    meter = Meter(on_compile=_announce_compiling)
+    rows = list(chain.from_iterable(map(flow_rows, meter.read_all(_files(captures)))))
+    return Table(FlowRow, rows, _logged(coverage_notices(meter.coverage)))
+
+
+def classify(
+    flows: Files | Given,
+    *,
+    names: bool = True,
+    model: Named = bundle.DEFAULT,
+    resolvers: Named | None = None,
+) -> Table[Result]:
+    """A verdict for each flow, in order.
+
+    `flows` is JSONL or DoHLyzer CSV files, a pandas or polars frame, a table from `dohwatch.flows`, or
+    `Flow`s or dicts. A flow without an id gets its number, counted from 1.
+    """
+    judge = _judge(model, resolvers)
+    given: Any = _listed(flows)
+    notices: list[str] = []
+    if isinstance(given, list) and given and isinstance(given[0], str | os.PathLike):
+        batches = classify_files(given, judge, names=names, notice=notices.append)
+    else:
+        notices += limits_of(judge)
+        each = flows_in(given)
+        parts = iter(lambda: list(islice(each, _FLOWS_AT_ONCE)), [])
+        batches = numbered(classify_batches(parts, judge, names=names), count(1))
+    return Table(Result, list(chain.from_iterable(batches)), _logged(notices))
+
+
+def _listed(given: Any) -> list[Any] | Frame:
+    if isinstance(given, Frame):
+        return given
+    return list(given) if isinstance(given, Iterable) and not isinstance(given, str | Mapping) else [given]
+
+
+def _files(files: Files) -> list[Named]:
+    if not (listed := [files] if isinstance(files, str | os.PathLike) else list(files)):
+        # A glob that matched nothing must not read as a clean network.
+        raise InputError("no capture was given")
+    return listed
+
+
+def _judge(model: Named, resolvers: Named | None) -> Judge:
+    folder = bundle.locate(model if isinstance(model, str) else Path(model))
+    described = folder / manifest.FILE
+    loaded = _loaded(folder, described.read_bytes() if described.is_file() else b"")
+    return Judge(loaded, read_resolvers(None if resolvers is None else Path(resolvers)))
+
+
+@lru_cache(maxsize=4)
+def _loaded(folder: Path, _manifest: bytes) -> bundle.Model:
+    """A manifest holds the hashes of its bundle's files, so one that was trained again is loaded again."""
+    return bundle.load(folder)
+
+
+def _logged(notices: list[str]) -> list[str]:
+    for line in notices:
+        _log.warning("%s", line)
+    return notices
