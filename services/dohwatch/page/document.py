@@ -25,8 +25,8 @@ class Document(NamedTuple):
 
 
 def agent_page() -> Document:
-    """Holds no findings: it fetches them, with the key if the agent asks for one."""
-    return _document(("status.js", "watching.js", "session.js", "agent.js"), None, connect="'self'")
+    """Holds no findings: it fetches them."""
+    return _document(("status.js", "watching.js", "agent.js"), None, connect="'self'")
 
 
 def report_page(contents: object) -> Document:

@@ -1,4 +1,4 @@
-"""The agent's routes for its page. Only `/` may be served without the key: it holds no data."""
+"""The agent's page, and the routes from which it reads live findings."""
 
 import asyncio
 import secrets

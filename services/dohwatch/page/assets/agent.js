@@ -9,6 +9,17 @@ const banners = new Map();
 let capture = null; // the last one scanned: { name, summary }
 let source = "live";
 
+/** Resolves to a 200 or a 304. Paths are relative, so that the page works behind a proxy's prefix. */
+async function ask(path, options) {
+  // Unlike the document's own URL, `location` never holds a name and key, with which a fetch is refused.
+  const reply = await fetch(new URL(path, location.href), { cache: "no-store", ...options }).catch(() => {
+    throw new Error("the agent does not answer");
+  });
+  if (reply.ok || reply.status === 304) return reply;
+  const { detail = `the agent answered with status ${reply.status}` } = await reply.json().catch(() => ({}));
+  throw Object.assign(new Error(detail), { status: reply.status });
+}
+
 function setBanner(topic, tone, text, dismissible = false) {
   if (text === banners.get(topic)?.text) return;
   banners.get(topic)?.node.remove();
@@ -67,14 +78,7 @@ async function keepRefreshing() {
       if (!document.hidden || !live.summary) await refresh();
       setBanner("agent");
     } catch (error) {
-      if (error instanceof NeedsKey) {
-        Object.assign(live, { summary: null, tag: "" });
-        setBanner("agent");
-        byId("actions").hidden = true;
-        await askForKey();
-        byId("actions").hidden = false;
-        continue;
-      }
+      if (error.status === 401) return setBanner("agent", "bad", "The agent refused the key. Reload the page to enter it again.");
       setBanner("agent", "bad", `${sentence(error.message)}, so what is shown may be out of date. Trying again.`);
     }
     const rest = Math.min(REST_FACTOR * (performance.now() - started), 10 * POLL_MS);

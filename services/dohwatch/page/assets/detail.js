@@ -10,14 +10,14 @@ const KINDS = {
     advice: "Data may be travelling inside DNS queries. Find the program on this host that holds the connection.",
   },
   unlisted: {
-    label: "Unlisted resolvers",
+    label: "DNS to unlisted servers",
     advice: "This host resolves names through a server that no list of resolvers has, out of sight of the network's DNS controls.",
   },
   listed: {
-    label: "Other resolvers",
+    label: "Other encrypted DNS",
     advice: "This host resolves names over an encrypted connection, out of sight of the network's DNS controls.",
   },
-  rest: { label: "Not findings", advice: "" },
+  rest: { label: "Everything else", advice: "" },
 };
 
 function kindOf({ verdict, listed, allowed }) {

@@ -18,6 +18,8 @@ function bucket(items, keyOf) {
   return buckets;
 }
 
+const distinct = (entries, field) => new Set(entries.map((entry) => entry[field])).size;
+
 function setHeadline(text, tone, ...subline) {
   fill(byId("headline"), text).className = tone;
   fill(byId("subline"), subline);
@@ -50,7 +52,6 @@ function showFindings({ findings, left_out: leftOut }, { fresh, whenEmpty }) {
 }
 
 function drawHeadline(kinds) {
-  const distinct = (entries, field) => new Set(entries.map((entry) => entry[field])).size;
   const found = view.entries.filter((entry) => entry.kind !== "rest");
   const tunnels = kinds.get("tunnel");
   const hosts = distinct(found, "host");
@@ -110,7 +111,7 @@ function drawList() {
   const shown = matches.slice(0, view.lines);
   const groupOf = (entry) => entry[view.grouping];
   const whole = bucket(matches, groupOf);
-  const cards = [...bucket(shown, groupOf)].map(([name, entries]) => groupCard(entries, whole.get(name).length));
+  const cards = [...bucket(shown, groupOf)].map(([name, entries]) => groupCard(entries, whole.get(name)));
   const more = element("button", { class: "card more", click: showMore }, "Show more");
   const nothing = emptyState(paragraph("No finding matches the filter."));
   keepingFocus(() => fill(byId("list"), cards, shown.length < matches.length && more, !shown.length && nothing));
@@ -131,13 +132,17 @@ function showMore() {
   lines().find((line) => line.dataset.key === next.key).focus();
 }
 
-function groupCard(entries, count) {
+function groupCard(entries, all) {
   const { finding } = entries[0];
   const byHost = view.grouping === "host";
   const title = byHost ? finding.client_ip : (serverName(finding) ?? serverAddress(finding));
-  const tally = (entries.length < count ? `${number(entries.length)} of ` : "") + counted(count, "finding");
-  const note = [!byHost && serverNote(finding), count > 1 && tally].filter(Boolean).join(" · ");
-  const heading = element("h2", {}, span("mono", title), span("quiet", note));
+  const peer = byHost ? "server" : "host";
+  const notes = [
+    !byHost && serverNote(finding),
+    all.length > 1 && counted(distinct(all, peer), peer),
+    entries.length < all.length && `${number(all.length - entries.length)} not yet shown`,
+  ];
+  const heading = element("h2", {}, span("mono", title), span("quiet", notes.filter(Boolean).join(" · ")));
   return element("section", { class: "card" }, heading, entries.map((entry) => findingItem(entry, !byHost)));
 }
 
