@@ -34,18 +34,19 @@ class Rows:
     values: NDArray[np.float64]  # a column for each name asked for; NaN where missing or infinite
     dns: NDArray[np.int8]  # 1, 0 or UNKNOWN
     tunnel: NDArray[np.int8]  # UNKNOWN too for what is not DNS
-    notes: dict[str, list[str]]  # the cells of whichever of NOTES the file has
+    notes: dict[str, list[str]]  # the cells of whichever of the notes asked for the file has
 
     def __len__(self) -> int:
         return len(self.values)
 
 
 class DohlyzerTable:
-    """Addresses, ports and timestamps are not read at all, so no model can learn them."""
+    """Addresses, ports and timestamps never enter `values`, so no model can learn them."""
 
-    def __init__(self, text: Text, *, labelled: bool = False) -> None:
+    def __init__(self, text: Text, *, labelled: bool = False, notes: Sequence[str] = NOTES) -> None:
         """Labels are read only if `labelled`, and the file must then have a `Label` or a `DoH` column."""
-        self._table = table = Table(text, (*STATISTICS, *NOTES, *_MEANINGS), whole_rows=True)
+        self._notes = notes
+        self._table = table = Table(text, (*STATISTICS, *notes, *_MEANINGS), whole_rows=True)
         self.columns = [name for name in STATISTICS if name in table.columns]
         self._labels = [name for name in _MEANINGS if labelled and name in table.columns]
         if not self.columns:
@@ -64,9 +65,8 @@ class DohlyzerTable:
             labels = np.full((len(values), 2), UNKNOWN, np.int8)
             for name in self._labels:
                 labels = np.where(labels == UNKNOWN, self._meanings(cells, name), labels)
-            notes = {
-                name: list(map(str.strip, cells.columns[name])) for name in NOTES if name in cells.columns
-            }
+            present = (name for name in self._notes if name in cells.columns)
+            notes = {name: list(map(str.strip, cells.columns[name])) for name in present}
             yield Rows(values, labels[:, 0], labels[:, 1], notes)
 
     def _meanings(self, cells: Cells, column: str) -> NDArray[np.int8]:
