@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1c\x64ohwatch_proto/rollout.proto\x12\x0b\x64ohwatch.v1\"\x10\n\x0e\x43urrentRequest\")\n\x07Release\x12\x0e\n\x06serial\x18\x01 \x01(\x04\x12\x0e\n\x06\x64igest\x18\x02 \x01(\t\")\n\x08\x46ilePart\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07\x63ontent\x18\x02 \x01(\x0c\x32\x7f\n\x07\x42undles\x12<\n\x07\x43urrent\x12\x1b.dohwatch.v1.CurrentRequest\x1a\x14.dohwatch.v1.Release\x12\x36\n\x05\x46\x65tch\x12\x14.dohwatch.v1.Release\x1a\x15.dohwatch.v1.FilePart0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1c\x64ohwatch_proto/rollout.proto\x12\x0b\x64ohwatch.v1\"\x10\n\x0e\x43urrentRequest\"Q\n\x07Release\x12\x0e\n\x06serial\x18\x01 \x01(\x04\x12\x0e\n\x06\x64igest\x18\x02 \x01(\t\x12\x13\n\x0b\x63\x65rtificate\x18\x03 \x01(\x0c\x12\x11\n\tsignature\x18\x04 \x01(\x0c\")\n\x08\x46ilePart\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07\x63ontent\x18\x02 \x01(\x0c\x32\x7f\n\x07\x42undles\x12<\n\x07\x43urrent\x12\x1b.dohwatch.v1.CurrentRequest\x1a\x14.dohwatch.v1.Release\x12\x36\n\x05\x46\x65tch\x12\x14.dohwatch.v1.Release\x1a\x15.dohwatch.v1.FilePart0\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,9 +34,9 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_CURRENTREQUEST']._serialized_start=45
   _globals['_CURRENTREQUEST']._serialized_end=61
   _globals['_RELEASE']._serialized_start=63
-  _globals['_RELEASE']._serialized_end=104
-  _globals['_FILEPART']._serialized_start=106
-  _globals['_FILEPART']._serialized_end=147
-  _globals['_BUNDLES']._serialized_start=149
-  _globals['_BUNDLES']._serialized_end=276
+  _globals['_RELEASE']._serialized_end=144
+  _globals['_FILEPART']._serialized_start=146
+  _globals['_FILEPART']._serialized_end=187
+  _globals['_BUNDLES']._serialized_start=189
+  _globals['_BUNDLES']._serialized_end=316
 # @@protoc_insertion_point(module_scope)

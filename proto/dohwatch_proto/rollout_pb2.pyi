@@ -37,19 +37,26 @@ class Release(_message.Message):
 
     SERIAL_FIELD_NUMBER: _builtins.int
     DIGEST_FIELD_NUMBER: _builtins.int
+    CERTIFICATE_FIELD_NUMBER: _builtins.int
+    SIGNATURE_FIELD_NUMBER: _builtins.int
     serial: _builtins.int
     """Rises with each release, a rollback included, so that the highest one heard of wins. 0 if there is none."""
     digest: _builtins.str
     """SHA-256 of the bundle's manifest.json, which holds the SHA-256 of each other file."""
+    certificate: _builtins.bytes
+    """Where services have credentials: the cloud's certificate in PEM, and its signature of the two fields above."""
+    signature: _builtins.bytes
     def __init__(
         self,
         *,
         serial: _builtins.int = ...,
         digest: _builtins.str = ...,
+        certificate: _builtins.bytes = ...,
+        signature: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["digest", b"digest", "serial", b"serial"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["certificate", b"certificate", "digest", b"digest", "serial", b"serial", "signature", b"signature"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
