@@ -1,0 +1,146 @@
+"""Reads the TPACKET_V3 rings of several interfaces in place, as one stream in the order of time."""
+
+import ctypes
+import mmap
+import os
+import socket
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dohwatch_flows.live.sockets import BLOCK_BYTES, RETIRE_MS, VLAN_TAG_BYTES
+from dohwatch_flows.native import Bytes, Rows, compiled, kernel, prepare
+from dohwatch_flows.octets import copy, le16, le32, u8
+from dohwatch_flows.packets import PACKET, SECOND_US, Link, Packet
+
+# How long a packet may wait in a block that the kernel is still filling.
+HANDOVER_US = 3 * RETIRE_MS * 1000
+_BLOCKS_A_TURN = 16  # few enough that the kernel soon has them back
+_MOST_PACKETS = BLOCK_BYTES // 64
+
+# Offsets in `tpacket_block_desc`, and in `tpacket3_hdr` with the `sockaddr_ll` that follows it.
+_BLOCK_STATUS, _BLOCK_PACKETS, _BLOCK_FIRST = 8, 12, 16
+_SECONDS, _NANOSECONDS, _CAPTURED, _LENGTH, _STATUS, _START = 4, 8, 12, 16, 20, 24
+_VLAN_ID, _VLAN_TYPE, _PROTOCOL = 32, 36, 50
+_KERNELS, _OURS, _VLAN_VALID = 0, 1, 1 << 4
+_ADDRESSES_BYTES, _COOKED_BYTES = 12, 20
+_MAP_FIXED = 0x10
+
+
+@compiled
+def _restore_tag(memory: Bytes, header: int, start: int) -> None:
+    copy(memory, start, memory, start + VLAN_TAG_BYTES, _ADDRESSES_BYTES)
+    tag = start + _ADDRESSES_BYTES
+    memory[tag], memory[tag + 1] = u8(memory, header + _VLAN_TYPE + 1), u8(memory, header + _VLAN_TYPE)
+    memory[tag + 2], memory[tag + 3] = u8(memory, header + _VLAN_ID + 1), u8(memory, header + _VLAN_ID)
+
+
+@kernel
+def _index_block(memory: Bytes, block: int, ethernet: int, packets: Rows[Packet]) -> int:
+    """List a block's packets, made up as tcpdump would write them. Returns how many there are."""
+    header, count = block + le32(memory, block + _BLOCK_FIRST), le32(memory, block + _BLOCK_PACKETS)
+    for row in range(count):
+        packet = packets[row]
+        start, added = header + le16(memory, header + _START), 0
+        packet.link = Link.ETHERNET.value if ethernet else Link.LINUX_COOKED_V2.value
+        if not ethernet:  # of this header, the meter reads only the protocol
+            added = _COOKED_BYTES
+            copy(memory, start - added, memory, header + _PROTOCOL, 2)
+        elif le32(memory, header + _STATUS) & _VLAN_VALID:
+            added = VLAN_TAG_BYTES
+            _restore_tag(memory, header, start - added)
+        packet.start = start - added
+        packet.captured = le32(memory, header + _CAPTURED) + added
+        packet.length = le32(memory, header + _LENGTH) + added
+        packet.ts_us = (
+            le32(memory, header + _SECONDS) * SECOND_US + le32(memory, header + _NANOSECONDS) // 1000
+        )
+        header += le32(memory, header)
+    return count
+
+
+def prepare_kernels() -> None:
+    prepare(_index_block)
+
+
+class _Ring:
+    def __init__(self, memory: Bytes, start: int, size: int, ethernet: bool) -> None:
+        self._memory, self._start, self._ethernet = memory, start, ethernet
+        self._statuses = memory[start + _BLOCK_STATUS : start + size].view(np.uint32)[:: BLOCK_BYTES // 4]
+        self._scratch = np.empty(_MOST_PACKETS, PACKET)
+        self._oldest = 0
+        self._held: deque[NDArray[np.void]] = deque()  # the unread packets of each block from that one on
+        self._newest_us = 0
+
+    def collect(self, now_us: int) -> int:
+        """Take on the blocks that are ready. Returns the time up to which no more packets will come."""
+        for _ in range(_BLOCKS_A_TURN):
+            block = (self._oldest + len(self._held)) % len(self._statuses)
+            if len(self._held) == len(self._statuses):
+                break
+            if not self._statuses[block] & _OURS:
+                return max(self._newest_us, now_us - HANDOVER_US)
+            count = _index_block(
+                self._memory, self._start + block * BLOCK_BYTES, self._ethernet, self._scratch
+            )
+            self._held.append(self._scratch[:count].copy())
+            if count:
+                self._newest_us = int(self._scratch["ts_us"][:count].max())
+        return self._newest_us
+
+    def take(self, until_us: int, now_us: int) -> Iterator[NDArray[np.void]]:
+        for number in range(len(self._held)):
+            packets = self._held[number]
+            times = packets["ts_us"]
+            # A packet from the future means that the clock was set back, and must not hold up the ring.
+            later = (times > until_us) & (times <= now_us + SECOND_US)
+            due = int(later.argmax()) if later.any() else len(packets)
+            yield packets[:due]
+            self._held[number] = packets[due:]
+            if due < len(packets):
+                return
+
+    def release(self) -> None:
+        while self._held and not len(self._held[0]):
+            self._held.popleft()
+            self._statuses[self._oldest] = _KERNELS
+            self._oldest = (self._oldest + 1) % len(self._statuses)
+
+
+class Rings:
+    """The rings lie side by side in `memory`, so that one list of packets can point into all of them."""
+
+    def __init__(self, count: int, ring_bytes: int) -> None:
+        prepare_kernels()
+        self.memory: Bytes = np.frombuffer(mmap.mmap(-1, count * ring_bytes, mmap.MAP_PRIVATE), np.uint8)
+        self.until_us = 0  # every packet up to this time has been handed out
+        self._ring_bytes = ring_bytes
+        self._rings: dict[int, _Ring] = {}
+
+    def place(self, number: int, sock: socket.socket) -> None:
+        """Read this socket's ring, in place of any other of that number. The socket may then be closed."""
+        start = number * self._ring_bytes
+        map_at = ctypes.CDLL(None, use_errno=True).mmap
+        map_at.restype = ctypes.c_ssize_t
+        where = ctypes.c_void_p(self.memory.ctypes.data + start), ctypes.c_size_t(self._ring_bytes)
+        how = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_SHARED | _MAP_FIXED
+        if map_at(*where, *how, sock.fileno(), ctypes.c_long(0)) == -1:
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+        self._rings[number] = _Ring(self.memory, start, self._ring_bytes, sock.type == socket.SOCK_RAW)
+
+    @contextmanager
+    def packets(self, now: float) -> Iterator[NDArray[np.void]]:
+        """The next packets, which stay in `memory` until the block ends.
+
+        One interface's packets wait for the others', or the two halves of a tap would be out of step.
+        """
+        now_us, rings = int(now * SECOND_US), self._rings.values()
+        self.until_us = min([now_us, *(ring.collect(now_us) for ring in rings)])
+        parts = [part for ring in rings for part in ring.take(self.until_us, now_us)]
+        packets = np.concatenate(parts) if parts else np.empty(0, PACKET)
+        yield packets[packets["ts_us"].argsort(kind="stable")] if len(rings) > 1 else packets
+        for ring in rings:
+            ring.release()

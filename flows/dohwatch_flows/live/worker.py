@@ -1,0 +1,110 @@
+"""A capture process: it meters its share of the packets, and never waits for whoever reads the slices.
+
+Its standard input is a Unix socket. Packet sockets arrive on it, each with a byte that numbers its interface,
+and `parcel.Message`s go back. When the other end stops writing, it hands over what is left and exits.
+"""
+
+import os
+import select
+import socket
+import sys
+import threading
+import time
+from collections.abc import Iterable
+
+import numpy as np
+
+from dohwatch_flows.live.backlog import Backlog
+from dohwatch_flows.live.parcel import Message, Parcel
+from dohwatch_flows.live.rings import HANDOVER_US, Rings
+from dohwatch_flows.meter import Meter
+from dohwatch_flows.packets import SECOND_US
+from dohwatch_flows.slices import Slices
+
+LOOK_EVERY_S = 1.0  # at open connections; each look has their unfilled slices scored again
+CLOSED_QUIET_S = 0.5  # for the packets that were under way when a connection closed
+_NAP_S = 0.01
+_GATHER_S = 0.05  # a parcel costs its reader about a millisecond, however small it is
+
+
+class _Outbox(threading.Thread):
+    def __init__(self, channel: socket.socket) -> None:
+        super().__init__(daemon=True)
+        self._channel = channel
+        self._backlog = Backlog()
+        self._lock = threading.Lock()
+        self._closing = False
+
+    def put(self, batches: Iterable[Slices], *, unfilled: bool = False) -> None:
+        for slices in batches:
+            with self._lock:
+                self._backlog.put(Parcel(slices, np.full(len(slices), unfilled)))
+
+    def close(self) -> None:
+        self._closing = True
+        self.join()
+
+    def run(self) -> None:
+        try:
+            self._channel.sendall(Message().encoded())
+            while True:
+                closing = self._closing
+                if not self._send_turn():
+                    if closing:
+                        return
+                    time.sleep(_GATHER_S)
+        except ConnectionError:  # the reader was killed
+            os._exit(0)
+
+    def _send_turn(self) -> int:
+        """Returns how many slices were left waiting."""
+        with self._lock:
+            parcels, queued = self._backlog.take(time.monotonic()), len(self._backlog)
+            skipped, self._backlog.skipped = self._backlog.skipped, 0
+        for number, parcel in enumerate(parcels):
+            unsent = sum(map(len, parcels[number + 1 :]))
+            self._channel.sendall(Message.of(parcel, 0 if number else skipped, queued + unsent).encoded())
+        return queued
+
+
+def _place_next(channel: socket.socket, rings: Rings) -> bool:
+    """Returns False if the other end has stopped."""
+    try:
+        number, descriptors, _, _ = socket.recv_fds(channel, 1, 1)
+    except ConnectionError:
+        return False
+    for descriptor in descriptors:
+        with socket.socket(fileno=descriptor) as sock:
+            rings.place(number[0], sock)
+    return bool(number)
+
+
+def capture(channel: socket.socket, interfaces: int, ring_bytes: int) -> None:
+    meter, rings, outbox = Meter(), Rings(interfaces, ring_bytes), _Outbox(channel)
+    outbox.start()
+
+    def meter_some() -> int:
+        with rings.packets(time.time()) as packets:
+            if len(packets):
+                outbox.put(meter.feed(rings.memory, packets))
+        return len(packets)
+
+    look_at = time.monotonic()
+    while outbox.is_alive():
+        nap_s = 0 if meter_some() else _NAP_S
+        if time.monotonic() >= look_at:
+            look_at = time.monotonic() + LOOK_EVERY_S
+            outbox.put(meter.expire(rings.until_us / SECOND_US, CLOSED_QUIET_S))
+            outbox.put(meter.peek(), unfilled=True)
+        if select.select([channel], [], [], nap_s)[0] and not _place_next(channel, rings):
+            break
+    stopped_us = time.time() * SECOND_US
+    time.sleep(HANDOVER_US / SECOND_US)
+    while meter_some() and rings.until_us < stopped_us:
+        pass
+    outbox.put(meter.finish())
+    outbox.close()
+
+
+if __name__ == "__main__":
+    capture(socket.socket(fileno=sys.stdin.fileno()), *map(int, sys.argv[1:]))

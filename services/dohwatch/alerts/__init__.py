@@ -1,0 +1,1 @@
+"""Findings by client and server, and the alerts that tell analysts of them."""

@@ -1,0 +1,55 @@
+"""Posts alerts to a URL. The URL is often the only credential, so no message ever holds any of it."""
+
+import logging
+import os
+from pathlib import Path
+
+import httpx
+
+from dohwatch.alerts.sinks import Undelivered
+from dohwatch.security.addresses import is_loopback
+from dohwatch_flows.errors import InputError
+
+VARIABLE = "DOHWATCH_WEBHOOK"  # and no option, since any user can read a command line
+TIMEOUT_S = 10
+_WORTH_RETRYING = (408, 425, 429)
+
+
+def webhook_url(file: Path | None) -> str | None:
+    if file is None:
+        return os.environ.get(VARIABLE, "").strip() or None
+    try:
+        return file.read_text("utf-8-sig", "replace").strip()
+    except OSError as error:
+        # Without the path, in case the URL itself was given here.
+        raise InputError(f"--webhook-file cannot be read: {error.strerror}") from None
+
+
+class Webhook:
+    def __init__(self, url: str) -> None:
+        try:
+            self._url = httpx.URL(url)
+        except httpx.InvalidURL:
+            raise InputError("the webhook's URL is malformed") from None
+        local = is_loopback(self._url.host)
+        if not self._url.host or self._url.scheme not in (("https", "http") if local else ("https",)):
+            raise InputError("the webhook's URL must start with https://, or with http:// for this machine")
+        logging.getLogger("httpx").setLevel(logging.WARNING)  # it logs each request's URL
+        self._client = httpx.Client(timeout=TIMEOUT_S, trust_env=not local or self._url.scheme == "https")
+
+    def __call__(self, body: bytes) -> None:
+        headers = {"Content-Type": "application/json"}
+        try:
+            # Streamed, so that an answer is never read, however long.
+            with self._client.stream("POST", self._url, content=body, headers=headers) as answer:
+                status = answer.status_code
+        except httpx.HTTPError as error:
+            certificate = "CERTIFICATE_VERIFY_FAILED" in str(error)
+            reason = (
+                "its certificate is not trusted" if certificate else f"no answer ({type(error).__name__})"
+            )
+            raise Undelivered(reason) from None
+        if not answer.is_success:
+            raise Undelivered(
+                f"it answered {status}", retry=answer.is_server_error or status in _WORTH_RETRYING
+            )

@@ -1,0 +1,1 @@
+"""Watching interfaces: from capture processes to findings."""

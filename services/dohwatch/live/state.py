@@ -1,0 +1,59 @@
+"""The file in which findings and pooled evidence outlast the agent."""
+
+import sqlite3
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import msgspec
+
+from dohwatch.alerts.book import Pair
+from dohwatch.findings.pooling import Pool
+from dohwatch_flows.errors import InputError
+
+FILE = "findings.sqlite"
+FORMAT = 1
+
+_SCHEMA = f"""
+BEGIN;
+CREATE TABLE pairs (id TEXT PRIMARY KEY, json TEXT NOT NULL);
+CREATE TABLE pool (only INTEGER PRIMARY KEY CHECK (only = 1), tallies BLOB NOT NULL);
+PRAGMA user_version = {FORMAT};
+COMMIT;
+"""
+
+
+class StateFile:
+    def __init__(self, folder: Path) -> None:
+        self._path = folder / FILE
+
+    def load(self, pool: Pool) -> list[Pair]:
+        """Fills the pool too. A file that cannot be read is refused and left as it is."""
+        with self._opened() as database:
+            if (found := database.execute("PRAGMA user_version").fetchone()[0]) != FORMAT:
+                raise InputError(f"{self._path} has format {found}; this dohwatch reads format {FORMAT}")
+            for (tallies,) in database.execute("SELECT tallies FROM pool"):
+                pool.restore(tallies)
+            rows = database.execute("SELECT json FROM pairs")
+            return [msgspec.json.decode(text, type=Pair) for (text,) in rows]
+
+    def save(self, changed: Mapping[str, bytes | None], tallies: bytes | None) -> None:
+        """All or nothing. Each pair is given as JSON, or as None if it is gone."""
+        with self._opened() as database, database:
+            gone = ((key,) for key, text in changed.items() if text is None)
+            database.executemany("DELETE FROM pairs WHERE id = ?", gone)
+            kept = ((key, text.decode()) for key, text in changed.items() if text is not None)
+            database.executemany("INSERT OR REPLACE INTO pairs VALUES (?, ?)", kept)
+            if tallies is not None:
+                database.execute("INSERT OR REPLACE INTO pool VALUES (1, ?)", [tallies])
+
+    @contextmanager
+    def _opened(self) -> Iterator[sqlite3.Connection]:
+        try:
+            self._path.touch(0o600)  # it says who spoke to whom
+            with closing(sqlite3.connect(self._path)) as database:
+                if not database.execute("SELECT 1 FROM sqlite_master").fetchone():
+                    database.executescript(_SCHEMA)
+                yield database
+        except (OSError, sqlite3.Error, msgspec.DecodeError) as error:
+            raise InputError(f"{self._path} cannot be used: {error}") from None
