@@ -1,0 +1,1 @@
+"""What the tiers of a federation compute, but for gradients. Nothing here needs torch."""

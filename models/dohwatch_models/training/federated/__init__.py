@@ -1,0 +1,1 @@
+"""A terminal's private gradients and their cost, and the networks that federations train from scratch."""

@@ -1,0 +1,103 @@
+"""What steps cost in ε, by Opacus's accountants, and what noise or how many steps a budget affords."""
+
+import math
+import warnings
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
+
+from opacus.accountants import PRVAccountant, RDPAccountant
+
+from dohwatch_models.federated.ledger import Budget, Spending
+from dohwatch_models.federated.plan import MOST_NOISE
+
+# Past this, the PRV accountant's grid takes gigabytes. Rényi's bound is looser, but as true.
+_LARGEST_FOR_PRV = 40.0
+_ORDERS = [1 + tenth / 10 for tenth in range(1, 100, 3)] + [12, 16, 24, 32, 48, 64, 128, 256, 512]
+_LEAST_NOISE = 0.1
+_CLOSE = 0.99  # of the budget: a search may stop here
+_MOST_TRIALS = 30
+_NEARLY_SPENT = 0.9
+
+
+def epsilon_of(history: Sequence[Spending], delta: float) -> float:
+    """An upper bound."""
+    entries = [(each.noise, each.sample_rate, each.steps) for each in history if each.steps]
+    if not entries:
+        return 0.0
+    if not all(noise for noise, _, _ in entries):
+        return math.inf
+    renyi, exact = RDPAccountant(), PRVAccountant()
+    renyi.history = exact.history = entries
+    # They warn that other orders might give a tighter bound, and of the logarithm of zero at rate 1.
+    with warnings.catch_warnings(action="ignore"):
+        bound = float(renyi.get_epsilon(delta, alphas=_ORDERS))
+        if bound > _LARGEST_FOR_PRV:
+            return bound
+        error = min(max(bound / 300, 0.002), 0.05)
+        try:
+            return max(min(bound, float(exact.get_epsilon(delta, eps_error=error))), 0.0)
+        except (RuntimeError, ValueError):  # its grid cannot resolve so small a loss, or so small a δ
+            return max(bound, 0.0)
+
+
+def noise_for(budget: Budget, sample_rate: float, steps: int, history: Sequence[Spending] = ()) -> float:
+    """A multiplier at which `steps` more spend nearly all that is left, or infinity if there is none."""
+    if math.isinf(budget.epsilon):
+        return 0.0
+    steps = max(steps, 1)
+
+    def share(noise: float) -> float:
+        return epsilon_of([*history, Spending(noise, sample_rate, steps)], budget.delta) / budget.epsilon
+
+    # Exact for many steps with little noise each, and close enough to start from otherwise.
+    guess = sample_rate * math.sqrt(2 * steps * math.log(1 / budget.delta)) / budget.epsilon
+    return _search(share, min(max(guess, 1.0), MOST_NOISE))
+
+
+def _search(share: Callable[[float], float], noise: float) -> float:
+    """By secants on logarithms, since each trial takes a noticeable part of a second."""
+    low, high, slope = _LEAST_NOISE, math.inf, -1.2
+    earlier: tuple[float, float] | None = None
+    for _ in range(_MOST_TRIALS):
+        spent = max(share(noise), 1e-9)
+        low, high = (low, noise) if spent <= 1 else (noise, high)
+        if _CLOSE <= spent <= 1 or high <= low * 1.002 or low >= MOST_NOISE:
+            break
+        if earlier and earlier[0] != noise:
+            slope = min(math.log(spent / earlier[1]) / math.log(noise / earlier[0]), -0.1)
+        earlier = noise, spent
+        noise *= min(max(((1 + _CLOSE) / 2 / spent) ** (1 / slope), 0.5), 8)
+        if not low < noise < high:
+            noise = math.sqrt(low * min(high, MOST_NOISE))
+        noise = min(float(f"{noise:.4g}"), MOST_NOISE)
+    return high
+
+
+def affordable(budget: Budget, history: Sequence[Spending], wanted: Spending) -> int:
+    """How many of the wanted steps keep the total within the budget."""
+
+    def too_many(steps: int) -> bool:
+        more = Spending(wanted.noise, wanted.sample_rate, steps)
+        return epsilon_of(more.after(history), budget.delta) > budget.epsilon
+
+    if not too_many(wanted.steps):
+        return wanted.steps
+    return 0 if too_many(1) else bisect_left(range(1, wanted.steps), True, key=too_many)
+
+
+def allowance(
+    budget: Budget, history: Sequence[Spending], sample_rate: float, rounds: int, noise: float | None = None
+) -> Spending:
+    """The steps that a terminal may take in the `rounds` to come, and at what noise."""
+    if noise is None and history and history[-1].noise and math.isfinite(budget.epsilon):
+        last = Spending(history[-1].noise, sample_rate, rounds)
+        # After a restart it goes on as it began. The last of a budget buys only useless updates.
+        spent = epsilon_of(history, budget.delta) / budget.epsilon
+        total = epsilon_of(last.after(history), budget.delta) / budget.epsilon
+        if spent >= _NEARLY_SPENT or _NEARLY_SPENT <= total <= 1:
+            noise = last.noise
+    if noise is None:
+        noise = noise_for(budget, sample_rate, rounds, history)
+    if math.isinf(noise):
+        return Spending(MOST_NOISE, sample_rate, 0)
+    return Spending(noise, sample_rate, affordable(budget, history, Spending(noise, sample_rate, rounds)))

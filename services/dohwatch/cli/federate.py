@@ -1,0 +1,160 @@
+"""`dohwatch federate`."""
+
+import math
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from enum import StrEnum
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from dohwatch.cli.federating import Delta, Epsilon, RoundOptions
+from dohwatch.cli.groups import grouped
+from dohwatch.cli.labelled import Seed, require
+from dohwatch.cli.options import DEFAULT_MODEL, State
+from dohwatch.cli.output import notice, progress
+from dohwatch_flows.errors import InputError
+from dohwatch_models.federated.plan import DEFAULT_DELTA, MOST_SECONDS
+
+MOST_TERMINALS = 256  # each is a process
+_FEW_CONNECTIONS = 1000
+_PROGRESS_LINES = 5
+
+
+class Shares(StrEnum):
+    IID = "iid"
+    SKEWED = "skewed"
+
+
+class Network(StrEnum):
+    TCN = "tcn"
+    LSTM = "lstm"
+
+
+@grouped
+def federate(
+    *,
+    data: Annotated[
+        list[str], Argument(metavar="DATA...", help="Labelled flows as JSONL, or labelled DoHLyzer CSV.")
+    ],
+    out: Annotated[
+        Path, Option(envvar="DOHWATCH_OUT", metavar="DIR", help="Where to write the bundle and report.json.")
+    ],
+    terminals: Annotated[int, Option(envvar="DOHWATCH_TERMINALS", min=1, max=MOST_TERMINALS)] = 12,
+    edges: Annotated[int, Option(envvar="DOHWATCH_EDGES", min=1, max=MOST_TERMINALS)] = 3,
+    epsilon: Epsilon = 3.0,
+    delta: Delta = DEFAULT_DELTA,
+    split: Annotated[
+        str | None,
+        Option(
+            envvar="DOHWATCH_SPLIT",
+            metavar="T,E,C",
+            help="Shares of epsilon for terminals, edges and cloud, such as 0.8,0.1,0.1.",
+        ),
+    ] = None,
+    shares: Annotated[
+        Shares, Option(envvar="DOHWATCH_SHARES", help="Whether each terminal gets the same mix of classes.")
+    ] = Shares.IID,
+    model: Annotated[
+        str | None,
+        Option(
+            envvar="DOHWATCH_MODEL",
+            metavar="M",
+            show_default=f"{DEFAULT_MODEL}; for CSV, an untrained network",
+            help="The public bundle to start from.",
+        ),
+    ] = None,
+    network: Annotated[
+        Network, Option(envvar="DOHWATCH_NETWORK", help="Which untrained network.")
+    ] = Network.TCN,
+    state: State = None,
+    seed: Seed = 0,
+    training: RoundOptions,
+) -> None:
+    """Run a whole federation on this machine, and write its model as a bundle."""
+    require("federate", "torch", "opacus")
+    from dohwatch.federation.reading import read_data
+    from dohwatch.federation.shares import deal
+    from dohwatch_models import manifest
+    from dohwatch_models.federated.ledger import Budget
+
+    if edges > terminals:
+        raise InputError(f"--edges is {edges} and --terminals is {terminals}; each edge needs a terminal")
+    budget, parts = Budget(epsilon, delta), split and _shares(split, epsilon, training)
+    manifest.check_target(out)
+    labelled = read_data(data)
+    if network == Network.LSTM and (model or not labelled.columns):
+        raise InputError("--network lstm is for DoHLyzer CSV, without --model")
+    connections = len(set(labelled.connection.tolist()))
+    notice(f"dealing {connections:,} connections, in {len(labelled):,} rows, to {terminals} terminals")
+    if math.isinf(epsilon):
+        notice("with --epsilon inf no noise is added, and nothing is protected")
+    elif connections < _FEW_CONNECTIONS:
+        notice("with so few, the noise will drown most of what they teach")
+    out.mkdir(parents=True, exist_ok=True)  # a place that cannot be written must not cost a budget
+
+    from dohwatch.federation import local
+    from dohwatch_models.training.federated.networks import write_untrained
+
+    with ExitStack() as stack:
+        scratch = Path(stack.enter_context(TemporaryDirectory(prefix="dohwatch-")))
+        start: str | Path = model or DEFAULT_MODEL
+        if labelled.columns and not model:
+            start = scratch / "untrained"
+            write_untrained(start, labelled.columns, recurrent=network == Network.LSTM, seed=seed)
+        # Nobody is late on one machine, only slow.
+        settings = training.settings(start, state or scratch, edges, patience_s=MOST_SECONDS)
+        federation = local.Federation(settings, terminals, budget)
+        owner = deal(labelled, terminals, skewed=shares == Shares.SKEWED, seed=seed)
+        federation = federation.split(parts) if parts else federation
+        _summarise(local.run(federation, labelled, owner, out, lambda: _progress(training.rounds)))
+    notice(f"wrote the bundle and {local.REPORT_FILE}; use it with --model {out.absolute()}")
+
+
+def _shares(text: str, epsilon: float, training: RoundOptions) -> list[float]:
+    try:
+        shares = [float(part) for part in text.split(",")]
+    except ValueError:
+        shares = []
+    if len(shares) != 3 or not math.isclose(sum(shares), 1) or min(shares) < 0 or not shares[0]:
+        raise InputError("--split is three shares that add up to 1, the terminals' first: 0.8,0.1,0.1")
+    if math.isinf(epsilon) or training.edge_noise or training.cloud_noise:
+        raise InputError("--split sets the edges' and the cloud's noise from a finite --epsilon")
+    return shares
+
+
+@contextmanager
+def _progress(rounds: int) -> Iterator[Callable[[int], None]]:
+    """A bar on a terminal, and a few lines in a log."""
+    done = 0
+
+    def advance(amount: int) -> None:
+        nonlocal done
+        done += amount
+        bar(amount)
+        if not sys.stderr.isatty() and done % max(rounds // _PROGRESS_LINES, 1) == 0:
+            notice(f"round {done} of {rounds}")
+
+    with progress("Federating", rounds) as bar:
+        yield advance
+
+
+def _summarise(report: dict[str, Any]) -> None:
+    if report["epsilon"] is not None:
+        notice(
+            f"no terminal spent more than epsilon {report['epsilon']:.3f} at delta {report['delta']:g}: "
+            f"{report['steps']} steps at noise {report['noise']:g}"
+        )
+    if not (gate := report["gate"]):
+        return
+    for question, found in gate["validation"].items():
+        notice(
+            f"validation, {question}: {found['recall']:.1%} found, {found['false_alarms']:.1%} false alarms"
+        )
+    if gate["objection"]:
+        notice("nothing passed the gate, so the bundle is the one before; see --validation and --tolerance")
+    elif gate["stride"] < 1:
+        notice(f"only {gate['stride']:.0%} of the change passed the gate; see --validation and --tolerance")

@@ -1,0 +1,1 @@
+"""The cloud: leads the rounds of a federation and publishes its bundles."""

@@ -1,0 +1,125 @@
+"""Leads the rounds: gathers the edges' updates, steps, checkpoints, and now and then publishes."""
+
+import asyncio
+import logging
+import re
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import grpc
+import msgspec
+from prometheus_client import CollectorRegistry, Counter
+
+from dohwatch.cloud.checkpoint import Checkpoint
+from dohwatch.cloud.publisher import Publisher, Ruling
+from dohwatch.federation.tier import Tier, new_round
+from dohwatch.security.roles import Role
+from dohwatch_models.federated.aggregators import Aggregator, cloud_rule_for
+from dohwatch_models.federated.descent import LEARNING_RATES, Descent, rate_in
+from dohwatch_models.federated.plan import DEFAULT_TOLERANCE, Plan, Rule
+from dohwatch_models.federated.trainable import Trainable
+
+_ROUND_SUFFIX = re.compile(r"-r\d+$")
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class CloudSettings:
+    model: str | Path
+    state: Path
+    plan: Plan
+    edges: int = 1
+    rule: Rule | None = None  # by default, the one that goes with the edges'
+    noise: float = 0.0
+    learning_rate: float | None = None
+    validation: Path | None = None
+    tolerance: float = DEFAULT_TOLERANCE
+    publish_every: int | None = None  # rounds; by default, at the end only
+    interval_s: float = 0.0
+
+
+class Coordinator:
+    def __init__(self, settings: CloudSettings, server: grpc.aio.Server, registry: CollectorRegistry) -> None:
+        self._settings = settings
+        self._start = start = Trainable.open(settings.model, settings.plan.layers)
+        saved = Checkpoint.read(settings.state, start)
+        self.publisher = Publisher(
+            settings.state, settings.model, start, settings.validation, settings.tolerance
+        )
+        saved = saved or Checkpoint.of(start.family, 0, 0, "", Descent.at(start.weights))
+        self.rounds, self._judged, self._release = saved.rounds, saved.judged, saved.release
+        self._descent = saved.descent
+        self.ruling: Ruling | None = None
+        self.rule = settings.rule or cloud_rule_for(settings.plan.edge_rule)
+        self._tier = Tier(server, Role.EDGE, settings.edges, registry)
+        self._bundles = Counter(
+            "dohwatch_federation_bundles", "Bundles put before the gate", ["outcome"], registry=registry
+        )
+
+    async def run(self, advance: Callable[[int], object] = lambda _: None) -> None:
+        """Returns after the last round."""
+        settings, plan, aggregate = self._settings, self._settings.plan, Aggregator()
+        rate = settings.learning_rate or LEARNING_RATES[self._start.manifest.kind]
+        if self.rounds:
+            log.info("resuming after round %d of %d", self.rounds, plan.rounds)
+            advance(self.rounds)
+        await self._publish_if_due()
+        while self.rounds < plan.rounds:
+            began = time.monotonic()
+            self._follow_operator()
+            opened = new_round(self.rounds + 1, self._start.family, self._descent.weights, plan)
+            # An edge may itself wait that long for a terminal.
+            if (updates := await self._tier.gather(opened, 2 * plan.patience_s)) is None:
+                continue
+            gradient = aggregate(updates, self.rule, settings.noise)
+            self._tier.left_out.inc(len(aggregate.left_out))
+            self._descent = self._descent.step(gradient, rate_in(opened.number, plan.rounds, rate))
+            self.rounds = opened.number
+            await asyncio.to_thread(self._save)
+            advance(1)
+            await self._publish_if_due()
+            if self.rounds < plan.rounds:
+                await asyncio.sleep(began + settings.interval_s - time.monotonic())
+        log.info("all %d rounds are done", plan.rounds)
+
+    def _follow_operator(self) -> bool:
+        """After a rollback, training goes on from the bundle in force, not from what was withdrawn."""
+        if (release := self.publisher.release) == self._release:
+            return False
+        if (weights := self.publisher.weights_in_force()) is not None:
+            self._descent = Descent.at(weights)
+            if self._release:
+                log.info("the release has changed, and training goes on from it")
+        self._release = release
+        return True
+
+    async def _publish_if_due(self) -> None:
+        settings, plan = self._settings, self._settings.plan
+        due = self.rounds >= plan.rounds or self.rounds % (settings.publish_every or plan.rounds) == 0
+        if due:
+            await self.publish()
+
+    async def publish(self) -> None:
+        """Puts the weights before the gate, unless they have been there."""
+        plan = self._settings.plan
+        if self._judged == self.rounds:
+            return
+        if not self._follow_operator():
+            name = f"{_ROUND_SUFFIX.sub('', self._start.manifest.name)}-r{self.rounds}"
+            notes = {"round": self.rounds, "cloud_rule": self.rule, **msgspec.to_builtins(plan)}
+            self.ruling = await asyncio.to_thread(self.publisher.consider, self._descent.weights, name, notes)
+            self._bundles.labels("refused" if self.ruling.objection else "published").inc()
+            if self.ruling.objection:
+                log.warning("%s is not published: %s", name, self.ruling.objection)
+            else:
+                self._release = self.publisher.release
+                log.info("published %s", name)
+        self._judged = self.rounds
+        await asyncio.to_thread(self._save)
+
+    def _save(self) -> None:
+        saved = Checkpoint.of(self._start.family, self.rounds, self._judged, self._release, self._descent)
+        saved.write(self._settings.state)

@@ -1,0 +1,81 @@
+"""Turns weights into a bundle, and releases it if it passes the gate."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from dohwatch.federation.reading import read_data
+from dohwatch.rollout.shelf import FOLDER, Shelf
+from dohwatch_models import bundle, manifest
+from dohwatch_models.federated.aggregators import Vector
+from dohwatch_models.federated.gate import PUBLIC_FLOWS, Figures, Gate
+from dohwatch_models.federated.trainable import Trainable
+
+LATEST = "latest"  # within the state: the last bundle that passed
+_CANDIDATE = "candidate"
+# Of the way from the bundle in force to the new weights. Less of a change forgets less.
+_STRIDES = (1.0, 0.5, 0.25)
+
+
+class Ruling(NamedTuple):
+    stride: float  # 0 if nothing passed
+    figures: dict[str, Figures]
+    objection: str | None
+
+
+class Publisher:
+    def __init__(
+        self, state: Path, model: str | Path, start: Trainable, validation: Path | None, tolerance: float
+    ):
+        self.shelf, self._state, self._start = Shelf(state / FOLDER), state, start
+        self._first = bundle.load(model)
+        self._split = start.manifest.kind == "records"  # no others are rolled out
+        validation = validation or (PUBLIC_FLOWS if self._split else None)
+        self._gate = Gate(read_data([validation]), self._first, tolerance) if validation else None
+        if self._split and self.shelf.current is None:
+            self.shelf.publish(bundle.locate(model))
+        if not self._split and not (state / LATEST / manifest.FILE).exists():
+            manifest.write(state / LATEST, start.manifest, start.contents)
+
+    @property
+    def release(self) -> str:
+        current = self.shelf.current
+        return current.digest if current else ""
+
+    @property
+    def in_force(self) -> Path:
+        current = self.shelf.current
+        return self.shelf.folder_of(current) if current else self._state / LATEST
+
+    def weights_in_force(self) -> Vector | None:
+        """None if an operator has released a bundle that this federation does not train."""
+        return self._start.weights_of(*manifest.read(self.in_force))
+
+    def consider(self, weights: Vector, name: str, notes: dict[str, Any]) -> Ruling:
+        release, before = self.release, self.weights_in_force()
+        if before is None:
+            return Ruling(0, {}, "the bundle in force is not one that this federation trains")
+        rivals = self._first, bundle.load(self.in_force)
+        start, refusals = self._start, []
+        described = replace(
+            start.manifest, name=name, training={**start.manifest.training, "federation": notes}
+        )
+        for stride in _STRIDES:
+            files = start.files_with(before + stride * (weights - before))
+            manifest.write(self._state / _CANDIDATE, described, files)
+            model, ruling = bundle.load(self._state / _CANDIDATE), Ruling(stride, {}, None)
+            if self._gate:
+                described = replace(described, thresholds=self._gate.thresholds(model))
+                figures = self._gate.figures(model, described.thresholds)
+                ruling = Ruling(stride, figures, self._gate.objection(figures, rivals))
+            if ruling.objection:
+                refusals.append(ruling._replace(stride=0))
+                continue
+            if self.release != release:
+                return Ruling(0, {}, "an operator changed the release meanwhile")
+            manifest.write(self._state / LATEST, described, files)
+            if self._split:
+                self.shelf.publish(self._state / LATEST)
+            return ruling
+        return refusals[0]

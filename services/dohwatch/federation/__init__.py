@@ -1,0 +1,1 @@
+"""What the tiers of a federation share, and a whole federation on one machine."""

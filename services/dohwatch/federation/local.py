@@ -1,0 +1,153 @@
+"""A whole federation on one machine: this process is the cloud, and each edge and terminal is another."""
+
+import asyncio
+import json
+import math
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from dohwatch.cloud.coordinator import CloudSettings, Coordinator
+from dohwatch.cloud.server import serving_cloud
+from dohwatch.federation import members
+from dohwatch.federation.members import Member
+from dohwatch.security.roles import Role
+from dohwatch.security.rpc import Dialer
+from dohwatch.serving import process
+from dohwatch.trainer.terminal import TerminalSettings
+from dohwatch_flows.errors import InputError
+from dohwatch_models import bundle, manifest
+from dohwatch_models.features import Ints
+from dohwatch_models.federated.ledger import Budget, Ledger
+from dohwatch_models.federated.records import Labelled, Records
+from dohwatch_models.federated.trainable import Trainable
+from dohwatch_models.training.federated import accounting
+
+REPORT_FILE = "report.json"
+REPORT_FORMAT = 1
+
+Advance = Callable[[int], object]
+
+
+@dataclass(frozen=True)
+class Federation:
+    cloud: CloudSettings
+    terminals: int
+    budget: Budget  # of each terminal
+
+    def folder_of(self, terminal: int) -> Path:
+        return self.cloud.state / f"terminal-{terminal + 1}"
+
+    def split(self, shares: Sequence[float]) -> "Federation":
+        """The paper's equation 15: the edges and the cloud add the noise that their shares of ε would buy."""
+        plan, own = self.cloud.plan, self.budget
+        terminal, *above = (replace(own, epsilon=own.epsilon * share) if share else None for share in shares)
+        assert terminal is not None
+        edge, cloud = (
+            accounting.noise_for(part, plan.sample_rate, plan.rounds) if part else 0.0 for part in above
+        )
+        settings = replace(self.cloud, plan=msgspec.structs.replace(plan, edge_noise=edge), noise=cloud)
+        return replace(self, cloud=settings, budget=terminal)
+
+
+def run(
+    federation: Federation,
+    data: Labelled,
+    owner: Ints,
+    out: Path,
+    progress: Callable[[], AbstractContextManager[Advance]],
+) -> dict[str, Any]:
+    """`owner` is the terminal of each row. Writes the bundle and its report, and returns the report."""
+    cloud, budget = federation.cloud, federation.budget
+    model, trainable = bundle.load(cloud.model), Trainable.open(cloud.model, cloud.plan.layers)
+    held = [
+        Records.of(data.take(np.flatnonzero(owner == number)), model, trainable)
+        for number in range(federation.terminals)
+    ]
+    if not any(map(len, held)):
+        raise InputError("no flow has the two records that a model needs")
+    noise = accounting.noise_for(budget, cloud.plan.sample_rate, cloud.plan.rounds)
+    if math.isinf(noise):
+        raise InputError(f"epsilon {budget.epsilon:g} cannot pay for {cloud.plan.rounds} rounds")
+    done: list[Coordinator] = []
+
+    async def lead() -> None:
+        async with serving_cloud(cloud) as (address, coordinator):
+            for edge in edges:
+                edge.join(address)
+            addresses = [str(await edge.reply()) for edge in edges]
+            for number, terminal in enumerate(terminals):
+                terminal.join(addresses[number % len(edges)])
+            with progress() as advance:
+                await until_done(coordinator, [*edges, *terminals], advance)
+            stack.close()  # before the cloud stops, or they would report its absence
+            done.append(coordinator)
+
+    with ExitStack() as stack:
+        edges, terminals = [], []
+        for number in range(cloud.edges):
+            count = len(range(number, federation.terminals, cloud.edges))
+            edges.append(stack.enter_context(Member(members.edge(f"edge-{number + 1}", count))))
+        for number, records in enumerate(held):
+            own = TerminalSettings(
+                "", Dialer(Role.EDGE), cloud.model, federation.folder_of(number), budget, noise
+            )
+            terminals.append(stack.enter_context(Member(members.terminal(own, records))))
+        process.run(lead, "cloud")
+
+    described, contents = manifest.read(done[0].publisher.in_force)
+    manifest.write(out, msgspec.structs.replace(described, name=out.resolve().name), contents)
+    report = _report(federation, done[0], noise)
+    (out / REPORT_FILE).write_text(json.dumps(report, indent=2) + "\n")
+    return report
+
+
+async def until_done(coordinator: Coordinator, others: Sequence[Member], advance: Advance) -> None:
+    """To the last round, or to the first that some terminal cannot pay for."""
+    tasks = [asyncio.ensure_future(work) for work in (coordinator.run(advance), *map(Member.reply, others))]
+    try:
+        ended, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+    for task in ended:
+        task.result()
+    await coordinator.publish()
+
+
+def _report(federation: Federation, coordinator: Coordinator, noise: float) -> dict[str, Any]:
+    """Nothing in it comes from the terminals' flows, but through the private updates."""
+    cloud, delta, ruling = federation.cloud, federation.budget.delta, coordinator.ruling
+    histories = {tuple(Ledger(federation.folder_of(at)).history) for at in range(federation.terminals)}
+    epsilon, history = max(
+        ((accounting.epsilon_of(each, delta), each) for each in histories), key=lambda pair: pair[0]
+    )
+    return {
+        "format": REPORT_FORMAT,
+        "epsilon": epsilon if math.isfinite(epsilon) else None,
+        "delta": delta,
+        "noise": min((entry.noise for entry in history), default=noise),
+        "sample_rate": max((entry.sample_rate for entry in history), default=cloud.plan.sample_rate),
+        "steps": sum(entry.steps for entry in history),
+        "ledger": msgspec.to_builtins(history),
+        "protects": "one connection" if math.isfinite(epsilon) else "nothing",
+        "terminals": federation.terminals,
+        "edges": cloud.edges,
+        "rounds": coordinator.rounds,
+        "aggregator": cloud.plan.edge_rule,
+        "cloud_aggregator": coordinator.rule,
+        "edge_noise": cloud.plan.edge_noise,
+        "cloud_noise": cloud.noise,
+        "gate": ruling
+        and {
+            "stride": ruling.stride,
+            "objection": ruling.objection,
+            "validation": {question: found._asdict() for question, found in ruling.figures.items()},
+        },
+    }

@@ -1,0 +1,1 @@
+"""The trainer: a terminal of a federation, in a process beside the agent."""
