@@ -1,7 +1,7 @@
 """The flow meter: captures or live packets in, slices of TLS and QUIC connections out."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from math import inf
 from time import monotonic
 from typing import Any
@@ -37,20 +37,14 @@ class Meter:
     """Follows connections through any number of reads. Use each iterator up before the next call.
 
     Memory grows with the open flows, up to `max_flows`; beyond that the least useful ones are evicted.
-    `on_compile` is called before the compilation that the first use after installing needs.
     """
 
-    def __init__(
-        self,
-        slice_records: int = SLICE_RECORDS,
-        max_flows: int = MAX_FLOWS,
-        on_compile: Callable[[], object] | None = None,
-    ) -> None:
+    def __init__(self, slice_records: int = SLICE_RECORDS, max_flows: int = MAX_FLOWS) -> None:
         if not MIN_SLICE_RECORDS <= slice_records <= MAX_RECORDS or max_flows < 1:
             raise ValueError(
                 f"needs a flow or more, and slices of {MIN_SLICE_RECORDS} to {MAX_RECORDS:,} records"
             )
-        prepare(add_packets, index_packets, write_names, on_compile=on_compile)
+        prepare(add_packets, index_packets, write_names)
         self._state = new_state(slice_records, max_flows)
         self._add_packets = add_packets.bind(self._state)
         self._names = NameBook()

@@ -27,11 +27,12 @@ def scaled(value: int) -> int:
     return value * {}
 """
 USER = """
-import sys, numpy as np
+import logging, sys, numpy as np
 from dohwatch_flows.native import prepare
 from sample.entry import pick
 
-prepare(pick, on_compile=lambda: print("compiling", end=" "))
+logging.basicConfig(stream=sys.stdout, format="%(message).9s")
+prepare(pick)
 print(pick(np.arange(4, dtype=np.uint8), 3), "numba" in sys.modules)
 """
 
@@ -48,7 +49,11 @@ def package(tmp_path):
 def run(package):
     environment = os.environ | {"XDG_CACHE_HOME": str(package.parent / "cache")}
     command = [sys.executable, "-B", "-c", USER]
-    return subprocess.check_output(command, cwd=package.parent, env=environment, text=True).strip()
+    return (
+        subprocess.check_output(command, cwd=package.parent, env=environment, text=True)
+        .replace("\n", " ")
+        .strip()
+    )
 
 
 def test_an_edit_to_a_callee_or_a_damaged_cache_brings_a_rebuild(package):

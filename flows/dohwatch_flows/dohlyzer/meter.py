@@ -1,6 +1,6 @@
 """Captures in, batches of DoHLyzer's rows out."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -43,10 +43,8 @@ class DohlyzerMeter:
     `look_inside` also takes packets in VLANs and tunnels, which DoHLyzer's filter drops.
     """
 
-    def __init__(
-        self, header_shift: int = 0, look_inside: bool = False, on_compile: Callable[[], object] | None = None
-    ) -> None:
-        prepare(add_packets, index_packets, on_compile=on_compile)
+    def __init__(self, header_shift: int = 0, look_inside: bool = False) -> None:
+        prepare(add_packets, index_packets)
         self._state = new_state(header_shift, look_inside)
         self._add_packets = add_packets.bind(self._state)
         self._series = Series()

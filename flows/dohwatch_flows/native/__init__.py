@@ -8,7 +8,7 @@ Compiled code is bounds-checked, runs without the GIL and cannot allocate: calle
 Avoid `:=` in it, whose target numba sometimes cannot type.
 """
 
-from dohwatch_flows.native.kernels import compiled, from_libc, kernel, prepare
+from dohwatch_flows.native.kernels import compiled, from_libc, kernel, prefetch, prepare
 from dohwatch_flows.native.structs import Bytes, Int8, Int32, Rows, Struct, new, rows
 
 __all__ = [
@@ -21,6 +21,7 @@ __all__ = [
     "from_libc",
     "kernel",
     "new",
+    "prefetch",
     "prepare",
     "rows",
 ]

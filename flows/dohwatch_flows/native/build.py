@@ -11,7 +11,7 @@ import llvmlite.binding as llvm
 import numba
 from llvmlite import ir
 from numba import types
-from numba.extending import overload, register_jitable
+from numba.extending import intrinsic, overload, register_jitable
 
 from dohwatch_flows.native import store
 from dohwatch_flows.native.kernels import (
@@ -20,6 +20,7 @@ from dohwatch_flows.native.kernels import (
     is_named_tuple,
     is_struct,
     kernel,
+    prefetch,
     target_machine,
 )
 from dohwatch_flows.native.structs import dtype_of
@@ -27,6 +28,8 @@ from dohwatch_flows.native.structs import dtype_of
 # Without numba's runtime there is no reference counting, and the code needs nothing from numba to run.
 OPTIONS: Any = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 WORD = ir.IntType(64)
+CACHE_LINE_BYTES = 64
+READ_DATA_AND_KEEP_CLOSE = (0, 3, 1)  # the arguments of `llvm.prefetch` after the address
 
 
 def numba_type(hint: Any) -> Any:
@@ -84,6 +87,22 @@ def declare(stub: Callable[..., int]) -> None:
     overload(stub, jit_options=OPTIONS, strict=False)(lambda *_: lambda *args: external(*args))
 
 
+@intrinsic
+def prefetch_lines(_: Any, items: Any, index: Any) -> Any:
+    def emit(context: Any, builder: Any, _: Any, arguments: Any) -> None:
+        size = context.get_abi_sizeof(context.get_data_type(items.dtype))
+        start = builder.ptrtoint(context.make_array(items)(context, builder, arguments[0]).data, WORD)
+        start = builder.add(start, builder.mul(arguments[1], WORD(size)))
+        pointer, flag = ir.IntType(8).as_pointer(), ir.IntType(32)
+        signature = ir.FunctionType(ir.VoidType(), [pointer, flag, flag, flag])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [pointer], signature)
+        for offset in range(0, size, CACHE_LINE_BYTES):
+            address = builder.inttoptr(builder.add(start, WORD(offset)), pointer)
+            builder.call(function, [address, *map(flag, READ_DATA_AND_KEEP_CLOSE)])
+
+    return types.void(items, types.int64), emit
+
+
 def object_code(kernels: list[kernel[...]]) -> bytes:
     whole, *others = map(compile_kernel, kernels)
     for other in others:
@@ -112,6 +131,7 @@ def main(name: str) -> None:
         register_jitable(**OPTIONS)(function)
     for stub in FROM_LIBC:
         declare(stub)
+    overload(prefetch, jit_options=OPTIONS, strict=False)(lambda *_: lambda *args: prefetch_lines(*args))
     found = [value for value in vars(module).values() if isinstance(value, kernel)]
     code = object_code([entry for entry in found if entry.function.__module__ == name])
     sys.stdout.buffer.write(store.pack(sources, code))

@@ -4,7 +4,7 @@ import ctypes
 import threading
 from array import array
 from collections.abc import Callable, Sequence
-from functools import update_wrapper
+from functools import cache, update_wrapper
 from typing import Any, Generic, ParamSpec, TypeVar
 
 import numpy as np
@@ -37,6 +37,10 @@ def from_libc(stub: Function) -> Function:
     """Let kernels call the C library's function of this name, whose arguments are all pointer-sized."""
     FROM_LIBC.append(stub)
     return stub
+
+
+def prefetch(items: object, index: int) -> None:
+    """In compiled code, start to bring an array's item into the cache. Any index is harmless."""
 
 
 class kernel(Generic[Parameters]):
@@ -74,17 +78,25 @@ class kernel(Generic[Parameters]):
         return words[0]
 
 
-def prepare(*kernels: kernel[...], on_compile: Callable[[], object] | None = None) -> None:
-    """Load these kernels now. `on_compile` is called once, first, if that means compiling any."""
+def prepare(*kernels: kernel[...]) -> None:
+    """Load these kernels now, and compile side by side those that need it."""
     with _loading:
         modules = {each.function.__module__ for each in kernels} - _engines.keys()
         objects = {module: store.saved(module) for module in modules}
         missing = [module for module, code in objects.items() if code is None]
-        if missing and on_compile:
-            on_compile()
+        if missing:
+            _announce()
         built = store.build(missing)
         for module, code in objects.items():
             _engines[module] = _link(code or built[module])
+
+
+@cache
+def _announce() -> None:
+    """Once. Python prints a warning on stderr even where no logging is set up."""
+    import logging
+
+    logging.getLogger("dohwatch").warning("compiling dohwatch for this machine, on the first run only")
 
 
 def target_machine() -> Any:

@@ -4,12 +4,12 @@ from dohwatch_flows.coverage import Kind
 from dohwatch_flows.decode.fragments import INCOMPLETE, add_fragment
 from dohwatch_flows.decode.headers import TCP, Headers, Layer
 from dohwatch_flows.decode.walk import first_layer, walk
-from dohwatch_flows.native import Bytes, Rows, compiled, kernel
+from dohwatch_flows.native import Bytes, Rows, compiled, kernel, prefetch
 from dohwatch_flows.packets import SECOND_US, Packet
 from dohwatch_flows.tracking import quic, tcp
 from dohwatch_flows.tracking.ports import is_encrypted_port, is_plain_dns, opens_vpn
 from dohwatch_flows.tracking.records import copy_slice, is_recognised, output_is_full
-from dohwatch_flows.tracking.state import NONE, Flow, State
+from dohwatch_flows.tracking.state import DECODED_AHEAD, NONE, Decoded, Flow, State
 from dohwatch_flows.tracking.table import bucket_of, end_flow, find_flow, free_blocks, open_flow, timeout_us
 
 # A smaller step back is jitter or reordering, and a larger one means that the clock was set.
@@ -22,31 +22,25 @@ ENOUGH_TO_RECOGNISE_BYTES = 11
 
 @kernel
 def add_packets(state: State, data: Bytes, packets: Rows[Packet]) -> int:
-    """Meter packets until the output is full, and return how many that was."""
-    control, headers = state.control, state.control.headers
-    done = 0
+    """Meter packets until the output is full, and return how many that was.
+
+    When the output is emptied changes nothing, so rows come in the same order however fast the input does.
+    """
+    control = state.control
+    done = decoded = 0
     while done < len(packets) and not output_is_full(state):
         if free_blocks(state):
             continue
-        packet = packets[done]
+        ts_us = packets[done].ts_us
+        if control.packets - control.swept >= PACKETS_PER_SWEEP_STEP:
+            control.swept = control.packets
+            _sweep_one(state, ts_us)
+            continue
+        if done == decoded:
+            decoded = min(done + DECODED_AHEAD, len(packets))
+            _decode(state, data, packets, done, decoded)
+        _add_packet(state, data, control.decoded[done % DECODED_AHEAD], ts_us)
         done += 1
-        control.packets += 1
-        frame = data
-        layer = walk(frame, headers, first_layer(frame, headers, packet))
-        while layer == Layer.FRAGMENT:
-            index = add_fragment(state.fragments, frame, headers, packet.ts_us)
-            if index == INCOMPLETE:
-                break
-            frame = state.fragments.buffers[index].data[:]
-            layer = walk(frame, headers, Layer.IP_PROTOCOL)
-        if layer == Layer.PAYLOAD and not is_plain_dns(frame, headers):
-            _track(state, frame, headers, packet.ts_us)
-        elif layer != Layer.FRAGMENT:
-            kind = headers.kind if layer == Layer.COUNTED else Kind.PLAIN_DNS.value
-            control.kind_packets[kind] += headers.packets
-            control.kind_bytes[kind] += headers.bytes
-        if control.packets % PACKETS_PER_SWEEP_STEP == 0 and not output_is_full(state):
-            _sweep_one(state, packet.ts_us)
     return done
 
 
@@ -83,10 +77,43 @@ def peek(state: State, slot: int) -> int:
 
 
 @compiled
+def _decode(state: State, data: Bytes, packets: Rows[Packet], first: int, end: int) -> None:
+    """Decode several packets and ask for their flows, so that the waits for memory overlap."""
+    decoded = state.control.decoded
+    for index in range(first, end):
+        own = decoded[index % DECODED_AHEAD]
+        own.layer = walk(data, own.headers, first_layer(data, own.headers, packets[index]))
+        own.bucket = bucket_of(state, own.headers)
+        prefetch(state.buckets, own.bucket)
+    for index in range(first, end):
+        prefetch(state.flows, state.buckets[decoded[index % DECODED_AHEAD].bucket])
+
+
+@compiled
+def _add_packet(state: State, data: Bytes, decoded: Decoded, ts_us: int) -> None:
+    control, headers = state.control, decoded.headers
+    control.packets += 1
+    while decoded.layer == Layer.FRAGMENT:
+        index = add_fragment(state.fragments, data, headers, ts_us)
+        if index == INCOMPLETE:
+            return
+        data = state.fragments.buffers[index].data[:]
+        decoded.layer = walk(data, headers, Layer.IP_PROTOCOL)
+        decoded.bucket = bucket_of(state, headers)
+    if decoded.layer == Layer.PAYLOAD and not is_plain_dns(data, headers):
+        _track(state, data, headers, decoded.bucket, ts_us)
+    else:
+        kind = headers.kind if decoded.layer == Layer.COUNTED else Kind.PLAIN_DNS.value
+        control.kind_packets[kind] += headers.packets
+        control.kind_bytes[kind] += headers.bytes
+
+
+@compiled
 def _sweep_one(state: State, now_us: int) -> None:
     control = state.control
     control.sweep_at = control.sweep_at + 1 if control.sweep_at < control.flows.highest else NONE
     flow = state.flows[control.sweep_at]
+    prefetch(state.flows, control.sweep_at + 1)
     if flow.protocol and control.packets - flow.touched > QUIET_PACKETS:
         if now_us - flow.last_us > timeout_us(flow):
             end_flow(state, control.sweep_at)
@@ -95,8 +122,7 @@ def _sweep_one(state: State, now_us: int) -> None:
 
 
 @compiled
-def _track(state: State, data: Bytes, headers: Headers, ts_us: int) -> None:
-    bucket = bucket_of(state, headers)
+def _track(state: State, data: Bytes, headers: Headers, bucket: int, ts_us: int) -> None:
     slot, sender = find_flow(state, bucket, headers)
     if slot != NONE and _is_over(state.flows[slot], sender, data, headers, ts_us):
         end_flow(state, slot)

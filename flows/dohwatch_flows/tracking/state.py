@@ -21,6 +21,7 @@ HELLO_BYTES = 16_384
 HELLOS = 1024
 PROXY_REQUEST_BYTES = 280
 RECENT_DATAGRAMS = 8
+DECODED_AHEAD = 32
 
 # One packet can release a whole queue of held segments, so this much is free before each packet.
 SPARE_RECORDS = 1 << 16
@@ -172,6 +173,14 @@ class Note(Struct):
     quic_initial: bool  # or else the names of a TLS hello
 
 
+class Decoded(Struct):
+    """A packet that waits for its turn."""
+
+    headers: Headers
+    layer: int
+    bucket: int
+
+
 class Pool(Struct):
     free: int  # the head of a list
     highest: int  # nothing beyond it was ever used, so the system has not had to find memory for it
@@ -185,6 +194,7 @@ class Control(Struct):
     connections: int
     evictions: int
     sweep_at: int
+    swept: int  # the packet count at the last step
     evict_at: int
     steal_at: int
     flows: Pool
@@ -198,7 +208,7 @@ class Control(Struct):
     note_bytes: int
     kind_packets: Annotated[Rows[int], len(Kind)]
     kind_bytes: Annotated[Rows[int], len(Kind)]
-    headers: Headers
+    decoded: Annotated[Rows[Decoded], DECODED_AHEAD]
     segment: Segment
 
 

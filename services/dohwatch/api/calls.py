@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Iterable, Mapping
-from functools import lru_cache, partial
+from functools import lru_cache
 from itertools import chain, count, islice
 from pathlib import Path
 from typing import Any, Literal, overload
@@ -27,7 +27,6 @@ Files = Named | Iterable[Named]
 _FLOWS_AT_ONCE = 1024
 # With no logging set up, Python prints warnings on stderr, so a file that was cut short cannot go unnoticed.
 _log = logging.getLogger("dohwatch")
-_announce_compiling = partial(_log.warning, "compiling for this machine, on the first run only")
 
 
 def scan(
@@ -46,7 +45,7 @@ def scan(
     """
     allowed = read_allow_list(None if allow is None else Path(allow))
     judge = _judge(model, resolvers)
-    scanning = Scan(judge, all_rows=all, names=names, allow=allowed, on_compile=_announce_compiling)
+    scanning = Scan(judge, all_rows=all, names=names, allow=allowed)
     report = scanning.read(_files(captures)).report()
     return Table(Connection, report.results, _logged(report.coverage.notices), report.coverage)
 
@@ -61,10 +60,10 @@ def flows(captures: Files, *, dohlyzer: bool = False) -> Table[FlowRow] | Table[
     With `dohlyzer=True`, DoHLyzer's flows and statistics instead.
     """
     if dohlyzer:
-        legacy = DohlyzerMeter(on_compile=_announce_compiling)
+        legacy = DohlyzerMeter()
         statistics = list(chain.from_iterable(map(statistics_rows, legacy.read_all(_files(captures)))))
         return Table(StatisticsRow, statistics, _logged(legacy.notices))
-    meter = Meter(on_compile=_announce_compiling)
+    meter = Meter()
     rows = list(chain.from_iterable(map(flow_rows, meter.read_all(_files(captures)))))
     return Table(FlowRow, rows, _logged(coverage_notices(meter.coverage)))
 

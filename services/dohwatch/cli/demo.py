@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from dohwatch.cli.options import DEFAULT_MODEL, Model
-from dohwatch.cli.output import announce_compiling, notice
+from dohwatch.cli.output import notice
 
 CAPTURE = Path(__file__).parent.parent / "demo.pcap.gz"
 
@@ -33,5 +33,5 @@ def demo(model: Model = DEFAULT_MODEL) -> None:
         print("\nNext: dohwatch scan YOUR.pcap")
 
     notice("starting an agent and an edge on loopback, and posting a capture recorded from real software")
-    Meter(on_compile=announce_compiling)  # here, where the wait of a first run can be explained
+    Meter()  # so that a first run compiles before the upload, not during it
     process.run(scan)

@@ -8,7 +8,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from dohwatch.cli.output import announce_compiling, batched, notice, progress, started, write_csv, write_jsonl
+from dohwatch.cli.output import batched, notice, progress, started, write_csv, write_jsonl
 
 
 class FlowFormat(StrEnum):
@@ -44,7 +44,7 @@ def _write_flows(captures: list[str], as_csv: bool, advance: Callable[[int], Non
     from dohwatch_flows.meter import Meter
     from dohwatch_flows.rows import FLAG_NAMES, FlowRow, coverage_notices, flow_rows
 
-    meter = Meter(on_compile=announce_compiling)
+    meter = Meter()
     batches = started(meter.read_all(captures, advance))
     if as_csv:
         write_csv(
@@ -66,7 +66,7 @@ def _write_statistics(captures: list[str], as_csv: bool, advance: Callable[[int]
     from dohwatch_flows.dohlyzer.meter import DohlyzerMeter
     from dohwatch_flows.rows import statistics_rows
 
-    meter = DohlyzerMeter(on_compile=announce_compiling)
+    meter = DohlyzerMeter()
     batches = started(meter.read_all(captures, advance))
     if as_csv:
         sys.stdout.buffer.writelines(text.encode() for text in chain([HEADER], map(csv_rows, batches)))

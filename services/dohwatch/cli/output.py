@@ -40,10 +40,6 @@ def notice(message: str) -> None:
     print(f"dohwatch: {printable(message)}", file=sys.stderr)
 
 
-def announce_compiling() -> None:
-    notice("compiling for this machine, on the first run only")
-
-
 def started(batches: Iterator[Batch]) -> Iterator[Batch]:
     """With the first batch already read, so that a bad file is refused before a header is written."""
     return chain(list(islice(batches, 1)), batches)

@@ -19,7 +19,7 @@ from dohwatch.cli.options import (
     ResolverList,
     check_for_agent,
 )
-from dohwatch.cli.output import Format, announce_compiling, batched, notice, progress, write_csv, write_jsonl
+from dohwatch.cli.output import Format, batched, notice, progress, write_csv, write_jsonl
 
 if TYPE_CHECKING:
     from dohwatch.findings.report import ScanCoverage
@@ -99,7 +99,7 @@ def _scanned(captures: list[str], model: str, resolvers: Path | None, **options:
     from dohwatch_flows.sources import total_bytes
     from dohwatch_models.bundle import load
 
-    scanning = Scan(Judge(load(model), read_resolvers(resolvers)), on_compile=announce_compiling, **options)
+    scanning = Scan(Judge(load(model), read_resolvers(resolvers)), **options)
     with progress("Scanning", total_bytes(captures)) as advance:
         return scanning.read(captures, advance)
 

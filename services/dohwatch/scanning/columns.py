@@ -4,7 +4,7 @@ DoHLyzer's rows are neither connections nor complete when one ends. So a first p
 the meter's pass then finds each connection's by its addresses, ports and time.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -61,13 +61,12 @@ class RowScores:
 class ColumnScoring:
     passes = 2
 
-    def __init__(self, model: ColumnsModel, on_compile: Callable[[], object] | None) -> None:
+    def __init__(self, model: ColumnsModel) -> None:
         self._model = model
-        self._on_compile = on_compile
         self._unmetered = 0
 
     def connections(self, meter: Meter, read: Reading, *, samples: bool) -> Iterator[Connections]:
-        rows = RowScores(self._model, read(DohlyzerMeter(look_inside=True, on_compile=self._on_compile)))
+        rows = RowScores(self._model, read(DohlyzerMeter(look_inside=True)))
         for ended in whole(((slices, rows.evidence(slices)) for slices in read(meter)), samples=samples):
             ports = ended.facts["client_port"], ended.facts["server_port"]
             self._unmetered += int(np.count_nonzero(_is_unmetered(ended.quic, *ports)))

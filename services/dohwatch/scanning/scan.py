@@ -4,7 +4,7 @@ import pickle
 import shutil
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from tempfile import SpooledTemporaryFile, TemporaryDirectory
@@ -50,20 +50,17 @@ class Scan:
         samples: bool = False,
         score: Scorer | None = None,
         threads: int | None = None,
-        on_compile: Callable[[], object] | None = None,
     ) -> None:
         model = judge.model
         self._scoring: Scoring = (
-            RecordScoring(model, score, threads)
-            if isinstance(model, SplitModel)
-            else ColumnScoring(model, on_compile)
+            RecordScoring(model, score, threads) if isinstance(model, SplitModel) else ColumnScoring(model)
         )
         self._judge = ConnectionJudge(
             model.manifest, judge.resolvers if names else None, allow or AllowList()
         )
         self._all_rows = all_rows
         self._samples = samples
-        self._meter = Meter(on_compile=on_compile)
+        self._meter = Meter()
         self._spool = SpooledTemporaryFile(_SPOOL_BYTES)  # noqa: SIM115  `rows` closes it
         self._batches = 0
         self._verdicts: Counter[str] = Counter()
