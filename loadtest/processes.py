@@ -78,7 +78,7 @@ class Process:
     @property
     def address(self) -> str:
         """Waits for the line in which a service says where it is ready."""
-        return self.until(lambda: re.search(r"ready on (\S+)\n", self.log))[1]
+        return self.until(lambda: re.search(r'ready on ([^\s"]+)["\n]', self.log))[1]
 
     def until(self, probe: Callable[[], Found | None]) -> Found:
         def alive_and_found() -> Found | None:

@@ -6,15 +6,15 @@ with Client("http://127.0.0.1:8000") as agent:
 
 import asyncio
 import random
+import ssl
 import time
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from ipaddress import ip_address
 from os import SEEK_END
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import IO, Any, BinaryIO, Self, TypeVar
+from typing import IO, Any, BinaryIO, Self, TypedDict, TypeVar
 
 import httpx
 import msgspec
@@ -23,6 +23,9 @@ from dohwatch.agent import schema
 from dohwatch.agent.schema import ClassifyResponse, Problem
 from dohwatch.findings.report import Report
 from dohwatch.findings.result import Result
+from dohwatch.security import roles
+from dohwatch.security.addresses import is_loopback
+from dohwatch.security.files import checked_secret, read_secret
 from dohwatch_flows.errors import InputError
 from dohwatch_flows.flow import Flow
 
@@ -53,10 +56,21 @@ class _Post:
 
 
 class Client:
-    """A refusal for overload is retried `retries` times, after the pause that the agent asks for."""
+    """A refusal for overload is retried `retries` times, after the pause that the agent asks for.
 
-    def __init__(self, url: str = DEFAULT_URL, *, timeout_s: float = 300.0, retries: int = 8) -> None:
-        self._http = httpx.Client(**_settings(url, timeout_s))
+    An agent off loopback needs its `key`. `ca` is a PEM file to trust in place of the public authorities.
+    """
+
+    def __init__(
+        self,
+        url: str = DEFAULT_URL,
+        *,
+        key: str | None = None,
+        ca: str | Path | None = None,
+        timeout_s: float = 300.0,
+        retries: int = 8,
+    ) -> None:
+        self._http = httpx.Client(**_settings(url, key, ca, timeout_s))
         self._retries = retries
 
     def __enter__(self) -> Self:
@@ -73,9 +87,11 @@ class Client:
         posts = _chunks(flows, deadline_ms)
         return [result for post in posts for result in self._send(post, ClassifyResponse).results]
 
-    def scan(self, capture: str | Path | BinaryIO, *, all: bool = False, names: bool = True) -> Report:
+    def scan(
+        self, capture: str | Path | BinaryIO, *, all: bool = False, names: bool = True, samples: bool = False
+    ) -> Report:
         """Upload a capture and have it scanned."""
-        with _upload(capture, all, names) as post:
+        with _upload(capture, all=all, names=names, samples=samples) as post:
             return self._send(post, Report)
 
     def _send(self, post: _Post, kind: type[Body]) -> Body:
@@ -93,8 +109,16 @@ class Client:
 class AsyncClient:
     """`Client`, for asyncio."""
 
-    def __init__(self, url: str = DEFAULT_URL, *, timeout_s: float = 300.0, retries: int = 8) -> None:
-        self._http = httpx.AsyncClient(**_settings(url, timeout_s))
+    def __init__(
+        self,
+        url: str = DEFAULT_URL,
+        *,
+        key: str | None = None,
+        ca: str | Path | None = None,
+        timeout_s: float = 300.0,
+        retries: int = 8,
+    ) -> None:
+        self._http = httpx.AsyncClient(**_settings(url, key, ca, timeout_s))
         self._retries = retries
 
     async def __aenter__(self) -> Self:
@@ -110,8 +134,10 @@ class AsyncClient:
         posts = _chunks(flows, deadline_ms)
         return [result for post in posts for result in (await self._send(post, ClassifyResponse)).results]
 
-    async def scan(self, capture: str | Path | BinaryIO, *, all: bool = False, names: bool = True) -> Report:
-        with _upload(capture, all, names) as post:
+    async def scan(
+        self, capture: str | Path | BinaryIO, *, all: bool = False, names: bool = True, samples: bool = False
+    ) -> Report:
+        with _upload(capture, all=all, names=names, samples=samples) as post:
             return await self._send(post, Report)
 
     async def _send(self, post: _Post, kind: type[Body]) -> Body:
@@ -128,21 +154,49 @@ class AsyncClient:
             await asyncio.sleep(_pause_s(reply))
 
 
-def _settings(url: str, timeout_s: float) -> dict[str, Any]:
+class Access(TypedDict, total=False):
+    key: str
+    ca: Path
+
+
+def caller_access(folder: str | Path | None) -> Access:
+    """The `key` and `ca` in a folder made by `dohwatch credentials`, as arguments for a client."""
+    if folder is None:
+        return {}
+    folder = Path(folder)
+    if (folder / roles.CLIENT_FOLDER).is_dir():
+        folder /= roles.CLIENT_FOLDER
+    access = Access(key=read_secret(folder / roles.API_KEY))
+    if (folder / roles.AUTHORITY).exists():
+        access["ca"] = folder / roles.AUTHORITY
+    return access
+
+
+def _settings(url: str, key: str | None, ca: str | Path | None, timeout_s: float) -> dict[str, Any]:
     try:
-        base = httpx.URL(url if "://" in url else f"http://{url}")
-    except httpx.InvalidURL as error:
-        raise AgentError(f"the agent's URL is not valid: {error}") from None
-    try:
-        loopback = ip_address(base.host).is_loopback
-    except ValueError:
-        loopback = base.host == "localhost"
+        base = httpx.URL(url if "://" in url else f"{'https' if key else 'http'}://{url}")
+    except httpx.InvalidURL:
+        # Not the parser's words: it may take a password for a port, and quote it.
+        raise AgentError(f"the agent's URL is not valid; it should be like {DEFAULT_URL}") from None
+    loopback = is_loopback(base.host)
     # HTTP_PROXY must not carry flows meant for this machine to another.
-    return {
+    settings = {
         "base_url": base,
         "timeout": httpx.Timeout(timeout_s, connect=CONNECT_S),
         "trust_env": not loopback,
     }
+    if key is not None:
+        if base.scheme != "https" and not loopback:
+            raise AgentError("a key is sent only over TLS: the agent's URL must start with https://")
+        # Checked here, since httpx would quote a header that it cannot send.
+        settings["headers"] = {"Authorization": f"Bearer {checked_secret(key, 'the key')}"}
+    if ca is not None:
+        try:
+            settings["verify"] = ssl.create_default_context(cafile=ca)
+        except OSError as error:
+            cause = "not a PEM certificate" if isinstance(error, ssl.SSLError) else error.strerror
+            raise AgentError(f"{ca}: {cause}") from None
+    return settings
 
 
 def _chunks(flows: Iterable[Flow], deadline_ms: float | None) -> Iterator[_Post]:
@@ -164,7 +218,7 @@ def _chunks(flows: Iterable[Flow], deadline_ms: float | None) -> Iterator[_Post]
 
 
 @contextmanager
-def _upload(capture: str | Path | BinaryIO, all: bool, names: bool) -> Iterator[_Post]:
+def _upload(capture: str | Path | BinaryIO, **options: bool) -> Iterator[_Post]:
     with ExitStack() as stack:
         if isinstance(capture, str | Path):
             try:
@@ -188,7 +242,7 @@ def _upload(capture: str | Path | BinaryIO, all: bool, names: bool) -> Iterator[
             while block := file.read(_UPLOAD_BYTES):
                 yield block
 
-        yield _Post(blocks, {"Content-Type": schema.CAPTURE_TYPE}, {"all": all, "names": names})
+        yield _Post(blocks, {"Content-Type": schema.CAPTURE_TYPE}, options)
 
 
 async def _off_loop(blocks: Iterator[bytes]) -> AsyncIterator[bytes]:
@@ -202,9 +256,12 @@ def _reaching(url: httpx.URL) -> Iterator[None]:
         yield
     except httpx.RequestError as error:
         where = url.netloc.decode()  # without any password in the URL
-        raise AgentError(
-            f"no answer from an agent at {where}: {str(error) or type(error).__name__}"
-        ) from None
+        cause = str(error) or type(error).__name__
+        if "CERTIFICATE_VERIFY_FAILED" in cause:
+            cause += (
+                "; trust its ca.crt (--credentials), and use a name given to `dohwatch credentials --host`"
+            )
+        raise AgentError(f"no answer from an agent at {where}: {cause}") from None
 
 
 def _pause_s(reply: httpx.Response) -> float:

@@ -4,10 +4,9 @@ from importlib.metadata import version
 from typing import Any
 
 import msgspec
-from fastapi import Response
-from fastapi.responses import JSONResponse, RedirectResponse
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import JSONResponse
 from fastapi_offline import FastAPIOffline
-from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
@@ -15,7 +14,10 @@ from dohwatch.agent import schema
 from dohwatch.agent.core import Agent
 from dohwatch.agent.endpoint import ClassifyEndpoint
 from dohwatch.agent.metrics import Metrics
+from dohwatch.findings.groups import Summary
 from dohwatch.findings.report import Report
+from dohwatch.security.guard import ANONYMOUS
+from dohwatch.serving.monitoring import metrics_page
 
 # The start of Chromium's DoH connection in the demo capture.
 EXAMPLE = {
@@ -29,6 +31,8 @@ EXAMPLE = {
     "deadline_ms": 500,
 }
 _REFUSALS = {
+    "401": "Off loopback: the key is missing or wrong.",
+    "403": "The request came from a page of another web site.",
     "408": "The body stopped arriving.",
     "413": f"JSON over {schema.MAX_JSON_BYTES >> 20} MiB, "
     f"or a capture over {schema.MAX_CAPTURE_BYTES >> 20} MiB.",
@@ -37,9 +41,8 @@ _REFUSALS = {
 }
 
 
-def create_app(agent: Agent) -> ASGIApp:
-    metrics = Metrics(agent.pipeline)
-    classify = ClassifyEndpoint(agent, metrics)
+def create_app(agent: Agent, page: APIRouter) -> ASGIApp:
+    classify = ClassifyEndpoint(agent, Metrics(agent.pipeline, agent.registry))
     api = FastAPIOffline(
         title="dohwatch agent",
         version=version("dohwatch"),
@@ -54,20 +57,17 @@ def create_app(agent: Agent) -> ASGIApp:
         return {"status": "ok"}
 
     @api.get("/readyz", responses={503: {"description": "Some edge has not been tried yet."}})
-    async def readiness() -> JSONResponse:
+    async def readiness(request: Request) -> JSONResponse:
         """The model is warm and each configured edge has been tried. Says which edges are in use."""
-        status = {"ready": agent.ready, "model": agent.model_name, "edges": agent.edges}
-        return JSONResponse(status, 200 if agent.ready else 503)
+        details = {} if ANONYMOUS in request.scope else {"model": agent.model_name, "edges": agent.edges}
+        return JSONResponse({"ready": agent.ready, **details}, 200 if agent.ready else 503)
 
     @api.get("/metrics", response_class=Response)
     async def prometheus_metrics() -> Response:
         """In Prometheus's text format."""
-        return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
+        return metrics_page(agent.registry)
 
-    @api.get("/", include_in_schema=False)
-    async def home() -> Response:
-        return RedirectResponse("docs")
-
+    api.include_router(page)
     _describe_classify(api.openapi())
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
@@ -81,8 +81,8 @@ def create_app(agent: Agent) -> ASGIApp:
 
 def _describe_classify(document: dict[str, Any]) -> None:
     """Add /classify to FastAPI's cached document, from the very types that decode and encode its bodies."""
-    (request, response, report, problem), components = msgspec.json.schema_components(
-        (schema.ClassifyRequest, schema.ClassifyResponse, Report, schema.Problem),
+    (request, *answers, problem), components = msgspec.json.schema_components(
+        (schema.ClassifyRequest, schema.ClassifyResponse, Report, Summary, schema.Problem),
         ref_template="#/components/schemas/{name}",
     )
     options = msgspec.json.schema(schema.ScanOptions)["$defs"]["ScanOptions"]["properties"]
@@ -102,7 +102,7 @@ def _describe_classify(document: dict[str, Any]) -> None:
             },
         },
         "responses": {
-            "200": as_json("A result for each flow, or each connection.", {"anyOf": [response, report]}),
+            "200": as_json("A result for each flow, or each connection.", {"anyOf": answers}),
             **{status: as_json(meaning, problem) for status, meaning in _REFUSALS.items()},
         },
     }

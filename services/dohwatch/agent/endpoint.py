@@ -24,6 +24,7 @@ from dohwatch.agent.schema import (
     ScanOptions,
     parse,
 )
+from dohwatch.findings.groups import Summary, summarise
 from dohwatch.findings.report import Report
 from dohwatch_flows.capture.reader import TooLarge
 from dohwatch_flows.errors import InputError
@@ -102,7 +103,7 @@ class ClassifyEndpoint:
         finally:
             self._held_bytes -= len(body)
 
-    async def _capture(self, scope: Scope, first: Message, receive: Receive) -> Report:
+    async def _capture(self, scope: Scope, first: Message, receive: Receive) -> Report | Summary:
         try:
             options = msgspec.convert(dict(QueryParams(scope["query_string"])), ScanOptions, strict=False)
         except msgspec.ValidationError as error:
@@ -116,7 +117,8 @@ class ClassifyEndpoint:
                     async for chunk in chunks:
                         file.write(chunk)
                 file.seek(0)
-                return await self._agent.scan(file, options)
+                report = await self._agent.scan(file, options)
+            return await asyncio.to_thread(summarise, report) if options.grouped else report
         finally:
             self._captures -= 1
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 
-from prometheus_client import CollectorRegistry, Histogram, ProcessCollector
+from prometheus_client import CollectorRegistry, Histogram
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
@@ -23,15 +23,13 @@ _EDGE_GAUGES: dict[str, tuple[str, Callable[[EdgeView], float]]] = {
 
 
 class Metrics(Collector):
-    def __init__(self, pipeline: Pipeline | None) -> None:
-        self.registry = CollectorRegistry()
+    def __init__(self, pipeline: Pipeline | None, registry: CollectorRegistry) -> None:
         self._pipeline = pipeline
         self._statuses: Counter[int] = Counter()
         self._latency = Histogram(
-            "dohwatch_request_seconds", "Time to answer with 200", buckets=_BUCKETS, registry=self.registry
+            "dohwatch_request_seconds", "Time to answer with 200", buckets=_BUCKETS, registry=registry
         )
-        ProcessCollector(registry=self.registry)
-        self.registry.register(self)
+        registry.register(self)
 
     def answered(self, status: int, seconds: float) -> None:
         self._statuses[status] += 1

@@ -1,77 +1,65 @@
-"""Starts an agent on uvicorn, and drains it."""
+"""Starts an agent with its features, and drains it."""
 
-import asyncio
-from collections.abc import AsyncIterator, Iterator
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
-
-import uvicorn
 
 from dohwatch.agent.app import create_app
 from dohwatch.agent.core import Agent, AgentSettings
-from dohwatch.agent.http import OneWriteProtocol
 from dohwatch.edge.child import child_edge
 from dohwatch.edge.server import EdgeSettings
-from dohwatch.serving.process import DRAIN_S, background, settle_heap
-from dohwatch.serving.wire import LOOPBACK, listen
+from dohwatch.page.routes import page_router
+from dohwatch.security.listening import listen
+from dohwatch.security.roles import Role
+from dohwatch.security.rpc import Dialer
+from dohwatch.serving.logs import LogFormat
+from dohwatch.serving.process import background, settle_heap
+from dohwatch.serving.state import claimed
+from dohwatch.serving.web import serving_http
 from dohwatch_models import bundle
 from dohwatch_models.split import SplitModel
 from dohwatch_scheduler.edges import DEFAULT_GAMMA_S
 
-_BACKLOG = 2048
-# libuv accepts one connection a turn on each descriptor. With only one, an overload of new connections would
-# queue in the kernel, where admission cannot see it.
-_ACCEPTS = 16
-# Longer than clients keep an idle connection, so that it is they who close it and no request is cut off.
-_KEEP_ALIVE_S = 75
-
-
-class _Server(uvicorn.Server):
-    @contextmanager
-    def capture_signals(self) -> Iterator[None]:
-        """Signals are the command's business: it may have an edge to stop afterwards."""
-        yield
-
 
 @asynccontextmanager
-async def running_agent(settings: AgentSettings) -> AsyncIterator[str]:
+async def running_agent(settings: AgentSettings, dialer: Dialer | None = None) -> AsyncIterator[str]:
     """Yields the URL of a ready agent. On the way out, it answers the requests that it has accepted."""
-    agent = Agent(settings)
-    listener = listen(settings.port)
-    url = f"http://{LOOPBACK}:{listener.getsockname()[1]}"
-    config = uvicorn.Config(
-        create_app(agent),
-        http=OneWriteProtocol,
-        ws="none",
-        lifespan="off",
-        backlog=_BACKLOG,
-        log_config=None,
-        access_log=False,
-        proxy_headers=False,
-        server_header=False,
-        date_header=False,
-        timeout_keep_alive=_KEEP_ALIVE_S,
-        timeout_graceful_shutdown=DRAIN_S,
-    )
-    server = _Server(config)
-    listeners = [listener, *(listener.dup() for _ in range(_ACCEPTS - 1))]
-    settle_heap()
-    async with background(*agent.upkeep()):
-        serving = asyncio.create_task(server.serve(listeners))
-        try:
-            await agent.until_ready()
-            yield url
-        finally:
-            server.should_exit = True
-            await serving
+    async with AsyncExitStack() as stack:
+        listener = stack.enter_context(listen(settings.host, settings.port, settings.credentials))
+        stack.enter_context(claimed(settings.state, "agent"))
+        agent = Agent(settings, dialer or Dialer(Role.EDGE, settings.credentials))
+        await stack.enter_async_context(background(*agent.upkeep()))
+        for feature in settings.features:
+            await stack.enter_async_context(feature(agent))
+        watch = None
+        if settings.watch:
+            from dohwatch.live.watch import Watch  # only Linux can import it
+
+            watch = Watch(
+                settings.watch, agent.pipeline, resolvers=settings.resolvers_file, state=settings.state
+            )
+            agent.registry.register(watch.metrics)
+            await stack.enter_async_context(watch.running())
+        url = await stack.enter_async_context(
+            serving_http(
+                create_app(agent, page_router(watch)), listener, settings.credentials, agent.registry
+            )
+        )
+        settle_heap()
+        await agent.until_ready()
+        yield url
 
 
 @asynccontextmanager
-async def running_pair(settings: AgentSettings, gamma_s: float = DEFAULT_GAMMA_S) -> AsyncIterator[str]:
-    """An agent in this process, with an edge of its own in another."""
+async def running_pair(
+    settings: AgentSettings, gamma_s: float = DEFAULT_GAMMA_S, log_format: LogFormat = LogFormat.TEXT
+) -> AsyncIterator[str]:
+    """An agent in this process, with an edge of its own in another, on loopback and so without TLS."""
     async with AsyncExitStack() as stack:
         # Loading it here first also turns a bad model into one line, not the child's traceback.
         if isinstance(bundle.load(settings.model), SplitModel):
             edge = EdgeSettings(settings.model, gamma_s=gamma_s, threads=settings.threads)
-            settings = replace(settings, edges=[await stack.enter_async_context(child_edge(edge))])
-        yield await stack.enter_async_context(running_agent(settings))
+            settings = replace(
+                settings, edges=[await stack.enter_async_context(child_edge(edge, log_format))]
+            )
+        yield await stack.enter_async_context(running_agent(settings, Dialer(Role.EDGE)))

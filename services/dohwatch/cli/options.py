@@ -1,11 +1,14 @@
 """Arguments and options that several commands share."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
 from dohwatch.cli.output import Format
+from dohwatch.security.addresses import LOOPBACK
+from dohwatch.serving.logs import LogFormat
 from dohwatch_flows.errors import InputError
 
 DEFAULT_MODEL = "compact"
@@ -29,9 +32,46 @@ ResolverList = Annotated[
         "--resolvers", envvar="DOHWATCH_RESOLVERS", metavar="FILE", help="More resolver names, one a line."
     ),
 ]
+AllowFile = Annotated[
+    Path | None,
+    Option(envvar="DOHWATCH_ALLOW", metavar="FILE", help="CSV of sanctioned `client,server` ranges."),
+]
 AgentUrl = Annotated[
     str | None, Option("--agent", envvar="DOHWATCH_AGENT", metavar="URL", help="Have this agent do the work.")
 ]
+CredentialsFolder = Annotated[
+    Path | None,
+    Option(
+        "--credentials",
+        envvar="DOHWATCH_CREDENTIALS",
+        metavar="DIR",
+        help="A folder made by `dohwatch credentials`. Needed off loopback.",
+    ),
+]
+Port = Annotated[int, Option(envvar="DOHWATCH_PORT", min=0, max=65535, help="0 picks a free one.")]
+MetricsPort = Annotated[
+    int | None,
+    Option(
+        envvar="DOHWATCH_METRICS_PORT", min=0, max=65535, help="Serve /metrics, /healthz and /readyz here."
+    ),
+]
+State = Annotated[
+    Path | None, Option(envvar="DOHWATCH_STATE", metavar="DIR", help="Keep here what must survive a restart.")
+]
+Logs = Annotated[LogFormat, Option(envvar="DOHWATCH_LOG_FORMAT", case_sensitive=False, help="Of stderr.")]
+
+
+@dataclass(frozen=True)
+class ServiceOptions:
+    """Running as a service."""
+
+    host: Annotated[
+        str,
+        Option(envvar="DOHWATCH_HOST", metavar="ADDRESS", help="Listen here; 0.0.0.0 or :: is everywhere."),
+    ] = LOOPBACK
+    credentials: CredentialsFolder = None
+    state: State = None
+    log_format: Logs = LogFormat.TEXT
 
 
 def check_for_agent(model: str, resolvers: Path | None) -> None:

@@ -1,13 +1,22 @@
 """`dohwatch agent`, `dohwatch edge` and `dohwatch up`."""
 
 import math
-from typing import Annotated
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING, Annotated
 
 from typer import BadParameter, Option
 
-from dohwatch.cli.options import DEFAULT_MODEL, Model, ResolverList
+from dohwatch.cli.groups import grouped
+from dohwatch.cli.options import DEFAULT_MODEL, MetricsPort, Model, Port, ResolverList, ServiceOptions
+from dohwatch.cli.watching import WatchOptions
+from dohwatch.security.roles import Role
+from dohwatch_models.federated.plan import MOST_MEMBERS
 from dohwatch_scheduler.decision import Policy, Settings
 from dohwatch_scheduler.edges import DEFAULT_GAMMA_S
+
+if TYPE_CHECKING:
+    from dohwatch.agent.core import AgentSettings, Feature
 
 _DEFAULTS = Settings()
 
@@ -18,15 +27,50 @@ def _finite(value: float) -> float:
     return value
 
 
-Port = Annotated[
-    int, Option(envvar="DOHWATCH_PORT", min=0, max=65535, help="On loopback; 0 picks a free one.")
-]
 Edges = Annotated[
     list[str] | None,
     Option(envvar="DOHWATCH_EDGE", metavar="HOST:PORT", help="An edge to offload to. Repeat for more."),
 ]
 Redis = Annotated[
     str | None, Option(envvar="DOHWATCH_REDIS", metavar="URL", help="Where edges publish their load.")
+]
+Advertise = Annotated[
+    str | None,
+    Option(
+        envvar="DOHWATCH_ADVERTISE",
+        metavar="HOST[:PORT]",
+        show_default="this machine's address",
+        help="Where Redis tells agents to find this edge.",
+    ),
+]
+Zone = Annotated[
+    str | None,
+    Option(
+        envvar="DOHWATCH_ZONE", metavar="NAME", help="Agents prefer the edges of their own zone in Redis."
+    ),
+]
+TakeBundles = Annotated[
+    bool,
+    Option(
+        "--take-bundles",
+        envvar="DOHWATCH_TAKE_BUNDLES",
+        help="Take the bundles that the cloud releases, through the edges.",
+    ),
+]
+Cloud = Annotated[
+    str | None,
+    Option(
+        envvar="DOHWATCH_CLOUD", metavar="HOST:PORT", help="Take its bundles, and pass it training updates."
+    ),
+]
+Terminals = Annotated[
+    int,
+    Option(
+        envvar="DOHWATCH_TERMINALS",
+        min=1,
+        max=MOST_MEMBERS,
+        help="How many trainers to expect. A round needs half.",
+    ),
 ]
 Threads = Annotated[
     int | None,
@@ -38,16 +82,6 @@ Threads = Annotated[
         help="Threads for the model.",
     ),
 ]
-Placement = Annotated[Policy, Option(envvar="DOHWATCH_POLICY", help="How to choose between local and edge.")]
-Alpha = Annotated[
-    float, Option(envvar="DOHWATCH_ALPHA", callback=_finite, help="Weight of the deadline in a priority.")
-]
-Beta = Annotated[
-    float, Option(envvar="DOHWATCH_BETA", callback=_finite, help="Weight of the link in a priority, in ms.")
-]
-Theta = Annotated[
-    float, Option(envvar="DOHWATCH_THETA", callback=_finite, help="Offload only above this priority.")
-]
 Gamma = Annotated[
     float,
     Option(
@@ -56,68 +90,131 @@ Gamma = Annotated[
 ]
 
 
+@dataclass(frozen=True)
+class SchedulingOptions:
+    """Local or edge."""
+
+    policy: Annotated[Policy, Option(envvar="DOHWATCH_POLICY", help="How to choose.")] = _DEFAULTS.policy
+    alpha: Annotated[
+        float, Option(envvar="DOHWATCH_ALPHA", callback=_finite, help="Weight of the deadline in a priority.")
+    ] = _DEFAULTS.alpha
+    beta: Annotated[
+        float,
+        Option(envvar="DOHWATCH_BETA", callback=_finite, help="Weight of the link in a priority, in ms."),
+    ] = _DEFAULTS.beta
+    theta: Annotated[
+        float, Option(envvar="DOHWATCH_THETA", callback=_finite, help="Offload only above this priority.")
+    ] = _DEFAULTS.theta
+
+
+@dataclass(frozen=True, kw_only=True)
+class AgentOptions:
+    """The agent."""
+
+    port: Port = 8000
+    model: Model = DEFAULT_MODEL
+    resolvers: ResolverList = None
+    threads: Threads = None
+    keep_flows: Annotated[
+        int,
+        Option(
+            envvar="DOHWATCH_KEEP_FLOWS",
+            metavar="N",
+            min=0,
+            max=1_000_000,
+            help="Keep up to N connections in --state, to train on.",
+        ),
+    ] = 0
+    service: ServiceOptions
+    watching: WatchOptions
+    scheduling: SchedulingOptions
+
+    def settings(self, *features: "Feature") -> "AgentSettings":
+        from dohwatch.agent.core import AgentSettings
+        from dohwatch.labelling.feature import keeping_flows
+        from dohwatch.lists import read_resolvers
+        from dohwatch.security.credentials import load_credentials
+
+        scheduling = self.scheduling
+        return AgentSettings(
+            self.model,
+            self.port,
+            scheduling=Settings(scheduling.policy, scheduling.alpha, scheduling.beta, scheduling.theta),
+            threads=self.threads,
+            resolvers=read_resolvers(self.resolvers),
+            host=self.service.host,
+            credentials=load_credentials(self.service.credentials, Role.TERMINAL),
+            state=self.service.state,
+            features=[*features, partial(keeping_flows, self.keep_flows)] if self.keep_flows else features,
+            watch=self.watching.settings(),
+            resolvers_file=self.resolvers,
+        )
+
+
+@grouped
 def agent(
-    port: Port = 8000,
+    options: AgentOptions,
     edge: Edges = None,
     redis: Redis = None,
-    model: Model = DEFAULT_MODEL,
-    resolvers: ResolverList = None,
-    policy: Placement = _DEFAULTS.policy,
-    threads: Threads = None,
-    alpha: Alpha = _DEFAULTS.alpha,
-    beta: Beta = _DEFAULTS.beta,
-    theta: Theta = _DEFAULTS.theta,
+    zone: Zone = None,
+    take_bundles: TakeBundles = False,
 ) -> None:
     """Serve POST /classify, offloading to edges when that is faster."""
-    from dohwatch.agent.core import AgentSettings
     from dohwatch.agent.server import running_agent
-    from dohwatch.lists import read_resolvers
+    from dohwatch.rollout.features import taking_bundles
     from dohwatch.serving.process import serve
 
-    settings = AgentSettings(
-        model,
-        port,
-        edge or [],
-        redis,
-        Settings(policy, alpha, beta, theta),
-        threads,
-        read_resolvers(resolvers),
-    )
-    serve("agent", lambda: running_agent(settings))
+    features = [taking_bundles] if take_bundles else []
+    settings = replace(options.settings(*features), edges=edge or [], redis=redis, zone=zone or None)
+    serve("agent", lambda: running_agent(settings), options.service.log_format)
 
 
+@grouped
+def up(options: AgentOptions, gamma: Gamma = DEFAULT_GAMMA_S) -> None:
+    """Start an agent and an edge together on this machine."""
+    from dohwatch.agent.server import running_pair
+    from dohwatch.serving.process import serve
+
+    settings, log_format = options.settings(), options.service.log_format
+    serve("agent", lambda: running_pair(settings, gamma, log_format), log_format)
+
+
+@grouped
 def edge(
+    *,
     port: Port = 50051,
+    metrics_port: MetricsPort = None,
     redis: Redis = None,
+    advertise: Advertise = None,
+    zone: Zone = None,
+    cloud: Cloud = None,
+    terminals: Terminals = 1,
     model: Model = DEFAULT_MODEL,
     gamma: Gamma = DEFAULT_GAMMA_S,
     threads: Threads = None,
+    service: ServiceOptions,
 ) -> None:
     """Run the model's tail for agents, over gRPC."""
+    from dohwatch.edge.aggregator import aggregating
     from dohwatch.edge.server import EdgeSettings, running_edge
+    from dohwatch.rollout.features import relaying_bundles
+    from dohwatch.security.credentials import load_credentials
     from dohwatch.serving.process import serve
 
-    serve("edge", lambda: running_edge(EdgeSettings(model, port, redis, gamma, threads)))
-
-
-def up(
-    port: Port = 8000,
-    model: Model = DEFAULT_MODEL,
-    resolvers: ResolverList = None,
-    policy: Placement = _DEFAULTS.policy,
-    threads: Threads = None,
-    alpha: Alpha = _DEFAULTS.alpha,
-    beta: Beta = _DEFAULTS.beta,
-    theta: Theta = _DEFAULTS.theta,
-    gamma: Gamma = DEFAULT_GAMMA_S,
-) -> None:
-    """Start an agent and an edge together on this machine."""
-    from dohwatch.agent.core import AgentSettings
-    from dohwatch.agent.server import running_pair
-    from dohwatch.lists import read_resolvers
-    from dohwatch.serving.process import serve
-
-    settings = AgentSettings(
-        model, port, [], None, Settings(policy, alpha, beta, theta), threads, read_resolvers(resolvers)
+    settings = EdgeSettings(
+        model,
+        port,
+        redis,
+        gamma,
+        threads,
+        host=service.host,
+        credentials=load_credentials(service.credentials, Role.EDGE),
+        state=service.state,
+        advertise=advertise,
+        metrics_port=metrics_port,
+        zone=zone or None,
     )
-    serve("agent", lambda: running_pair(settings, gamma))
+    features = [partial(relaying_bundles, cloud)]
+    if cloud:
+        features.append(partial(aggregating, cloud=cloud, terminals=terminals))
+    serve("edge", lambda: running_edge(settings, features), service.log_format)

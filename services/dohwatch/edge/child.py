@@ -1,19 +1,19 @@
 """An edge in a process of its own that lives no longer than its parent: for `up` and `demo`."""
 
 import asyncio
+import pickle
 import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
-import msgspec
-
 from dohwatch.edge.server import EdgeSettings, running_edge
 from dohwatch.serving import process
+from dohwatch.serving.logs import LogFormat
 from dohwatch_flows.errors import InputError
 
 
 @asynccontextmanager
-async def child_edge(settings: EdgeSettings) -> AsyncIterator[str]:
+async def child_edge(settings: EdgeSettings, log_format: LogFormat) -> AsyncIterator[str]:
     """Yields the edge's address."""
     child = await asyncio.create_subprocess_exec(
         *(sys.executable, "-P", "-m", __name__),
@@ -23,7 +23,7 @@ async def child_edge(settings: EdgeSettings) -> AsyncIterator[str]:
     )
     assert child.stdin is not None and child.stdout is not None
     try:
-        child.stdin.write(msgspec.json.encode(settings) + b"\n")
+        child.stdin.write(pickle.dumps((settings, log_format)))
         address = (await child.stdout.readline()).decode().strip()
         if not address:
             raise InputError("the edge process did not start")
@@ -38,8 +38,7 @@ async def child_edge(settings: EdgeSettings) -> AsyncIterator[str]:
             await child.wait()
 
 
-async def _serve() -> None:
-    settings = msgspec.json.decode(sys.stdin.readline(), type=EdgeSettings)
+async def _serve(settings: EdgeSettings) -> None:
     stop = process.stop_signal()
     # The pipe closes when the parent ends, even by SIGKILL.
     asyncio.get_running_loop().add_reader(sys.stdin.fileno(), stop.set)
@@ -50,4 +49,5 @@ async def _serve() -> None:
 
 
 if __name__ == "__main__":
-    process.run(_serve)
+    given, logs = pickle.load(sys.stdin.buffer)  # from the parent, which alone holds this pipe
+    process.run(lambda: _serve(given), "edge", logs)

@@ -1,20 +1,31 @@
 """Starts an edge, advertises it, and drains it."""
 
 import asyncio
-from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+import socket
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
+from ipaddress import ip_address
+from pathlib import Path
 
 import grpc
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_health.v1._async import HealthServicer
+from prometheus_client import CollectorRegistry
 
 from dohwatch.edge.service import EdgeService
+from dohwatch.security.addresses import LOOPBACK, checked_host, is_loopback, joined
+from dohwatch.security.credentials import Credentials
+from dohwatch.security.redis import is_local
+from dohwatch.security.roles import Role
+from dohwatch.security.rpc import Dialer, open_port
 from dohwatch.serving.cpu import usable_cores
 from dohwatch.serving.directory import PUBLISH_S, Directory
+from dohwatch.serving.monitoring import monitoring_port, new_registry
 from dohwatch.serving.process import DRAIN_S, background, settle_heap
 from dohwatch.serving.runner import TailRunner
-from dohwatch.serving.wire import LOOPBACK, SERVER_OPTIONS, listen
+from dohwatch.serving.state import claimed
+from dohwatch.serving.wire import SERVER_OPTIONS
 from dohwatch_flows.errors import InputError
 from dohwatch_models import bundle
 from dohwatch_models.split import SplitModel
@@ -33,27 +44,47 @@ class EdgeSettings:
     redis: str | None = None
     gamma_s: float = DEFAULT_GAMMA_S
     threads: int | None = None
+    host: str = LOOPBACK
+    credentials: Credentials | None = None
+    state: Path | None = None
+    advertise: str | None = None
+    metrics_port: int | None = None
+    zone: str | None = None
+
+
+@dataclass(frozen=True)
+class Edge:
+    """What a feature of the edge can attach to."""
+
+    settings: EdgeSettings
+    server: grpc.aio.Server
+    service: EdgeService
+    registry: CollectorRegistry
+
+
+# Runs beside an edge. Entered before the server starts, so it may add gRPC services, and left after it stops.
+Feature = Callable[[Edge], AbstractAsyncContextManager[object]]
 
 
 @asynccontextmanager
-async def running_edge(settings: EdgeSettings) -> AsyncIterator[str]:
+async def running_edge(settings: EdgeSettings, features: Sequence[Feature] = ()) -> AsyncIterator[str]:
     """Yields the address of a warm edge. On the way out, it finishes the work that it has admitted."""
-    directory = Directory(settings.redis) if settings.redis else None
+    directory = Directory(settings.redis, settings.credentials) if settings.redis else None
+    server = grpc.aio.server(options=SERVER_OPTIONS)
+    address = open_port(server, settings.host, settings.port, settings.credentials)
     model = bundle.load(settings.model)
     if not isinstance(model, SplitModel):
         raise InputError(f"model {model.name!r} is not split, so an edge has nothing to run")
     runner = TailRunner(model, settings.threads or usable_cores(), drop_overdue=True)
     service, health = EdgeService(runner, settings.gamma_s), HealthServicer()
-    server = grpc.aio.server(options=SERVER_OPTIONS)
+    edge = Edge(settings, server, service, new_registry("edge"))
     edge_pb2_grpc.add_EdgeServicer_to_server(service, server)
     health_pb2_grpc.add_HealthServicer_to_server(health, server)
     await health.set(SERVICE_NAME, health_pb2.HealthCheckResponse.SERVING)
-    listen(settings.port).close()  # gRPC would report a taken port in many words, and without the cause
-    address = f"{LOOPBACK}:{server.add_insecure_port(f'{LOOPBACK}:{settings.port}')}"
 
-    async def advertise(directory: Directory) -> None:
+    async def advertise(directory: Directory, advertised: str) -> None:
         while True:
-            await directory.publish(address, [model.hash], service.load)
+            await directory.publish(advertised, list(service.models), service.load, settings.zone)
             await asyncio.sleep(PUBLISH_S)
 
     async def drain() -> None:
@@ -65,13 +96,43 @@ async def running_edge(settings: EdgeSettings) -> AsyncIterator[str]:
                     await asyncio.sleep(0.01)
         await server.stop(_FLUSH_S)
 
-    settle_heap()
-    await server.start()
     async with AsyncExitStack() as stack:
+        stack.enter_context(claimed(settings.state, "edge"))
+        for feature in features:
+            await stack.enter_async_context(feature(edge))
+        await stack.enter_async_context(
+            monitoring_port(
+                settings.host,
+                settings.metrics_port,
+                settings.credentials,
+                edge.registry,
+                lambda: not service.draining,
+            )
+        )
+        settle_heap()
+        await server.start()
         stack.push_async_callback(drain)
         await stack.enter_async_context(background(runner.keep_measured()))
         if directory:
+            advertised = _advertised(settings, address)
             stack.push_async_callback(directory.close)
-            stack.push_async_callback(directory.withdraw, address)
-            await stack.enter_async_context(background(advertise(directory)))
+            stack.push_async_callback(directory.withdraw, advertised)
+            await stack.enter_async_context(background(advertise(directory, advertised)))
         yield address
+
+
+def _advertised(settings: EdgeSettings, bound: str) -> str:
+    """The address at which agents can reach this edge."""
+    host, _, port = bound.rpartition(":")
+    if settings.advertise:
+        # A bare IPv6 address, as Kubernetes gives a pod's, also ends in a colon and digits.
+        has_port = settings.advertise.count(":") == 1 or "]:" in settings.advertise
+        bound = settings.advertise if has_port else joined(checked_host(settings.advertise), int(port))
+    elif ip_address(checked_host(host)).is_unspecified:
+        host = LOOPBACK
+        with suppress(OSError):
+            host = socket.getaddrinfo(socket.gethostname(), None)[0][4][0]  # type: ignore[assignment]
+        if is_loopback(host) and not is_local(settings.redis or ""):
+            raise InputError("this machine's name gives no address that agents can reach: give --advertise")
+        bound = joined(host, int(port))
+    return Dialer(Role.EDGE, settings.credentials).address(bound)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from dohwatch.client import Client
+from dohwatch.client import Client, caller_access
 from dohwatch.findings.allow import AllowList
 from dohwatch.findings.report import Report, ScanCoverage, Traffic
 from dohwatch.findings.result import Connection
@@ -16,16 +16,23 @@ from dohwatch_flows.sources import Named, in_order
 
 
 def scan_remotely(
-    url: str, sources: Iterable[Named], *, all_rows: bool, names: bool, allow: AllowList
+    url: str,
+    sources: Iterable[Named],
+    *,
+    all_rows: bool,
+    names: bool,
+    allow: AllowList,
+    samples: bool = False,
+    credentials: Path | None = None,
 ) -> Report:
     notices: list[str] = []
     rows: list[Connection] = []
     verdicts: Counter[str] = Counter()
     traffic: dict[str, Traffic] = {}
-    with Client(url) as client:
+    with Client(url, **caller_access(credentials)) as client:
         for source in in_order(sources, notices):
             capture = sys.stdin.buffer if source == STANDARD_INPUT else Path(source)
-            report = client.scan(capture, all=all_rows, names=names)
+            report = client.scan(capture, all=all_rows, names=names, samples=samples)
             earlier = verdicts.total()  # each report numbers its connections from 0
             rows += [replace(row, id=earlier + int(row.id or 0)) for row in report.results]
             verdicts.update(report.coverage.verdicts)

@@ -10,27 +10,35 @@ from typing import Any
 
 import uvloop
 
+from dohwatch.serving.logs import LogFormat, start_logging
+
 DRAIN_S = 10
 
 log = logging.getLogger(__name__)
 
 
-def run(service: Callable[[], Coroutine[Any, Any, None]]) -> None:
-    logging.basicConfig(format="dohwatch: %(message)s")
+def run(
+    service: Callable[[], Coroutine[Any, Any, None]],
+    name: str = "agent",
+    log_format: LogFormat = LogFormat.TEXT,
+    level: int = logging.WARNING,
+) -> None:
+    start_logging(name, log_format, level)
     uvloop.run(service())
 
 
-def serve(name: str, start: Callable[[], AbstractAsyncContextManager[str]]) -> None:
+def serve(
+    name: str, start: Callable[[], AbstractAsyncContextManager[str]], log_format: LogFormat = LogFormat.TEXT
+) -> None:
     """Run a service until it is told to stop."""
 
     async def service() -> None:
         stop = stop_signal()
         async with start() as address:
-            log.info("%s ready on %s", name, address)
+            log.info("%s ready on %s", name, address, extra={"address": address})
             await stop.wait()
 
-    logging.getLogger("dohwatch").setLevel(logging.INFO)
-    run(service)
+    run(service, name, log_format, logging.INFO)
 
 
 def stop_signal() -> asyncio.Event:

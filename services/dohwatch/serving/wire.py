@@ -1,23 +1,18 @@
-"""Addresses, gRPC options and message conversions that both ends must agree on."""
+"""gRPC options and message conversions that both ends must agree on."""
 
 import asyncio
-import os
-import socket
 from collections.abc import Callable
-from ipaddress import ip_address
 from math import inf
 from typing import TypeVar
 
 import numpy as np
 
-from dohwatch_flows.errors import InputError
 from dohwatch_models.split import SplitModel
 from dohwatch_proto import edge_pb2
 from dohwatch_scheduler.edges import Load
 
 Item = TypeVar("Item")
 
-LOOPBACK = "127.0.0.1"
 ENHANCED = np.dtype("<f4")
 MAX_MESSAGE_BYTES = 16 << 20
 _MESSAGE_BYTES = 1 << 20
@@ -35,29 +30,6 @@ CHANNEL_OPTIONS = (
     # A new channel then starts afresh, without the last one's back-off of up to two minutes.
     ("grpc.use_local_subchannel_pool", 1),
 )
-
-
-def listen(port: int) -> socket.socket:
-    try:
-        return socket.create_server((LOOPBACK, port))
-    except OSError as error:
-        raise InputError(f"cannot listen on port {port}: {os.strerror(error.errno or 0)}") from None
-
-
-def edge_address(text: str) -> str:
-    """`HOST:PORT` in one spelling. Loopback only: the stream is neither encrypted nor authenticated."""
-    host, _, port = text.rpartition(":")
-    if not host or not (port.isascii() and port.isdigit() and len(port) <= 5 and 0 < int(port) < 65536):
-        raise InputError(f"edge {text!r} is not HOST:PORT")
-    try:
-        address = ip_address(LOOPBACK if host == "localhost" else host.strip("[]"))
-    except ValueError:
-        address = None
-    if address is None or not address.is_loopback:
-        raise InputError(
-            f"edge {text!r} is not on loopback; reach another machine through an encrypted tunnel"
-        )
-    return f"[{address}]:{int(port)}" if address.version == 6 else f"{address}:{int(port)}"
 
 
 async def all_ready(outbox: asyncio.Queue[Item], size: Callable[[Item], int]) -> list[Item]:

@@ -1,0 +1,111 @@
+"""What stands before every HTTP route: a key off loopback, and no way in for other web sites anywhere."""
+
+from base64 import b64decode
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import lru_cache
+from hmac import compare_digest
+from ipaddress import ip_address
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+from prometheus_client.core import CounterMetricFamily, Metric
+from prometheus_client.registry import Collector
+from starlette.responses import JSONResponse
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+# Set in the scope of a probe that came without a key, which must learn nothing but yes or no.
+ANONYMOUS = "dohwatch.anonymous"
+PROBES = ("/healthz", "/readyz")
+# Browsers answer this challenge with their own log-in box, and remember the answer.
+_CHALLENGE = {"WWW-Authenticate": 'Basic realm="dohwatch: any user name, and the key as password"'}
+
+
+class _Refusal(NamedTuple):
+    reason: str
+    status: int
+    detail: str
+
+
+_NO_KEY = _Refusal("key", 401, "this needs the key: send `Authorization: Bearer KEY`")
+_OTHER_SITE = _Refusal("site", 403, "pages of other web sites may not use this service")
+_OTHER_HOST = _Refusal("host", 403, "on loopback, the Host header must be localhost or an IP address")
+
+
+@dataclass(frozen=True)
+class Keys:
+    """`metrics` opens /metrics alone. `api` opens everything."""
+
+    metrics: bytes = field(repr=False)
+    api: bytes | None = field(repr=False)
+
+
+class Guard(Collector):
+    def __init__(self, app: ASGIApp, keys: Keys | None) -> None:
+        self._app = app
+        self._keys = keys
+        self._refused = Counter({refusal.reason: 0 for refusal in (_NO_KEY, _OTHER_SITE, _OTHER_HOST)})
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if (refusal := self._check(scope, dict(scope["headers"]))) is None:
+            await self._app(scope, receive, send)
+            return
+        self._refused[refusal.reason] += 1
+        headers = _CHALLENGE if refusal is _NO_KEY else None
+        await JSONResponse({"detail": refusal.detail}, refusal.status, headers)(scope, receive, send)
+
+    def collect(self) -> Iterator[Metric]:
+        refused = CounterMetricFamily("dohwatch_http_refused", "Requests turned away", labels=["reason"])
+        for reason, count in self._refused.items():
+            refused.add_metric([reason], count)
+        yield refused
+
+    def _check(self, scope: Scope, headers: dict[bytes, bytes]) -> _Refusal | None:
+        # Also with a key, since a browser that has logged in adds it to other sites' requests.
+        if _from_another_site(scope, headers):
+            return _OTHER_SITE
+        if self._keys is None:
+            # Browsers state the origin of every POST.
+            by_program = scope["method"] == "POST" and b"origin" not in headers
+            return None if _is_own_host(headers.get(b"host", b"localhost"), by_program) else _OTHER_HOST
+        key = _presented(headers.get(b"authorization", b""))
+        if self._keys.api and compare_digest(key, self._keys.api):
+            return None
+        if scope["path"] == "/metrics" and compare_digest(key, self._keys.metrics):
+            return None
+        if scope["path"] in PROBES:
+            scope[ANONYMOUS] = True
+            return None
+        return _NO_KEY
+
+
+def _from_another_site(scope: Scope, headers: dict[bytes, bytes]) -> bool:
+    """By two headers that browsers set and scripts cannot. Programs send neither."""
+    if (site := headers.get(b"sec-fetch-site")) is not None:
+        follows_link = scope["method"] == "GET" and headers.get(b"sec-fetch-dest") == b"document"
+        return site not in (b"same-origin", b"none") and not follows_link
+    origin = headers.get(b"origin")
+    return origin is not None and origin.partition(b"://")[2] != headers.get(b"host")
+
+
+@lru_cache(maxsize=16)
+def _is_own_host(header: bytes, by_program: bool) -> bool:
+    """A site that points its own name at 127.0.0.1 becomes same-origin, but must send that name."""
+    with suppress(ValueError):
+        host = urlsplit(f"//{header.decode()}").hostname or ""
+        if host.rpartition(".")[2] == "localhost" or (by_program and "." not in host):
+            return True
+        return bool(ip_address(host))
+    return False
+
+
+def _presented(authorization: bytes) -> bytes:
+    scheme, _, token = authorization.partition(b" ")
+    if scheme.lower() == b"bearer":
+        return token.strip()
+    if scheme.lower() == b"basic":
+        with suppress(ValueError):
+            return b64decode(token).partition(b":")[2]
+    return b""

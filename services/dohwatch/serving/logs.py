@@ -1,0 +1,47 @@
+"""A service's log: one line an event, as text for people or as JSON for collectors."""
+
+import json
+import logging
+from datetime import UTC, datetime
+from enum import StrEnum
+
+# Whatever else a record holds was passed as `extra`. uvicorn passes a copy of its message, with colours.
+_BUILT_IN = {*vars(logging.makeLogRecord({})), "message", "color_message"}
+
+
+class LogFormat(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+
+
+def start_logging(service: str, log_format: LogFormat, level: int) -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Json(service) if log_format is LogFormat.JSON else _Text("dohwatch: %(message)s"))
+    logging.basicConfig(handlers=[handler])
+    logging.captureWarnings(True)
+    logging.getLogger("dohwatch").setLevel(level)
+
+
+class _Text(logging.Formatter):
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        """A peer's words must not start a line of their own, nor command the terminal."""
+        return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in super().formatMessage(record))
+
+
+class _Json(logging.Formatter):
+    def __init__(self, service: str) -> None:
+        super().__init__()
+        self._service = service
+
+    def format(self, record: logging.LogRecord) -> str:
+        event = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "service": self._service,
+            "logger": record.name,
+            "message": record.getMessage(),
+            **{name: value for name, value in vars(record).items() if name not in _BUILT_IN},
+        }
+        if record.exc_info:
+            event["traceback"] = self.formatException(record.exc_info)
+        return json.dumps(event, default=str)

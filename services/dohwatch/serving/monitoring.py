@@ -1,0 +1,57 @@
+"""Health and metrics: the routes that every service has, and a port for those that speak gRPC."""
+
+import logging
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Info, ProcessCollector, generate_latest
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route, Router
+
+from dohwatch.security.credentials import Credentials
+from dohwatch.security.listening import listen
+from dohwatch.serving.web import serving_http
+
+log = logging.getLogger(__name__)
+
+
+def new_registry(service: str) -> CollectorRegistry:
+    registry = CollectorRegistry()
+    ProcessCollector(registry=registry)
+    build = Info("dohwatch_build", "Which service this is", registry=registry)
+    build.info({"service": service, "version": version("dohwatch")})
+    return registry
+
+
+def metrics_page(registry: CollectorRegistry) -> Response:
+    return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)
+
+
+@asynccontextmanager
+async def monitoring_port(
+    host: str,
+    port: int | None,
+    credentials: Credentials | None,
+    registry: CollectorRegistry,
+    ready: Callable[[], bool],
+) -> AsyncIterator[None]:
+    """Serves /healthz, /readyz and /metrics beside the block, unless `port` is None."""
+    if port is None:
+        yield
+        return
+
+    async def health(_: Request) -> Response:
+        return JSONResponse({"status": "ok"})
+
+    async def readiness(_: Request) -> Response:
+        return JSONResponse({"ready": ready()}, 200 if ready() else 503)
+
+    async def metrics(_: Request) -> Response:
+        return metrics_page(registry)
+
+    routes = Router([Route("/healthz", health), Route("/readyz", readiness), Route("/metrics", metrics)])
+    async with serving_http(routes, listen(host, port, credentials), credentials, registry) as url:
+        log.info("metrics on %s", url)
+        yield
