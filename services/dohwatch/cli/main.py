@@ -1,19 +1,26 @@
 """The `dohwatch` command."""
 
+import gc
 import os
 import sys
 
 import typer
 
 from dohwatch.cli.classify import classify
+from dohwatch.cli.cloud import cloud
+from dohwatch.cli.credentials import credentials
 from dohwatch.cli.demo import demo
 from dohwatch.cli.evaluate import evaluate
+from dohwatch.cli.federate import federate
 from dohwatch.cli.flows import flows
+from dohwatch.cli.label import label
 from dohwatch.cli.output import notice
 from dohwatch.cli.papers import papers
+from dohwatch.cli.rollout import rollout
 from dohwatch.cli.scan import scan
 from dohwatch.cli.serve import agent, edge, up
 from dohwatch.cli.train import train
+from dohwatch.cli.trainer import trainer
 from dohwatch_flows.errors import InputError
 
 app = typer.Typer(
@@ -22,13 +29,22 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (demo, scan, flows, classify, up, agent, edge, train, evaluate, papers):
-    app.command()(command)
+for panel, commands in {
+    "Captures and flows": (demo, scan, flows, classify),
+    "Services": (up, agent, edge, credentials),
+    "Models": (train, evaluate, papers),
+    "Federation": (federate, cloud, trainer),
+}.items():
+    for command in commands:
+        app.command(rich_help_panel=panel)(command)
+app.add_typer(label, name="label", rich_help_panel="Federation")
+app.add_typer(rollout, name="rollout", rich_help_panel="Federation")
 
 
 def main() -> None:
     # Importing NumPy would start a BLAS thread for each core, which spins and is never used.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    gc.set_threshold(50_000)  # at the default, collecting takes a tenth of a scan
     try:
         app()
     except InputError as error:
