@@ -16,7 +16,7 @@ class LeastLoaded(Scheduler):
     """The obvious rule, for contrast: believe each report, and always take the emptiest edge."""
 
     def _offer(self, task: Task, now: float) -> Offer | None:
-        edge = min(self._usable()[0], key=lambda edge: edge.others_s, default=None)
+        edge = min(self._usable(), key=lambda edge: edge.others_s, default=None)
         return None if edge is None else Offer.of(edge, task, edge.others_s)
 
 

@@ -42,6 +42,7 @@ class EdgeView:
         self.link = Link()
         self.report = Load(0, 1.0, 0.0)
         self.usable = False  # until it answers, and again after it is late, lost or holds another model
+        self.near = True  # unless the directory puts it outside the agent's zone
         self.in_flight = 0
         self.heard_at = -inf
         self.paper_load_s = 0.0  # equation 27's L_edge, which nothing lowers

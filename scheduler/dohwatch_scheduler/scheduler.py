@@ -82,7 +82,7 @@ class Scheduler:
             return 0.0
         # Unplaced work will be shared among the paths, and so will a request too large for one batch.
         whole = min(windows, local.batch_limit)
-        capacity = local.capacity + sum(edge.report.capacity for edge in self._usable()[0])
+        capacity = local.capacity + sum(edge.report.capacity for edge in self._usable())
         shared_s = (unplaced + windows - whole) / capacity
         paths = [(wait_s, local.service_s(whole))]
         if (offer := self._offer(Task(whole, 0, due), now)) and offer.has_room:
@@ -135,7 +135,7 @@ class Scheduler:
 
     def edge_to_probe(self, now: float) -> EdgeView | None:
         """The usable edge longest unheard. One a turn, so probes do not multiply with the number of edges."""
-        edge = min(self._usable()[0], key=lambda edge: edge.heard_at, default=None)
+        edge = min(self._usable(), key=lambda edge: edge.heard_at, default=None)
         if edge is None or now - edge.heard_at < (EDGE_PROBE_S / 2 if edge.link.improving else QUIET_S):
             return None
         return edge
@@ -163,14 +163,23 @@ class Scheduler:
             return cheaper, Reason.FREES_TERMINAL
         return cheaper, Reason.EDGE_FASTER if cheaper else Reason.LOCAL_FASTER
 
-    def _usable(self) -> tuple[list[EdgeView], float]:
-        """The edges that can take work, and the mean backlog that other agents have put on them."""
-        edges = [edge for edge in self.edges.values() if edge.usable]
-        return edges, sum(edge.others_s for edge in edges) / len(edges) if edges else 0.0
+    def _usable(self) -> list[EdgeView]:
+        return [edge for edge in self.edges.values() if edge.usable]
 
     def _offer(self, task: Task, now: float) -> Offer | None:
-        """The better of two edges drawn by capacity. Agents that all took the best one would swamp it."""
-        edges, typical_s = self._usable()
+        """From the agent's own zone, unless that has no room or would miss the deadline."""
+        edges = self._usable()
+        near = self._better_of_two([edge for edge in edges if edge.near], task, now)
+        if near and near.has_room and now + near.seconds <= task.due:
+            return near
+        far = self._better_of_two([edge for edge in edges if not edge.near], task, now)
+        return min(
+            filter(None, (near, far)), key=lambda offer: (not offer.has_room, offer.seconds), default=None
+        )
+
+    def _better_of_two(self, edges: list[EdgeView], task: Task, now: float) -> Offer | None:
+        """Drawn by capacity. Agents that all took the best edge would swamp it."""
+        typical_s = sum([edge.others_s for edge in edges]) / len(edges) if edges else 0.0
         if len(edges) <= 1:
             return Offer.of(edges[0], task, edges[0].backlog_s(now, typical_s)) if edges else None
         drawn = self._draw(edges)

@@ -9,6 +9,7 @@ from dohwatch.agent.fleet import Fleet
 from dohwatch.serving.runner import Cut, TailRunner
 from dohwatch.serving.wire import window_bytes
 from dohwatch_models.features import Floats
+from dohwatch_models.split import SplitModel
 from dohwatch_scheduler.decision import Decision, Reason, Task
 from dohwatch_scheduler.scheduler import Scheduler
 
@@ -22,6 +23,7 @@ class Dispatcher:
 
     def enhance(
         self,
+        model: SplitModel,
         cut: Cut,
         due: float,
         done: Callable[[Floats, Decision], None],
@@ -29,9 +31,9 @@ class Dispatcher:
     ) -> None:
         """Later, and once, calls `done` with f_enhance and how it was really placed, or `failed`."""
         now = monotonic()
-        task = Task(len(cut), len(cut) * window_bytes(self.runner.model), due)
+        task = Task(len(cut), len(cut) * window_bytes(model), due)
         decision = self.scheduler.place(task, now)
-        job = _Job(self, cut, due, decision, done, failed)
+        job = _Job(self, model, cut, due, decision, done, failed)
         if decision.edge is None:
             self.runner.submit(job, due)
         else:
@@ -42,6 +44,7 @@ class Dispatcher:
 @dataclass(slots=True)
 class _Job:
     dispatcher: Dispatcher
+    model: SplitModel
     cut: Cut
     due: float
     decision: Decision

@@ -3,15 +3,17 @@
 import asyncio
 import logging
 from dataclasses import dataclass
-from itertools import count
+from itertools import count, groupby
+from operator import itemgetter
 from time import monotonic
 from typing import TYPE_CHECKING, Protocol
 
 import grpc
 import numpy as np
 
+from dohwatch.security.rpc import Dialer
 from dohwatch.serving.runner import Cut
-from dohwatch.serving.wire import CHANNEL_OPTIONS, ENHANCED, all_ready, checked_load, window_bytes
+from dohwatch.serving.wire import ENHANCED, all_ready, checked_load, window_bytes
 from dohwatch_models.features import Floats
 from dohwatch_models.split import SplitModel
 from dohwatch_proto import edge_pb2, edge_pb2_grpc
@@ -37,6 +39,7 @@ log = logging.getLogger(__name__)
 
 
 class Offload(Protocol):
+    model: SplitModel
     cut: Cut
 
     def done(self, enhanced: Floats) -> None: ...
@@ -55,28 +58,34 @@ class _Awaited:
 class EdgeLink:
     """Each job sent gets exactly one call of `done` or `returned`."""
 
-    def __init__(self, address: str, model: SplitModel) -> None:
+    def __init__(self, address: str, model: SplitModel, dialer: Dialer) -> None:
+        self._dialer = dialer
         self.view = EdgeView(address)
         self.tried = asyncio.Event()
-        self._model = model
+        self.model = model  # that the edge must hold to be of use. Jobs begun before a roll-out bring another
+        self.channel: grpc.aio.Channel | None = None
         self._loop = asyncio.get_running_loop()
         self._ids = count(1)
         self._awaited: dict[int, _Awaited] = {}
         self._probe: tuple[int, float] | None = None
-        self._outbox: asyncio.Queue[edge_pb2.Task] = asyncio.Queue()
+        self._outbox: asyncio.Queue[tuple[SplitModel, edge_pb2.Task]] = asyncio.Queue()
         self._call: _Call | None = None
         self._state = ""
 
+    @property
+    def answers(self) -> bool:
+        return self.view.usable or self._state == _TROUBLE[edge_pb2.STATUS_WRONG_MODEL]
+
     def send(self, job: Offload, patience_s: float) -> None:
         now = monotonic()
-        task_id = self._post(job.cut.tobytes(), patience_s)
+        task_id = self._post(job.model, job.cut.tobytes(), patience_s)
         self._awaited[task_id] = _Awaited(job, now, self._loop.call_later(patience_s, self._overdue, task_id))
         self.view.sent(len(job.cut), now)
 
     def probe(self) -> None:
         """Send an empty task, which times the link and brings the edge's load. One is out at a time."""
         if self._call is not None and self._probe is None:
-            self._probe = self._post(b"", UNANSWERED_PROBE_S), monotonic()
+            self._probe = self._post(self.model, b"", UNANSWERED_PROBE_S), monotonic()
 
     def watch(self, now: float) -> None:
         """Notice a silent edge, and keep asking one that is out of use whether it is back."""
@@ -92,14 +101,15 @@ class EdgeLink:
     async def keep_connected(self) -> None:
         """Runs until cancelled."""
         while True:
-            async with grpc.aio.insecure_channel(self.view.name, CHANNEL_OPTIONS) as channel:
+            async with self._dialer.channel(self.view.name) as channel:
                 self._call = call = edge_pb2_grpc.EdgeStub(channel).Enhance()
+                self.channel = channel
                 self.probe()
                 halves = [asyncio.create_task(self._read(call)), asyncio.create_task(self._write(call))]
                 try:
                     await asyncio.wait(halves, return_when=asyncio.FIRST_COMPLETED)
                 finally:
-                    self._call = self._probe = None
+                    self.channel = self._call = self._probe = None
                     self._outbox = asyncio.Queue()
                     self.view.usable = False
                     for task_id in list(self._awaited):
@@ -122,12 +132,14 @@ class EdgeLink:
 
     async def _write(self, call: "_Call") -> None:
         while True:
-            tasks = await all_ready(self._outbox, edge_pb2.Task.ByteSize)
-            await call.write(edge_pb2.Tasks(bundle=self._model.hash, k=self._model.k, tasks=tasks))
+            ready = await all_ready(self._outbox, lambda posted: posted[1].ByteSize())
+            for model, posted in groupby(ready, itemgetter(0)):
+                tasks = [task for _, task in posted]
+                await call.write(edge_pb2.Tasks(bundle=model.hash, k=model.k, tasks=tasks))
 
-    def _post(self, activations: bytes, patience_s: float) -> int:
+    def _post(self, model: SplitModel, activations: bytes, patience_s: float) -> int:
         task = edge_pb2.Task(id=next(self._ids), activations=activations, deadline_ms=patience_s * 1000)
-        self._outbox.put_nowait(task)
+        self._outbox.put_nowait((model, task))
         return task.id
 
     def _receive(self, reply: edge_pb2.Reply, now: float) -> None:
@@ -139,23 +151,18 @@ class EdgeLink:
         sound = reply.status == edge_pb2.STATUS_OK
         if reply.id in self._awaited:
             awaited = self._settle(reply.id)
-            if (enhanced := self._enhanced(reply, len(awaited.job.cut))) is None:
+            if (enhanced := _enhanced(reply, awaited.job)) is None:
                 sound = False
                 awaited.job.returned(Reason.EDGE_REFUSED)
+                if awaited.job.model is not self.model:
+                    return  # which says nothing about the model in force
             else:
-                self._time(len(enhanced) * window_bytes(self._model), awaited.sent, reply, now)
+                self._time(len(enhanced) * window_bytes(awaited.job.model), awaited.sent, reply, now)
                 awaited.job.done(enhanced)
         if sound or reply.status in _BUSY:
             self._note("is connected", usable=True)
         else:
             self._note(_TROUBLE.get(reply.status, "gives unusable replies"), usable=False)
-
-    def _enhanced(self, reply: edge_pb2.Reply, windows: int) -> Floats | None:
-        content, dims = reply.enhanced, self._model.enhance_dims
-        if reply.status != edge_pb2.STATUS_OK or len(content) != windows * dims * ENHANCED.itemsize:
-            return None
-        enhanced = np.frombuffer(content, ENHANCED).reshape(windows, dims)
-        return enhanced if np.isfinite(enhanced).all() else None
 
     def _time(self, nbytes: int, sent: float, reply: edge_pb2.Reply, now: float) -> None:
         if 0 <= (held_s := reply.held_ms / 1000) < now - sent:
@@ -182,3 +189,11 @@ class EdgeLink:
             self._state = state
             self.tried.set()
             log.log(logging.INFO if usable else logging.WARNING, "edge %s %s", self.view.name, state)
+
+
+def _enhanced(reply: edge_pb2.Reply, job: Offload) -> Floats | None:
+    content, windows, dims = reply.enhanced, len(job.cut), job.model.enhance_dims
+    if reply.status != edge_pb2.STATUS_OK or len(content) != windows * dims * ENHANCED.itemsize:
+        return None
+    enhanced = np.frombuffer(content, ENHANCED).reshape(windows, dims)
+    return enhanced if np.isfinite(enhanced).all() else None

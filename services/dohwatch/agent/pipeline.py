@@ -16,13 +16,16 @@ import numpy as np
 
 from dohwatch.agent.account import account
 from dohwatch.agent.dispatch import Dispatcher
-from dohwatch.agent.fleet import Fleet
+from dohwatch.agent.fleet import Fleet, Sources
 from dohwatch.findings.judge import Judge, Prepared
 from dohwatch.findings.result import Result
+from dohwatch.labelling.keeper import Keeper
+from dohwatch.security.rpc import Dialer
 from dohwatch.serving.directory import Directory
 from dohwatch.serving.runner import TailRunner, calibrated
 from dohwatch_flows.errors import InputError
 from dohwatch_flows.flow import Flow
+from dohwatch_models import bundle
 from dohwatch_models.features import WINDOW, Floats, Windows
 from dohwatch_models.split import SplitModel
 from dohwatch_scheduler.decision import Decision, Settings
@@ -55,6 +58,7 @@ class _Request:
 class _Work:
     """Windows on their way to scores, in one or more pieces."""
 
+    model: SplitModel
     windows: Windows
     due: float
     done: Callable[[Floats, Placed], None]
@@ -64,6 +68,8 @@ class _Work:
 
 
 class Pipeline:
+    """`model` and `judge` are those in force. Work keeps the pair that it began with."""
+
     def __init__(
         self,
         model: SplitModel,
@@ -72,19 +78,27 @@ class Pipeline:
         threads: int,
         edges: list[str],
         directory: Directory | None,
+        dialer: Dialer,
+        zone: str | None,
     ) -> None:
-        self._model = model
-        self._judge = judge
+        self.model = model
+        self.judge = judge
+        self.keeper: Keeper | None = None
         judge.classify([_SAMPLE])  # loads every kernel before a request has to
         self._front: Station[_Request | tuple[_Work, slice]] = calibrated(self._rehearse)
         self.runner = TailRunner(model, threads, drop_overdue=False)
         self.scheduler = Scheduler(settings, self._front, self.runner.station, Random())
-        self.fleet = Fleet(model, self.scheduler, edges, directory)
+        self.fleet = Fleet(model, self.scheduler, Sources(edges, directory, dialer, zone))
         self.dispatcher = Dispatcher(self.scheduler, self.runner, self.fleet)
         self._loop = asyncio.get_running_loop()
         self._scheduled = False
         self._large_windows = 0
         self._backlogged_since: float | None = None
+
+    def use(self, model: SplitModel) -> None:
+        self.judge = Judge(model, self.judge.resolvers)
+        self.model = self.runner.model = model
+        self.fleet.use(model)
 
     def classify(self, flows: Sequence[Flow], deadline_ms: float | None) -> asyncio.Future[list[Result]]:
         """Admit the flows, or raise Overloaded at once."""
@@ -94,6 +108,8 @@ class Pipeline:
         due = self.scheduler.default_due(windows, now) if deadline_ms is None else now + deadline_ms / MS
         if overrun_s := self.scheduler.overrun_s(windows, due, now):
             raise Overloaded(f"the answer would be about {overrun_s * MS:.3g} ms too late", overrun_s)
+        if self.keeper:
+            self.keeper.add_flows(flows)
         if windows > LARGE_WINDOWS:
             # The queues see these windows only later, once their features fill memory.
             if self._large_windows and self._large_windows + windows > MAX_QUEUED_WINDOWS:
@@ -104,8 +120,11 @@ class Pipeline:
         self._enqueue(request, windows, due)
         return request.answer
 
-    async def score(self, windows: Windows, due: float | None = None) -> tuple[Floats, Placed]:
-        """Score windows that must not be refused, such as the rest of a capture."""
+    async def score(
+        self, windows: Windows, due: float | None = None, *, model: bundle.Model
+    ) -> tuple[Floats, Placed]:
+        """Score windows that must not be refused: a capture's, or live traffic's. The caller bounds them."""
+        assert isinstance(model, SplitModel)
         answer: asyncio.Future[tuple[Floats, Placed]] = self._loop.create_future()
 
         def done(scores: Floats, placed: Placed) -> None:
@@ -113,19 +132,21 @@ class Pipeline:
                 answer.set_result((scores, placed))
 
         due = due or self.scheduler.default_due(len(windows), monotonic())
-        self._begin(_Work(windows, due, done, partial(_fail, [answer]), len(windows)), at_once=False)
+        self._begin(_Work(model, windows, due, done, partial(_fail, [answer]), len(windows)), at_once=False)
         return await answer
 
     async def _classify_large(self, flows: Sequence[Flow], windows: int, due: float) -> list[Result]:
+        judge = self.judge
         try:
-            prepared = await asyncio.to_thread(self._judge.prepare, flows)
-            return await asyncio.to_thread(self._results, prepared, *await self.score(prepared.windows, due))
+            prepared = await asyncio.to_thread(judge.prepare, flows)
+            scored = await self.score(prepared.windows, due, model=judge.model)
+            return await asyncio.to_thread(_results, judge, prepared, *scored)
         finally:
             self._large_windows -= windows
 
     def _rehearse(self, windows: int) -> None:
-        prepared = self._judge.prepare([_SAMPLE] * windows)
-        self._model.head(prepared.windows.steps)
+        prepared = self.judge.prepare([_SAMPLE] * windows)
+        self.model.head(prepared.windows.steps)
 
     def _enqueue(self, item: _Request | tuple[_Work, slice], windows: int, due: float) -> None:
         self._front.put(item, windows, due)
@@ -155,7 +176,7 @@ class Pipeline:
     def _prepare(self, requests: list[_Request]) -> None:
         failed = partial(_fail, [request.answer for request in requests])
         try:
-            prepared = self._judge.prepare(list(chain.from_iterable([r.flows for r in requests])))
+            prepared = self.judge.prepare(list(chain.from_iterable([r.flows for r in requests])))
         except Exception as error:
             if isinstance(error, InputError) and len(requests) > 1:
                 for request in requests:  # one client's bad flow must not fail its batch-mates
@@ -163,10 +184,9 @@ class Pipeline:
             else:
                 failed(error)
             return
-        done = partial(self._answer, requests, prepared)
-        self._begin(
-            _Work(prepared.windows, requests[0].due, done, failed, len(prepared.windows)), at_once=True
-        )
+        done = partial(self._answer, requests, self.judge, prepared)
+        windows = prepared.windows
+        self._begin(_Work(self.model, windows, requests[0].due, done, failed, len(windows)), at_once=True)
 
     def _begin(self, work: _Work, *, at_once: bool) -> None:
         limit = self.runner.station.batch_limit
@@ -179,17 +199,18 @@ class Pipeline:
             self._enqueue((work, slice(first, end)), end - first, work.due)
 
     def _launch(self, work: _Work, rows: slice) -> None:
+        model = work.model
         try:
-            cut = self._model.head(work.windows.steps[rows])
+            cut = model.head(work.windows.steps[rows])
             if len(cut):
-                self.dispatcher.enhance(cut, work.due, partial(self._fuse, work, rows), work.failed)
+                self.dispatcher.enhance(model, cut, work.due, partial(self._fuse, work, rows), work.failed)
             else:
-                work.done(self._model.fuse(self._model.tail(cut), work.windows.local), [])
+                work.done(model.fuse(model.tail(cut), work.windows.local), [])
         except Exception as error:
             work.failed(error)
 
     def _fuse(self, work: _Work, rows: slice, enhanced: Floats, decision: Decision) -> None:
-        scores = self._model.fuse(enhanced, work.windows.local[rows])
+        scores = work.model.fuse(enhanced, work.windows.local[rows])
         work.pieces.append((rows, scores, decision))
         work.unscored -= len(scores)
         if work.unscored:
@@ -199,8 +220,10 @@ class Pipeline:
             scores = np.concatenate([piece[1] for piece in work.pieces])
         work.done(scores, [(piece[0], piece[2]) for piece in work.pieces])
 
-    def _answer(self, requests: list[_Request], prepared: Prepared, scores: Floats, placed: Placed) -> None:
-        results = self._results(prepared, scores, placed)
+    def _answer(
+        self, requests: list[_Request], judge: Judge, prepared: Prepared, scores: Floats, placed: Placed
+    ) -> None:
+        results = _results(judge, prepared, scores, placed)
         first = 0
         for request in requests:
             end = first + len(request.flows)
@@ -209,9 +232,10 @@ class Pipeline:
             first = end
         self.scheduler.completed(requests[0].arrived, requests[0].due, monotonic())
 
-    def _results(self, prepared: Prepared, scores: Floats, placed: Placed) -> list[Result]:
-        tasks = [(prepared.windows.owner[rows].tolist(), decision) for rows, decision in placed]
-        return account(self._judge.conclude(prepared, scores), tasks)
+
+def _results(judge: Judge, prepared: Prepared, scores: Floats, placed: Placed) -> list[Result]:
+    tasks = [(prepared.windows.owner[rows].tolist(), decision) for rows, decision in placed]
+    return account(judge.conclude(prepared, scores), tasks)
 
 
 def _fail(answers: Sequence[asyncio.Future[Any]], error: Exception) -> None:

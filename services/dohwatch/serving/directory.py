@@ -3,15 +3,14 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import count
 from typing import Literal, cast
 
 import msgspec
-from redis.asyncio import Redis
-from redis.asyncio.retry import Retry
-from redis.backoff import NoBackoff
 from redis.exceptions import RedisError
 
-from dohwatch_flows.errors import InputError
+from dohwatch.security.credentials import Credentials
+from dohwatch.security.redis import connect_redis
 from dohwatch_scheduler.edges import Load
 
 INDEX_KEY = "dohwatch:edges"
@@ -19,7 +18,7 @@ ENTRY_PREFIX = "dohwatch:edge:"
 PUBLISH_S = 0.25
 REFRESH_S = 1.0
 TTL_MS = 3000
-TIMEOUT_S = 1.0
+_TIDY_EVERY = 40
 
 log = logging.getLogger(__name__)
 
@@ -29,29 +28,29 @@ class Advert(msgspec.Struct):
     address: str
     bundles: list[str]
     load: Load
+    zone: str | None = None
 
 
 class Directory:
     """No method raises when Redis is away: the services carry on with the edges that they know."""
 
-    def __init__(self, url: str) -> None:
-        try:
-            # The defaults retry with back-off and would hang for many seconds on a frozen server.
-            self._redis = Redis.from_url(
-                url, socket_timeout=TIMEOUT_S, socket_connect_timeout=TIMEOUT_S, retry=Retry(NoBackoff(), 0)
-            )
-        except ValueError:
-            # Not the URL or the parser's words about it: either may show a password.
-            raise InputError("--redis needs a URL such as redis://127.0.0.1:6379") from None
+    def __init__(self, url: str, credentials: Credentials | None) -> None:
+        self._redis = connect_redis(url, credentials)
+        self._publications = count()
         self.reachable = True
 
-    async def publish(self, address: str, bundles: list[str], load: Load) -> None:
-        entry = msgspec.json.encode(Advert(1, address, bundles, load))
+    async def publish(self, address: str, bundles: list[str], load: Load, zone: str | None) -> None:
+        entry = msgspec.json.encode(Advert(1, address, bundles, load, zone))
         with self._tolerated():
             async with self._redis.pipeline(transaction=False) as commands:
                 commands.set(ENTRY_PREFIX + address, entry, px=TTL_MS)
                 commands.sadd(INDEX_KEY, address)
                 await commands.execute()
+            # Edges tidy up after those that died, since an agent may only read.
+            if next(self._publications) % _TIDY_EVERY == 0 and (
+                gone := [name for name, entry in (await self._entries()).items() if entry is None]
+            ):
+                await self._redis.srem(INDEX_KEY, *gone)
 
     async def withdraw(self, address: str) -> None:
         with self._tolerated():
@@ -60,18 +59,18 @@ class Directory:
     async def read(self) -> list[Advert]:
         adverts: list[Advert] = []
         with self._tolerated():
-            addresses = list(cast(set[bytes], await self._redis.smembers(INDEX_KEY)))
-            keys = [ENTRY_PREFIX.encode() + address for address in addresses]
-            for address, entry in zip(addresses, await self._redis.mget(keys) if keys else [], strict=True):
-                if entry is None:
-                    await self._redis.srem(INDEX_KEY, address)
-                    continue
+            for entry in filter(None, (await self._entries()).values()):
                 with suppress(msgspec.DecodeError, UnicodeError):  # another version's entry
                     adverts.append(msgspec.json.decode(entry, type=Advert))
         return adverts
 
     async def close(self) -> None:
         await self._redis.aclose()
+
+    async def _entries(self) -> dict[bytes, bytes | str | None]:
+        addresses = list(cast(set[bytes], await self._redis.smembers(INDEX_KEY)))
+        keys = [ENTRY_PREFIX.encode() + address for address in addresses]
+        return dict(zip(addresses, await self._redis.mget(keys) if keys else [], strict=True))
 
     @contextmanager
     def _tolerated(self) -> Iterator[None]:

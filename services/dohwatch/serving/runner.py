@@ -28,6 +28,7 @@ log = logging.getLogger(__name__)
 
 
 class Job(Protocol):
+    model: SplitModel
     cut: Cut
 
     def done(self, enhanced: Floats) -> None: ...
@@ -54,8 +55,8 @@ class TailRunner:
     """Each job gets exactly one call of `done` or `failed`, on the event loop."""
 
     def __init__(self, model: SplitModel, threads: int, *, drop_overdue: bool) -> None:
-        self.model = model
-        self.station: Station[Job] = calibrated(lambda windows: model.tail(self._dummy(windows)), threads)
+        self.model = model  # the one to time when idle. During a roll-out, jobs bring others
+        self.station: Station[Job] = calibrated(self._rehearse, threads)
         self._drop_overdue = drop_overdue
         self._loop = asyncio.get_running_loop()
         self._pool = ThreadPoolExecutor(threads, "tail")
@@ -72,15 +73,15 @@ class TailRunner:
             await asyncio.sleep(PROBE_AFTER_S)
             slowdown = contention.since_last_asked()
             if windows := self.station.probe_windows(monotonic()):
-                self.model.tail(self._dummy(1))  # steady work would find the weights in the CPU's cache
+                self._rehearse(1)  # steady work would find the weights in the CPU's cache
                 started, cpu_started = monotonic(), thread_time()
-                self.model.tail(self._dummy(windows))
+                self._rehearse(windows)
                 # A probe is too short to be preempted, so alone it would make a crowded core look free.
                 seconds = max((now := monotonic()) - started, (thread_time() - cpu_started) * slowdown)
                 self.station.observe(windows, seconds, now)
 
-    def _dummy(self, windows: int) -> Cut:
-        return np.zeros((windows, self.model.cut_bytes), np.uint8)
+    def _rehearse(self, windows: int) -> None:
+        self.model.tail(np.zeros((windows, self.model.cut_bytes), np.uint8))
 
     def _schedule(self) -> None:
         # Waiting a turn of the loop lets this turn's arrivals join the batch and its replies leave.
@@ -96,28 +97,36 @@ class TailRunner:
         while batch := self.station.start(monotonic()):
             more_lanes_needed = self.station.waiting and self.station.lanes > 1
             if self.station.service_s(batch.windows) < INLINE_S and not more_lanes_needed:
-                self._deliver(batch, self._run(batch))
+                self._deliver(batch, _run(batch.items))
                 return
             self._pool.submit(partial(self._run_apart, batch))
 
-    def _run(self, batch: Batch[Job]) -> Floats | Exception:
-        jobs = batch.items
-        try:
-            return self.model.tail(jobs[0].cut if len(jobs) == 1 else np.concatenate([j.cut for j in jobs]))
-        except Exception as error:
-            log.exception("the model's tail failed")
-            return error
-
     def _run_apart(self, batch: Batch[Job]) -> None:
-        self._loop.call_soon_threadsafe(self._deliver, batch, self._run(batch))
+        self._loop.call_soon_threadsafe(self._deliver, batch, _run(batch.items))
 
-    def _deliver(self, batch: Batch[Job], enhanced: Floats | Exception) -> None:
+    def _deliver(self, batch: Batch[Job], outcomes: list[tuple[Job, Floats | Exception]]) -> None:
         self.station.finish(batch, monotonic())
-        first = 0
-        for job in batch.items:
+        for job, enhanced in outcomes:
             if isinstance(enhanced, Exception):
                 job.failed(enhanced)
             else:
-                job.done(enhanced[first : first + len(job.cut)])
-            first += len(job.cut)
+                job.done(enhanced)
         self._schedule()
+
+
+def _run(jobs: list[Job]) -> list[tuple[Job, Floats | Exception]]:
+    """One call of each model's tail."""
+    outcomes: list[tuple[Job, Floats | Exception]] = []
+    for model in {job.model for job in jobs}:
+        own = [job for job in jobs if job.model is model]
+        try:
+            enhanced = model.tail(own[0].cut if len(own) == 1 else np.concatenate([job.cut for job in own]))
+        except Exception as error:
+            log.exception("the model's tail failed")
+            outcomes += [(job, error) for job in own]
+            continue
+        first = 0
+        for job in own:
+            outcomes.append((job, enhanced[first : first + len(job.cut)]))
+            first += len(job.cut)
+    return outcomes

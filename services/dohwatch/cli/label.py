@@ -1,0 +1,100 @@
+"""`dohwatch label`: an operator's corrections to the labels of the flows that an agent keeps."""
+
+import re
+from enum import StrEnum
+from ipaddress import ip_address
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, cast
+
+from typer import Argument, Option, Typer
+
+from dohwatch.cli.output import printable
+from dohwatch_flows.errors import InputError
+
+if TYPE_CHECKING:
+    from dohwatch.labelling.store import Correction
+
+label = Typer(help="See and correct the labels of the flows that an agent keeps.", no_args_is_help=True)
+
+State = Annotated[Path, Option(envvar="DOHWATCH_STATE", metavar="DIR", help="The agent's --state.")]
+
+
+class Choice(StrEnum):
+    OTHER = "other"
+    DNS = "dns"
+    TUNNEL = "tunnel"
+    UNKNOWN = "unknown"
+
+
+@label.command("set")
+def set_(
+    what: Annotated[Choice, Argument(metavar="LABEL", help="other, dns, tunnel, or unknown for no label.")],
+    state: State,
+    client_ip: Annotated[str | None, Option(metavar="ADDRESS")] = None,
+    server_ip: Annotated[str | None, Option(metavar="ADDRESS")] = None,
+    server_port: Annotated[int | None, Option(min=0, max=65535)] = None,
+    sni: Annotated[str | None, Option(metavar="NAME", help="The server's exact name.")] = None,
+    community_id: Annotated[str | None, Option(metavar="ID", help="One connection, as in a finding.")] = None,
+) -> None:
+    """Label the connections that match all the options given: those kept, and those to come."""
+    from dohwatch.labelling import store
+    from dohwatch.labelling.keeper import plain_name
+    from dohwatch_models.examples import Label
+
+    # An empty value, as from an unset shell variable, would widen the correction instead of narrowing it.
+    if sni is not None and not re.fullmatch(r"[^\s*/:]*[^\s*/:.]\.?", printable(sni)):
+        raise InputError(f"--sni takes one exact name, not {sni!r}")
+    if community_id is not None and not re.fullmatch(r"1:[A-Za-z0-9+/]{27}=", community_id):
+        raise InputError(f"{community_id!r} is not a Community ID")
+    name = plain_name(sni and printable(sni))
+    ends = store.Ends(_address(client_ip), _address(server_ip), server_port, name, community_id)
+    if ends == store.Ends():
+        raise InputError(
+            "say which connections: --client-ip, --server-ip, --server-port, --sni or --community-id"
+        )
+    chosen = None if what is Choice.UNKNOWN else cast(Label, what.value)
+    print(_line(store.correct(state / store.FOLDER, chosen, ends)))
+
+
+@label.command()
+def remove(
+    number: Annotated[int, Argument(min=1, max=1 << 62, help="As `dohwatch label list` shows it.")],
+    state: State,
+) -> None:
+    """Withdraw a correction."""
+    from dohwatch.labelling import store
+
+    store.withdraw(state / store.FOLDER, number)
+
+
+@label.command("list")
+def list_(state: State) -> None:
+    """Count the kept connections by what labels them, and list the corrections."""
+    from dohwatch.labelling import labels, store
+
+    counts = labels.tally(state / store.FOLDER)
+    print(f"{counts.total():9,}  connections kept")
+    for basis, count in counts.most_common():
+        print(f"{count:9,}  {basis}")
+    for correction in store.corrections(state / store.FOLDER):
+        print(_line(correction))
+
+
+def _address(text: str | None) -> str | None:
+    """In the meter's spelling."""
+    from dohwatch_flows.addresses import address_text, packed
+
+    try:
+        return None if text is None else address_text(packed(str(ip_address(text))))
+    except (ValueError, OSError):
+        raise InputError(f"{text!r} is not an IP address") from None
+
+
+def _line(correction: "Correction") -> str:
+    picks = ", ".join(
+        f"{end} {value}" for end, value in correction.ends._asdict().items() if value is not None
+    )
+    return printable(
+        f"correction {correction.number}: {correction.label or Choice.UNKNOWN} for {picks} "
+        f"(connections: {correction.connections:,})"
+    )

@@ -1,0 +1,45 @@
+"""The cloud signs each release, so that an edge can pass one on to agents but cannot make one up."""
+
+from cryptography import x509
+from cryptography.exceptions import InvalidSignature
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.serialization import load_pem_private_key
+
+from dohwatch.rollout.shelf import Proof, Release
+from dohwatch.security.certificates import Key, identity_of
+from dohwatch.security.credentials import Credentials, issued_by
+from dohwatch.security.roles import Role
+from dohwatch_flows.errors import InputError
+
+_SCHEME = ec.ECDSA(SHA256())
+
+
+def sign(release: Release, credentials: Credentials) -> Proof:
+    key = load_pem_private_key(credentials.private_key, None)
+    assert isinstance(key, Key)
+    return Proof(credentials.certificate, key.sign(_statement(release), _SCHEME))
+
+
+def verify(release: Release, proof: Proof, credentials: Credentials) -> None:
+    try:
+        certificate = x509.load_pem_x509_certificate(proof.certificate)
+        if issued_by(certificate, x509.load_pem_x509_certificate(credentials.authority)):
+            identity, key = identity_of(certificate), certificate.public_key()
+            # Not against the clock: a release stays good for as long as it is the latest.
+            in_time = release.serial <= certificate.not_valid_after_utc.timestamp() * 1000
+            if (
+                identity
+                and identity.role is Role.CLOUD
+                and in_time
+                and isinstance(key, ec.EllipticCurvePublicKey)
+            ):
+                key.verify(proof.signature, _statement(release), _SCHEME)
+                return
+    except (ValueError, InvalidSignature):
+        pass
+    raise InputError("the cloud has not signed it")
+
+
+def _statement(release: Release) -> bytes:
+    return f"dohwatch release {release.serial} {release.digest}".encode()
