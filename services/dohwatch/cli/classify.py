@@ -10,6 +10,7 @@ from typer import Argument
 from dohwatch.cli.options import (
     DEFAULT_MODEL,
     AgentUrl,
+    CredentialsFolder,
     Model,
     NoNames,
     OutputFormat,
@@ -34,6 +35,7 @@ def classify(
     no_names: NoNames = False,
     resolvers: ResolverList = None,
     agent: AgentUrl = None,
+    credentials: CredentialsFolder = None,
 ) -> None:
     """Give a verdict for each flow or DoHLyzer row, in order."""
     from dohwatch.classifying import classify_files
@@ -47,9 +49,9 @@ def classify(
         _write(classify_files(files, judge, names=not no_names, notice=notice), output_format)
         return
     check_for_agent(model, resolvers)
-    from dohwatch.client import Client
+    from dohwatch.client import Client, caller_access
 
-    with Client(agent) as client:
+    with Client(agent, **caller_access(credentials)) as client:
         batches = classify_files(files, client, names=not no_names, notice=notice)
         _write(batches, output_format, placed=True)
 

@@ -12,7 +12,9 @@ from typer import Exit, Option
 from dohwatch.cli.options import (
     DEFAULT_MODEL,
     AgentUrl,
+    AllowFile,
     Captures,
+    CredentialsFolder,
     Model,
     NoNames,
     OutputFormat,
@@ -44,11 +46,9 @@ def scan(
     no_names: NoNames = False,
     model: Model = DEFAULT_MODEL,
     resolvers: ResolverList = None,
-    allow: Annotated[
-        Path | None,
-        Option(envvar="DOHWATCH_ALLOW", metavar="FILE", help="CSV of sanctioned `client,server` ranges."),
-    ] = None,
+    allow: AllowFile = None,
     agent: AgentUrl = None,
+    credentials: CredentialsFolder = None,
     report: Annotated[
         Path | None,
         Option(envvar="DOHWATCH_REPORT", metavar="FILE", help="Also write the findings as one HTML page."),
@@ -72,15 +72,20 @@ def scan(
             from dohwatch.page.report import ReportFile
 
             page = stack.enter_context(ReportFile(report, captures))
-        wanted: dict[str, Any] = {"all_rows": all_rows, "names": not no_names, "allow": allowed}
+        wanted: dict[str, Any] = {
+            "all_rows": all_rows,
+            "names": not no_names,
+            "allow": allowed,
+            "samples": bool(page),
+        }
         if agent:
             from dohwatch.scanning.remote import scan_remotely
 
             check_for_agent(model, resolvers)
-            remote = scan_remotely(agent, captures, **wanted)
+            remote = scan_remotely(agent, captures, credentials=credentials, **wanted)
             rows, coverage = iter(remote.results), lambda: remote.coverage
         else:
-            scanning = _scanned(captures, model, resolvers, samples=page is not None, **wanted)
+            scanning = _scanned(captures, model, resolvers, **wanted)
             rows, coverage = scanning.rows(), lambda: scanning.coverage
         _write(page.noting(rows) if page else rows, output_format)
         covered = coverage()  # only now, since it counts the rows
