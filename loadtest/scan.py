@@ -1,18 +1,18 @@
-"""A whole `dohwatch scan` beside `ndpiReader`, on the same capture in the same run.
-
-usage: python -m loadtest.scan CAPTURE [SCAN OPTION...]
-"""
+"""A whole `dohwatch scan` beside its peers, on the same capture in the same run."""
 
 import os
 import subprocess
-import sys
-import time
+from argparse import ArgumentParser
 from statistics import median
 from typing import NamedTuple
 
 from loadtest.processes import SCRIPTS
 
-ROUNDS = 5
+ROUNDS = 3
+# With statistics and dissection, which together are what a scan needs. It meters on every core.
+_NFSTREAM = (
+    "import sys, nfstream; sum(1 for _ in nfstream.NFStreamer(sys.argv[1], statistical_analysis=True))"
+)
 
 
 class Cost(NamedTuple):
@@ -22,33 +22,43 @@ class Cost(NamedTuple):
 
 
 def cost(command: list[str]) -> Cost:
-    """Of the whole process, start-up included."""
-    # An installed package has its bytecode cached.
-    environment = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
-    began = time.monotonic()
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, env=environment)
-    _, status, usage = os.wait4(process.pid, 0)
-    process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode:
-        raise SystemExit(f"{' '.join(command)} ended with status {process.returncode}")
-    return Cost(usage.ru_utime + usage.ru_stime, time.monotonic() - began, usage.ru_maxrss / 1024)
+    """Of the whole process and its children, start-up included."""
+    # As users have it: an installed package has its bytecode cached, and output to a file is buffered.
+    unset = ("PYTHONDONTWRITEBYTECODE", "PYTHONUNBUFFERED")
+    environment = {name: value for name, value in os.environ.items() if name not in unset}
+    # GNU time starts it, since a child of this process would inherit this one's peak of memory.
+    timed = ["time", "--format", "%U %S %e %M", *command]
+    done = subprocess.run(
+        timed, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, env=environment, text=True
+    )
+    if done.returncode:
+        raise SystemExit(f"{' '.join(command)} failed:\n{done.stderr[-2000:]}")
+    user_s, system_s, wall_s, peak_kib = map(float, done.stderr.split()[-4:])
+    return Cost(user_s + system_s, wall_s, peak_kib / 1024)
 
 
-def main(capture: str, *options: str) -> None:
+def main(capture: str, nfstream: str | None) -> None:
     commands = {
-        "dohwatch scan": [str(SCRIPTS / "dohwatch"), "scan", capture, *options],
+        "dohwatch scan": [str(SCRIPTS / "dohwatch"), "scan", capture],
         "ndpiReader -q -i": ["ndpiReader", "-q", "-i", capture],
     }
+    if nfstream:
+        commands["NFStream"] = [nfstream, "-c", _NFSTREAM, capture]
     cost(commands["dohwatch scan"])  # puts the file in the page cache, and compiles on a first run
     rounds = [[cost(command) for command in commands.values()] for _ in range(ROUNDS)]
-    ours, theirs = (Cost(*map(median, zip(*own, strict=True))) for own in zip(*rounds, strict=True))
-    print(f"{f'median of {ROUNDS}':18} {'CPU s':>7} {'wall s':>7} {'peak MiB':>9}")
-    for name, own in zip(commands, (ours, theirs), strict=True):
-        print(f"{name:18} {own.cpu_s:7.2f} {own.wall_s:7.2f} {own.peak_mib:9.0f}")
-    print(f"ndpiReader takes {theirs.cpu_s / ours.cpu_s:.1f} times the CPU time")
+    medians = [Cost(*map(median, zip(*own, strict=True))) for own in zip(*rounds, strict=True)]
+    print(f"| Median of {ROUNDS} | CPU s | Times ours | Wall s | Times ours | Peak MiB |")
+    print("|---|" + "--:|" * 5)
+    for name, (cpu_s, wall_s, peak_mib) in zip(commands, medians, strict=True):
+        cpu, wall = (
+            f"{cpu_s:.2f} | {cpu_s / medians[0].cpu_s:.1f}",
+            f"{wall_s:.2f} | {wall_s / medians[0].wall_s:.1f}",
+        )
+        print(f"| `{name}` | {cpu} | {wall} | {peak_mib:.0f} |")
 
 
 if __name__ == "__main__":
-    if len(sys.argv) < 2:
-        sys.exit(__doc__)
-    main(*sys.argv[1:])
+    parser = ArgumentParser(description=__doc__)
+    parser.add_argument("capture")
+    parser.add_argument("--nfstream", metavar="PYTHON", help="time NFStream too, under this interpreter")
+    main(**vars(parser.parse_args()))

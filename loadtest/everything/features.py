@@ -1,0 +1,114 @@
+"""What is timed: each feature, the interface that it goes through, and its input."""
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from loadtest.live_link import WATCHED, children, chunks_of, own_network, replay, settled, usage
+from loadtest.processes import SCRIPTS, Process, dohwatch, metrics, wait_for
+from loadtest.scan import Cost, cost
+
+PACKETS, FLOWS, EXAMPLES = 200_000, 20_000, 1_900  # in a usual input
+UPLOADED_PACKETS = PACKETS // 4  # so that ten times as many are within an agent's limit
+FEWEST_EXAMPLES = 200
+_LIVE_RATE = 200_000
+
+
+@dataclass(frozen=True)
+class Feature:
+    name: str
+    run: Callable[[Path], Cost]
+    input: str  # one of `inputs.MAKERS`
+    usual: int
+    least: int = 1
+
+    @property
+    def title(self) -> str:
+        return f"{self.name} | {self.input}"
+
+
+def _command(words: str, given: Path, url: str = "") -> Cost:
+    with TemporaryDirectory() as folder:
+        names = {"IN": str(given), "OUT": f"{folder}/out", "URL": url}
+        return cost([str(SCRIPTS / "dohwatch"), *(names.get(word, word) for word in words.split())])
+
+
+def _python(code: str, given: Path, url: str = "") -> Cost:
+    imports = "from dohwatch.client import Client" if "Client" in code else ""
+    return cost([sys.executable, "-c", f"import dohwatch; {imports}\nIN, URL = {(str(given), url)}\n{code}"])
+
+
+def _service_cost(agent: Process) -> tuple[float, float]:
+    cpu_s, mib = zip(*map(usage, [agent.popen.pid, *children(agent)]), strict=True)
+    return sum(cpu_s), sum(mib)
+
+
+def _served(client: Callable[[Path, str], Cost], given: Path) -> Cost:
+    """The client's cost, and the agent's from when it was ready."""
+    with dohwatch("agent", "--port", 0) as agent:
+        metrics(agent.address)
+        before_s, _ = _service_cost(agent)
+        own = client(given, agent.address)
+        after_s, mib = _service_cost(agent)
+    return Cost(own.cpu_s + after_s - before_s, own.wall_s, own.peak_mib + mib)
+
+
+def _live(given: Path) -> Cost:
+    with own_network(), dohwatch("agent", "--port", 0, "--interface", WATCHED) as agent:
+        metrics(agent.address)
+        before_s, _ = _service_cost(agent)
+        sent = replay(chunks_of(given), _LIVE_RATE)
+        settled(agent, sent)
+        wait_for(lambda: _is_idle(metrics(agent.address)), "the last slices to be judged")
+        after_s, mib = _service_cost(agent)
+    return Cost(after_s - before_s, sent / _LIVE_RATE, mib)
+
+
+def _is_idle(counts: dict[str, float]) -> bool:
+    return counts["dohwatch_live_slices_total"] > 0 and not counts["dohwatch_live_queued_slices"]
+
+
+def _cli(words: str, given: str = "mixed", usual: int = PACKETS, least: int = 1) -> Feature:
+    name = "`" + " ".join(word for word in words.split() if word not in ("IN", "OUT", "URL")) + "`"
+    run = partial(_served, partial(_command, words)) if "URL" in words else partial(_command, words)
+    return Feature(name, run, given, usual, least)
+
+
+def _api(code: str, given: str = "mixed", usual: int = PACKETS) -> Feature:
+    name = "`" + code.replace("IN", "...").replace("URL", "") + "`"
+    run = partial(_served, partial(_python, code)) if "URL" in code else partial(_python, code)
+    return Feature(name, run, given, usual)
+
+
+_SHAPES = ("QUIC only", "tiny flows", "all DoH", "six wrappers", "gzip", "zstd")
+FEATURES = [
+    _cli("scan IN"),
+    *(_cli("scan IN", shape) for shape in _SHAPES),
+    *(_cli(f"scan IN --all --format {form}", "tiny flows") for form in ("table", "jsonl", "csv")),
+    _cli("scan IN --report OUT", "tiny flows"),
+    _cli("scan IN --model paper"),
+    _cli("scan IN --model trees"),
+    _cli("scan IN --model trees", "tiny flows"),
+    _cli("flows IN"),
+    _cli("flows IN --format csv"),
+    _cli("flows IN --dohlyzer", "tiny flows"),
+    _cli("flows IN --dohlyzer --format jsonl", "tiny flows"),
+    *(_cli(f"classify IN --format {form}", "flows", FLOWS) for form in ("table", "jsonl", "csv")),
+    _cli("classify IN --format csv", "rows", FLOWS),
+    _api("dohwatch.scan(IN, all=True).to_pandas()", "tiny flows"),
+    _api("dohwatch.flows(IN).to_polars()"),
+    _api("dohwatch.classify(dohwatch.flows(IN).to_pandas())"),
+    _api("dohwatch.classify(IN).to_polars()", "flows", FLOWS),
+    _cli("scan IN --agent URL", "mixed", UPLOADED_PACKETS),
+    _cli("classify IN --format jsonl --agent URL", "flows", FLOWS),
+    _cli("classify IN --format jsonl --agent URL", "rows", FLOWS),
+    _api("Client(URL).scan(IN, all=True)", "tiny flows", UPLOADED_PACKETS),
+    *(Feature("`agent --interface`", _live, shape, PACKETS) for shape in ("mixed", "tiny flows")),
+    _cli("evaluate IN", "flows", EXAMPLES, FEWEST_EXAMPLES),
+    _cli("train IN --out OUT --epochs 2", "flows", EXAMPLES, FEWEST_EXAMPLES),
+    _cli("train IN --out OUT", "rows", FLOWS // 20, FEWEST_EXAMPLES),
+    _cli("federate IN --out OUT --terminals 2 --edges 1 --rounds 10", "flows", EXAMPLES, FEWEST_EXAMPLES),
+]
