@@ -5,6 +5,7 @@ import socket
 import struct
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 from dohwatch_flows.errors import InputError
@@ -73,14 +74,14 @@ class Sockets:
         keep = bpf.keeping(settings.filter, ethernet=ethernet, on=name)
         kind = socket.SOCK_RAW if ethernet else socket.SOCK_DGRAM
         with ExitStack() as stack:
-            self.each = [
-                stack.enter_context(socket.socket(socket.AF_PACKET, kind)) for _ in range(settings.workers)
-            ]
+            opening = partial(socket.socket, socket.AF_PACKET, kind, socket.htons(_ETH_P_ALL))
+            self.each = [stack.enter_context(opening()) for _ in range(settings.workers)]
             for sock in self.each:
                 # Until they have all joined, each would get every packet.
                 bpf.attach(sock, socket.SOL_SOCKET, _SO_ATTACH_FILTER, bpf.KEEP_NONE)
                 _add_ring(sock, settings.buffer_bytes)
-                sock.bind(("" if name == ANY else name, _ETH_P_ALL))
+                if name != ANY:
+                    sock.bind((name, _ETH_P_ALL))
             if settings.workers > 1:
                 _fan_out(self.each)
             if settings.promiscuous and name != ANY:

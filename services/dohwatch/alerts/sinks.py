@@ -45,11 +45,10 @@ class Sink:
         self.sent = 0
         self._overflowed = self._refused = 0  # apart, since each has one thread that writes it
         self._encode, self._deliver = encode, deliver
-        self._queue: Queue[bytes | None] = Queue(capacity)
+        self._queue: Queue[bytes] = Queue(capacity)
         self._closing = threading.Event()
         self._problem: str | None = None
-        self._thread = threading.Thread(target=self._run, daemon=True)
-        self._thread.start()
+        threading.Thread(target=self._run, daemon=True).start()
 
     @property
     def dropped(self) -> int:
@@ -73,12 +72,10 @@ class Sink:
         if self.waiting:
             log.warning("%s: stopping with %d alerts undelivered", self.name, self.waiting)
         self._closing.set()
-        if not self.waiting:
-            self._queue.put(None)
 
     def _run(self) -> None:
-        while (body := self._queue.get()) is not None:
-            pause_s = FIRST_RETRY_S
+        while True:
+            body, pause_s = self._queue.get(), FIRST_RETRY_S
             while not self._settle(body):
                 if self._closing.wait(pause_s):
                     return

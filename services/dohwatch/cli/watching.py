@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from dohwatch.cli.options import NoNames
+from dohwatch.cli.options import AllowFile, NoNames
 from dohwatch_flows.errors import InputError
 
 if TYPE_CHECKING:
@@ -15,11 +15,6 @@ if TYPE_CHECKING:
 
 MAX_INTERFACES = 64
 _YEAR_S = 365 * 24 * 3600
-
-AllowFile = Annotated[
-    Path | None,
-    Option(envvar="DOHWATCH_ALLOW", metavar="FILE", help="CSV of sanctioned `client,server` ranges."),
-]
 
 
 @dataclass(frozen=True)

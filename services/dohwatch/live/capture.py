@@ -45,7 +45,7 @@ class _Interface:
             self.sockets = None
 
     def report(self, state: InterfaceState) -> None:
-        if state != "up":
+        if state != "up" or self.status.state in ("down", "missing"):
             self._heard_at = monotonic()
         elif monotonic() - self._heard_at > self._silent_after_s:
             state = "silent"
@@ -103,13 +103,13 @@ async def _ready_worker(settings: CaptureSettings) -> AsyncIterator[_Worker]:
 
 
 class Capture:
-    """`handle` gets each parcel with the number of its meter, and one call ends before the next begins."""
+    """`handle` gets each parcel, and one call ends before the next begins."""
 
     def __init__(
         self,
         settings: CaptureSettings,
         silent_after_s: float,
-        handle: Callable[[Parcel, int], Awaitable[None]],
+        handle: Callable[[Parcel], Awaitable[None]],
     ) -> None:
         self.slices = self.skipped = self.restarts = 0
         self._settings = settings
@@ -176,7 +176,7 @@ class Capture:
             worker.queued = message.queued
             self.skipped += message.skipped
             async with self._turn:
-                await self._handle(parcel, meter)
+                await self._handle(parcel)
             self.slices += len(parcel)
 
     async def _keep_checking(self) -> None:

@@ -123,7 +123,7 @@ class Watch:
             save_failures=self._save_failures,
         )
 
-    async def _judge(self, parcel: Parcel, meter: int) -> None:
+    async def _judge(self, parcel: Parcel) -> None:
         loop, model = asyncio.get_running_loop(), self._pipeline.judge.model
         assert isinstance(model, SplitModel)
         if model is not self._model:
@@ -133,7 +133,7 @@ class Watch:
             judge.pool.evictions = before.evictions
 
         if keeper := self._pipeline.keeper:
-            keeper.add_slices(parcel.take(np.flatnonzero(~parcel.unfilled)).slices, meter)
+            keeper.add_slices(parcel.take(np.flatnonzero(~parcel.unfilled)).slices)
 
         def score(windows: Windows, _: Ints) -> Floats:
             scoring = asyncio.run_coroutine_threadsafe(self._pipeline.score(windows, model=model), loop)

@@ -1,0 +1,1 @@
+from tests.flows.live.wiring import network  # noqa: F401

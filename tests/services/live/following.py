@@ -1,0 +1,91 @@
+"""Runs a capture through the live path on the capture's own clock, with no sockets."""
+
+import io
+from collections import Counter
+
+import numpy as np
+
+from dohwatch.alerts.book import Book
+from dohwatch.findings.allow import AllowList
+from dohwatch.findings.connections import ConnectionJudge
+from dohwatch.findings.judge import Judge
+from dohwatch.findings.names import Resolvers
+from dohwatch.live.tracker import Tracker
+from dohwatch.scanning import Scan
+from dohwatch.scanning.records import record_evidence
+from dohwatch_flows.live.parcel import Parcel
+from dohwatch_flows.live.worker import CLOSED_QUIET_S
+from dohwatch_flows.meter import Meter
+from dohwatch_models import bundle
+from dohwatch_models.evidence import EVIDENCE, SURE
+from loadtest.live_link import chunks_of
+
+DNS, TUNNEL, WEB = [80, -200], [300, -200], [80, -9000]
+
+
+def by_size(slices):
+    """In place of a model: a large answer is no DNS, and a large question is a tunnel's."""
+    evidence, flows = np.zeros(len(slices), EVIDENCE), slices.flows
+    for row, sizes in enumerate(np.split(flows.sizes, flows.offsets[1:-1])):
+        if len(sizes) > 1:
+            evidence[row]["records"] = len(sizes)
+            evidence[row]["dns"] = -SURE if WEB[1] in sizes else SURE
+            evidence[row]["tunnel"] = SURE if TUNNEL[0] in sizes else -SURE
+    return evidence
+
+
+def scanned(capture, names=True):
+    return list(Scan(Judge(bundle.load("compact")), names=names).read([capture]).rows())
+
+
+class Follower:
+    """`evidence` stands in for the model, given the slices."""
+
+    def __init__(self, evidence=None, names=True, allow=None):
+        model = bundle.load("compact")
+        self._evidence = evidence or (lambda slices: record_evidence(model, None, slices))
+        self._meter = Meter()
+        self.book, self.alerts, self.now = Book(3600, 10**6), [], 0
+        judge = ConnectionJudge(model.manifest, Resolvers() if names else None, allow or AllowList())
+        self.tracker = Tracker(judge, self.book, 10_000)
+
+    def follow(self, capture):
+        for buffer, packets in chunks_of(io.BytesIO(capture) if isinstance(capture, bytes) else capture):
+            for second in np.split(packets, np.flatnonzero(np.diff(packets["ts_us"] // 10**6)) + 1):
+                self.now = int(second["ts_us"][-1]) // 10**6 + 1
+                self._add(self._meter.feed(buffer, second))
+                self.wait(0)
+        return self
+
+    def wait(self, seconds):
+        self.now += seconds
+        self._add(self._meter.expire(self.now, CLOSED_QUIET_S))
+        self._add(self._meter.peek(), unfilled=True)
+        self.tracker.settle(self.now)
+        self._add([])
+        return self
+
+    def finish(self):
+        self._add(self._meter.finish())
+        return self
+
+    def _add(self, batches, unfilled=False):
+        for slices in batches:
+            self.tracker.add(Parcel(slices, np.full(len(slices), unfilled)), self._evidence(slices), self.now)
+        self.alerts += [(event, pair.telling) for pair, event in self.book.release(self.now)]
+
+
+def findings(pairs):
+    """The verdict and number of connections, by client and server."""
+    return {
+        _ends(pair.telling): (pair.telling.verdict, pair.connections) for pair in pairs if pair.connections
+    }
+
+
+def findings_of_scan(rows):
+    counts, tunnels = Counter(map(_ends, rows)), {_ends(row) for row in rows if row.verdict == "tunnel"}
+    return {ends: ("tunnel" if ends in tunnels else "dns", count) for ends, count in counts.items()}
+
+
+def _ends(row):
+    return row.client_ip, row.server_ip, row.server_port
