@@ -63,14 +63,17 @@ def redis_server(port):
 class Traffic:
     """Clients that post without a pause or a retry. Every request must get the local answer."""
 
-    def __init__(self, url, clients=4, model="compact", flows=6):
+    def __init__(self, url, clients=4, model="compact", flows=6, later=()):
+        """Each answer is wholly that of `model`, or of one of the `later` ones."""
         self.results = []  # of each request's longest flow, which is sure to have a window
         self.errors = []
         self._url = url
         self._stop = threading.Event()
         batches = [some_flows(flows, seed) for seed in range(clients)]
         self._threads = [
-            threading.Thread(target=self._post, args=(batch, judge(model).classify(batch)))
+            threading.Thread(
+                target=self._post, args=(batch, [judge(m).classify(batch) for m in (model, *later)])
+            )
             for batch in batches
         ]
 
@@ -85,12 +88,12 @@ class Traffic:
             thread.join()
         assert self.errors == []
 
-    def until(self, wanted, count=20, seconds=60):
+    def until(self, wanted, count=20, seconds=60, model=None):
         """Wait for this many further answers whose placement or reason is the one wanted."""
         first = len(self.results)
 
         def seen():
-            fresh = self.results[first:]
+            fresh = [result for result in self.results[first:] if model in (None, result.model)]
             return self.errors or sum(wanted in (r.placement, r.schedule.reason) for r in fresh) >= count
 
         wait_for(seen, f"answers with {wanted!r}", seconds)
@@ -104,7 +107,7 @@ class Traffic:
             while not self._stop.is_set():
                 try:
                     results = client.classify(flows, deadline_ms=30_000)
-                    assert verdicts(results) == expected
+                    assert verdicts(results) in expected
                 except Exception as error:
                     self.errors.append(error)
                     return

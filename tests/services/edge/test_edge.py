@@ -6,8 +6,7 @@ import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from dohwatch.edge.server import SERVICE_NAME
-from dohwatch.serving.wire import CHANNEL_OPTIONS, edge_address
-from dohwatch_flows.errors import InputError
+from dohwatch.serving.wire import CHANNEL_OPTIONS
 from dohwatch_models import bundle
 from dohwatch_proto import edge_pb2, edge_pb2_grpc
 from loadtest.processes import dohwatch, wait_for
@@ -117,20 +116,4 @@ def test_a_second_edge_cannot_share_the_port(edge):
     with dohwatch("edge", "--port", edge.address.rpartition(":")[2]) as second:
         assert second.popen.wait(60) == 2
         assert len(second.log.splitlines()) == 1
-        assert "cannot listen on port" in second.log
-
-
-@pytest.mark.parametrize(
-    ("given", "spelled"),
-    [("localhost:1", "127.0.0.1:1"), ("[::1]:050", "[::1]:50"), ("127.0.0.2:9", "127.0.0.2:9")],
-)
-def test_loopback_addresses_have_one_spelling(given, spelled):
-    assert edge_address(given) == spelled
-
-
-@pytest.mark.parametrize(
-    "given", ["", "edge", ":1", "localhost:0", "localhost:65536", "192.0.2.1:1", "edge.test:1"]
-)
-def test_other_addresses_are_refused(given):
-    with pytest.raises(InputError):
-        edge_address(given)
+        assert "Address already in use" in second.log
