@@ -2,12 +2,14 @@
 
 const POLL_MS = 2000;
 const REST_FACTOR = 20; // a slow answer is followed by a longer pause, so the page never takes much of the agent's time
+const COPYING_MS = 15_000;
 const MAX_CAPTURE_BYTES = 256 * 2 ** 20;
 
 const live = { status: null, summary: null, tag: "" };
 const banners = new Map();
 let capture = null; // the last one scanned: { name, summary }
 let source = "live";
+let selectedAt = 0;
 
 /** Resolves to a 200 or a 304. Paths are relative, so that the page works behind a proxy's prefix. */
 async function ask(path, options) {
@@ -63,7 +65,8 @@ async function refresh() {
   showStatus(metrics, status && watchingPanel(status));
   setBanner("capture", "warn", (status && troubles(status).join(" ")) || undefined);
   // Redrawing would take away the text that someone is about to copy.
-  if (!first && (source !== "live" || !getSelection().isCollapsed)) return;
+  const copying = !getSelection().isCollapsed && performance.now() - selectedAt < COPYING_MS;
+  if (!first && (source !== "live" || copying)) return;
   const reply = await ask("findings", { headers: { "If-None-Match": live.tag } });
   if (reply.status === 304) return first && show(source);
   Object.assign(live, { summary: await reply.json(), tag: reply.headers.get("ETag") });
@@ -100,7 +103,7 @@ async function upload(file) {
     setBanner("upload");
     show("capture");
   } catch (error) {
-    setBanner("upload", "bad", `${file.name} was not scanned: ${error.message}.`, true);
+    setBanner("upload", "bad", `${file.name} was not scanned: ${error.message.replace(/^the capture:/, "it")}.`, true);
   } finally {
     chooser.disabled = false;
     picker.value = "";
@@ -128,5 +131,7 @@ for (const type of ["dragover", "dragleave", "drop"]) {
     else if (type === "drop") upload(event.dataTransfer.files[0]);
   });
 }
+
+document.addEventListener("selectionchange", () => (selectedAt = performance.now()));
 
 keepRefreshing();

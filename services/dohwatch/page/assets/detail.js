@@ -2,6 +2,9 @@
 
 const PROTOCOLS = { doh: "DoH", dot: "DoT", doq: "DoQ" };
 const VERDICTS = { tunnel: "Tunnel", dns: "DNS", other: "Other", undecided: "Undecided" };
+const BRIEF = new Intl.DateTimeFormat("en", {
+  month: "short", day: "numeric", hour: "2-digit", minute: "2-digit", hourCycle: "h23", timeZone: "UTC",
+});
 
 /** Most urgent first. */
 const KINDS = {
@@ -44,7 +47,7 @@ function findingLine(finding, showClient) {
     span("who", who),
     span("why", sentence(finding.reason)),
     sparkline(finding),
-    span("amount", counted(finding.connections, "conn"), small(finding.bytes === null ? moment(finding.last_ts).slice(5, 16) : volume(finding.bytes))),
+    span("amount", counted(finding.connections, "conn"), small(finding.bytes === null ? BRIEF.format(finding.last_ts * 1000) : volume(finding.bytes))),
   ];
 }
 

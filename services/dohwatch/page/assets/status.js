@@ -68,7 +68,7 @@ function edgesPanel(now) {
       {},
       titled(edge, busy ? "busy" : "in use", busy ? "warn" : "good"),
       gauge(load / limit, busy ? "warn" : "good"),
-      small(figures, ` · round trip ${duration(1000 * read("delay_seconds"))}`),
+      small(figures, element("br", {}), `Round trip ${duration(1000 * read("delay_seconds"))}`),
     );
   });
   return panel("Edges", edges.length ? edges : small("None: this agent does all its own work."));

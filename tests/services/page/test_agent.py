@@ -1,0 +1,91 @@
+"""The page that an agent serves, in Chromium."""
+
+import re
+
+import pytest
+from playwright.sync_api import expect
+
+from dohwatch.agent.schema import MAX_CAPTURE_BYTES
+from dohwatch.findings.sample import SAMPLE_RECORDS
+from loadtest.processes import dohwatch
+from tests.services.page.browser import DEMO, HOSTILE_NAMES, hostile_capture, opened, overflows, server_names
+
+
+@pytest.fixture(scope="module")
+def url():
+    with dohwatch("up", "--port", 0, "--policy", "edge") as both:
+        yield both.address
+        assert "Traceback" not in both.log
+
+
+def upload(page, files):
+    with page.expect_file_chooser() as chooser:
+        page.get_by_role("button", name="Scan a capture").click()
+    chooser.value.set_files(files)
+
+
+def named(name, content):
+    return {"name": name, "mimeType": "application/octet-stream", "buffer": content}
+
+
+def test_a_capture_is_scanned_through_an_edge_whose_load_shows(browser, url):
+    with opened(browser, url) as page:
+        expect(page.locator("h1")).to_have_text("No interface is being watched")
+        upload(page, DEMO)
+        expect(page.locator("h1")).to_have_text("1 likely tunnel, from 1 host")
+        expect(page.locator(".tunnel .bars rect")).to_have_count(SAMPLE_RECORDS)
+        expect(page.locator(".finding.rest")).to_have_count(0)
+        for figure in (
+            r"Edge [1-9][\d.]+%",
+            r"Median(under|over) \d",
+            r"in use",
+            r"Ledge \d+ of .·Cedge [1-9]",
+        ):
+            expect(page.locator("#status")).to_contain_text(re.compile(figure))
+
+        page.get_by_label("List everything").check()
+        page.get_by_label("Ignore names").check()
+        upload(page, DEMO)
+        expect(page.locator(".finding.rest").first).to_be_visible()
+        expect(page.locator("#list")).not_to_contain_text(re.compile("port 853", re.IGNORECASE))
+
+
+def test_a_dropped_file_with_hostile_names_stays_text(browser, url):
+    name = "<img src=x onerror=window.ran=1>\u202epcap.exe"
+    with opened(browser, url, viewport={"width": 320, "height": 640}, color_scheme="dark") as page:
+        dropped = page.evaluate_handle(
+            """([name, bytes]) => {
+                const transfer = new DataTransfer();
+                transfer.items.add(new File([new Uint8Array(bytes)], name));
+                return transfer;
+            }""",
+            [name, list(hostile_capture())],
+        )
+        page.dispatch_event("main", "drop", {"dataTransfer": dropped})
+        expect(page.locator("#sources")).to_have_text(name.replace("\u202e", "\\u{202e}"))
+        assert sorted(server_names(page)) == sorted(HOSTILE_NAMES)
+        assert not overflows(page)
+
+
+def test_a_refused_file_says_why_and_leaves_the_findings(browser, url, tmp_path):
+    with (tmp_path / "huge.pcap").open("wb") as huge:
+        huge.truncate(MAX_CAPTURE_BYTES + 1)
+    with opened(browser, url) as page:
+        upload(page, DEMO)
+        expect(page.locator("h1")).to_contain_text("tunnel")
+        upload(page, named("notes.txt", b"not packets at all, but enough words for a header"))
+        expect(page.get_by_role("alert")).to_contain_text(re.compile("notes.txt was not scanned: .*pcap"))
+        upload(page, huge.name)
+        expect(page.get_by_role("alert")).to_contain_text(f"over {MAX_CAPTURE_BYTES >> 20} MiB")
+        page.get_by_role("button", name="Dismiss").click()
+        expect(page.get_by_role("alert")).to_be_empty()
+        expect(page.locator("h1")).to_contain_text("tunnel")
+
+
+def test_the_page_may_not_be_framed_and_tells_of_a_lost_agent(browser, url):
+    with opened(browser, url) as page:
+        assert "frame-ancestors 'none'" in page.reload().headers["content-security-policy"]
+        page.context.set_offline(True)
+        expect(page.get_by_role("alert")).to_contain_text("The agent does not answer")
+        page.context.set_offline(False)
+        expect(page.get_by_role("alert")).to_be_empty()
