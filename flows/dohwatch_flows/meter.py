@@ -19,10 +19,10 @@ from dohwatch_flows.flow import MAX_RECORDS
 from dohwatch_flows.names import NameBook
 from dohwatch_flows.native import Bytes, prepare
 from dohwatch_flows.packets import SECOND_US
+from dohwatch_flows.quic_hello import gather
 from dohwatch_flows.slices import FACTS, Flag, Slices
 from dohwatch_flows.sources import Named, in_order
 from dohwatch_flows.tracking.engine import add_packets, peek, sweep
-from dohwatch_flows.tracking.hello import write_names
 from dohwatch_flows.tracking.state import MIN_SLICE_RECORDS, NONE, new_state
 from dohwatch_flows.tracking.tcp import FOREVER_US
 
@@ -44,7 +44,7 @@ class Meter:
             raise ValueError(
                 f"needs a flow or more, and slices of {MIN_SLICE_RECORDS} to {MAX_RECORDS:,} records"
             )
-        prepare(add_packets, index_packets, write_names)
+        prepare(add_packets, index_packets, gather)
         self._state = new_state(slice_records, max_flows)
         self._add_packets = add_packets.bind(self._state)
         self._names = NameBook()

@@ -7,9 +7,10 @@ from ipaddress import ip_address
 import numpy as np
 from numpy.typing import NDArray
 
+from dohwatch_flows.quic_hello import HelloReader
 from dohwatch_flows.quic_initial import ClientInitials, google_server_name
 from dohwatch_flows.slices import Names
-from dohwatch_flows.tracking.hello import MAX_NAME_BYTES, NAMES_BYTES, write_names
+from dohwatch_flows.tracking.hello import MAX_NAME_BYTES
 
 NO_NAMES = bytes(2)
 MAX_ALPN_ENTRIES = 64
@@ -26,7 +27,7 @@ class NameBook:
     def __init__(self) -> None:
         self._names: dict[int, bytes] = {}  # packed, which keeps the worst case small
         self._unfinished: dict[int, ClientInitials] = {}
-        self._scratch = np.empty(NAMES_BYTES, np.uint8)
+        self._reader = HelloReader()
 
     def add(self, notes: NDArray[np.void], text: bytes) -> None:
         start = 0
@@ -51,13 +52,12 @@ class NameBook:
             if connection in self._names:
                 return
             initials = ClientInitials()
-        hello = initials.add(datagram)
+        hello, names = self._reader.read(initials.add(datagram))
         if google_name := google_server_name(hello or datagram)[:MAX_NAME_BYTES]:
             self._names[connection] = bytes([len(google_name), *google_name, 0])
             return
         if hello:
-            size = write_names(np.frombuffer(hello, np.uint8), self._scratch)
-            self._names[connection] = self._scratch[:size].tobytes()
+            self._names[connection] = names
         if len(hello) < 4 + int.from_bytes(hello[1:4]):
             self._unfinished[connection] = initials
             if len(self._unfinished) > MAX_UNFINISHED_HELLOS:

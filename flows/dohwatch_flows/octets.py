@@ -15,6 +15,11 @@ def memchr(start: int, byte: int, count: int) -> int:
     raise NotImplementedError
 
 
+@from_libc
+def memset(target: int, byte: int, count: int) -> int:
+    raise NotImplementedError
+
+
 @compiled
 def u8(data: Bytes, at: int) -> int:
     # Unsigned, so that a negative index fails the check and does not count from the end. The result is
@@ -57,6 +62,11 @@ def _address(data: Bytes, at: int, count: int) -> int:
 @compiled
 def copy(target: Bytes, at: int, source: Bytes, start: int, count: int) -> None:
     memmove(_address(target, at, count), _address(source, start, count), count)
+
+
+@compiled
+def fill(target: Bytes, at: int, count: int, byte: int) -> None:
+    memset(_address(target, at, count), byte, count)
 
 
 @compiled

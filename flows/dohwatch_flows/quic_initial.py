@@ -1,12 +1,17 @@
-"""Reading a client's hello out of its QUIC Initial packets, whose keys anyone can derive (RFC 9001, 5.2)."""
+"""Decrypting a client's QUIC Initial packets, whose keys anyone can derive (RFC 9001, 5.2)."""
 
 import hmac
 import struct
 from contextlib import suppress
+from functools import cache
 from typing import NamedTuple
 
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers import Cipher, CipherContext, algorithms, modes
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+from dohwatch_flows.quic_hello import with_payload
 from dohwatch_flows.tracking.quic import LONG_HEADER, VERSION_1, VERSION_2, VERSION_2_DRAFT
-from dohwatch_flows.tracking.state import HELLO_BYTES
 
 SALT_1 = "38762cf7f55934b34d179ae6a4c80cadccbb7f0a"
 SALT_DRAFT_21 = "7fbcdb0e7c66bbe9193a96cd21519ebd7a02644a"
@@ -27,40 +32,31 @@ SALTS = {
 UNLISTED_VERSION_SALTS = (SALT_1, SALT_DRAFT_29)
 UNENCRYPTED_VERSIONS = (b"Q044", b"Q045", b"Q046")
 
-ACK_FRAMES = (2, 3)
-CRYPTO_FRAMES = (6, 8)  # the second is Google's
-PADDING_AND_PING = b"\0\1"
 SAMPLE_OFFSET, SAMPLE_BYTES = 4, 16
-MAX_PIECES = 512
 MAX_COALESCED = 4
 
 
 class Keys(NamedTuple):
-    payload: bytes
+    payload: AESGCM
     nonce: int
-    header: bytes
+    header: CipherContext
 
 
 class ClientInitials:
-    """One connection's Initials, which may split the hello and shuffle its pieces."""
+    """One connection's Initials, decrypted."""
 
     def __init__(self) -> None:
         self._keys: Keys | None = None
-        self._hello = bytearray()
-        self._pieces: list[tuple[int, int]] = []
+        self._payloads = b""
 
     def add(self, datagram: bytes) -> bytes:
-        """Take in a datagram, and return the hello as far as it is now unbroken."""
+        """Take in a datagram, and return the frames so far, for a `HelloReader`."""
         with suppress(IndexError):  # a length that points past the end
             for _ in range(MAX_COALESCED):
-                if not datagram[0] & LONG_HEADER or datagram[1:5] in UNENCRYPTED_VERSIONS:
+                if not datagram or not datagram[0] & LONG_HEADER or datagram[1:5] in UNENCRYPTED_VERSIONS:
                     break
                 datagram = self._add_packet(datagram)
-        reached = 0
-        for start, end in sorted(self._pieces):
-            if start <= reached:
-                reached = max(reached, end)
-        return bytes(self._hello[:reached])
+        return self._payloads
 
     def _add_packet(self, datagram: bytes) -> bytes:
         """Read the first packet, and return what follows it."""
@@ -80,31 +76,8 @@ class ClientInitials:
                 keys = _derive(bytes.fromhex(salt), destination_id, b"quicv2" if renumbered else b"quic")
                 if (frames := _decrypt(packet, at, keys)) is not None:
                     self._keys = keys
-        self._add_frames(frames or b"")
+        self._payloads = with_payload(self._payloads, frames or b"")
         return datagram[at + size :]
-
-    def _add_frames(self, frames: bytes) -> None:
-        for _ in range(MAX_PIECES - len(self._pieces)):
-            if not (frames := frames.lstrip(PADDING_AND_PING)):
-                return
-            if frames[0] in CRYPTO_FRAMES:
-                start, at = _varint(frames, 1)
-                size, at = _varint(frames, at)
-                piece = frames[at : at + size]
-                end = start + len(piece)
-                if end <= HELLO_BYTES:
-                    self._hello += bytes(max(0, end - len(self._hello)))
-                    self._hello[start:end] = piece
-                    self._pieces.append((start, end))
-                at += size
-            elif frames[0] in ACK_FRAMES:
-                at = _varint(frames, _varint(frames, 1)[1])[1]
-                ranges, at = _varint(frames, at)
-                for _ in range(1 + 2 * ranges + 3 * (frames[0] & 1)):
-                    at = _varint(frames, at)[1]
-            else:
-                return
-            frames = frames[at:]
 
 
 def google_server_name(data: bytes) -> bytes:
@@ -131,32 +104,34 @@ def _varint(data: bytes, at: int) -> tuple[int, int]:
     return int.from_bytes(data[at : at + size]) & ~(3 << 8 * size - 2), at + size
 
 
-def _expand(secret: bytes, label: bytes, size: int) -> bytes:
+@cache
+def _label(label: bytes, size: int) -> bytes:
+    """What HKDF-Expand-Label hashes, for up to one block of output."""
     label = b"tls13 " + label
-    return hmac.digest(secret, struct.pack("!HB", size, len(label)) + label + b"\0\1", "sha256")[:size]
+    return struct.pack("!HB", size, len(label)) + label + b"\0\1"
+
+
+def _expand(secret: bytes, label: bytes, size: int) -> bytes:
+    return hmac.digest(secret, _label(label, size), "sha256")[:size]
 
 
 def _derive(salt: bytes, destination_id: bytes, prefix: bytes) -> Keys:
     secret = _expand(hmac.digest(salt, destination_id, "sha256"), b"client in", 32)
+    header = Cipher(algorithms.AES(_expand(secret, prefix + b" hp", 16)), modes.ECB())
     nonce = int.from_bytes(_expand(secret, prefix + b" iv", 12))
-    return Keys(_expand(secret, prefix + b" key", 16), nonce, _expand(secret, prefix + b" hp", 16))
+    return Keys(AESGCM(_expand(secret, prefix + b" key", 16)), nonce, header.encryptor())
 
 
 def _decrypt(packet: bytes, number_at: int, keys: Keys) -> bytes | None:
-    from cryptography.exceptions import InvalidTag
-    from cryptography.hazmat.primitives.ciphers import Cipher, aead, algorithms, modes
-
     sample = packet[number_at + SAMPLE_OFFSET : number_at + SAMPLE_OFFSET + SAMPLE_BYTES]
     if len(sample) < SAMPLE_BYTES:
         return None
-    mask = Cipher(algorithms.AES(keys.header), modes.ECB()).encryptor().update(sample)
+    mask = keys.header.update(sample)
     first = packet[0] ^ mask[0] & 0x0F
     size = 1 + (first & 3)
     number = int.from_bytes(packet[number_at : number_at + size]) ^ int.from_bytes(mask[1 : 1 + size])
     header = bytes([first]) + packet[1:number_at] + number.to_bytes(size)
     try:
-        return aead.AESGCM(keys.payload).decrypt(
-            (keys.nonce ^ number).to_bytes(12), packet[len(header) :], header
-        )
+        return keys.payload.decrypt((keys.nonce ^ number).to_bytes(12), packet[len(header) :], header)
     except InvalidTag:
         return None

@@ -118,3 +118,15 @@ def test_a_new_handshake_on_the_same_ports_is_a_new_connection_and_a_late_copy_i
 def test_a_snap_length_hides_the_name_but_no_size():
     connection = only(pcap(quic_connection(SIZES, sni="a.example"), snap=64))
     assert (connection.names, connection.sizes, connection.flags) == (Names(), SIZES, Flag.SNAPPED)
+
+
+def test_one_connections_hello_never_fills_the_gap_in_anothers():
+    first, second = client_hello("a.example"), client_hello("b.example")
+    datagrams = [
+        (CLIENT, crypto_frame(0, first)),
+        (("10.0.0.2", 50000), crypto_frame(0, second[:60]) + crypto_frame(61, second[61:])),
+    ]
+    packets = [
+        Packet(0, client, SERVER, quic_initial(frames, b"original", b"")) for client, frames in datagrams
+    ]
+    assert [each.names.sni for each in metered(pcap(packets))[0]] == ["a.example", None]

@@ -2,9 +2,10 @@
 
 import codecs
 import io
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from itertools import islice, tee
+from itertools import chain, islice
 from pathlib import Path
 
 from dohwatch_flows.capture.streams import STANDARD_INPUT, BrokenStream, Progress, name_of, opened
@@ -26,21 +27,28 @@ class Text:
     def __init__(self, name: str, read_into: Callable[[memoryview], int], *, live: bool) -> None:
         self.name = name
         self._blocks = self._split(read_into, live)
+        self._ahead: deque[Block] = deque()  # not `itertools.tee`, which holds on to dozens of blocks
 
     def error(self, line: int, cause: str) -> InputError:
         return InputError(f"{self.name}, line {line}: {cause}")
 
     def top(self) -> Iterator[tuple[int, str]]:
         """The first lines that are not blank, with their numbers."""
-        self._blocks, ahead = tee(self._blocks)
-        lines = (pair for first, lines in ahead for pair in enumerate(lines, first) if pair[1].strip())
-        return islice(lines, TOP_LINES)
+        numbered = (pair for first, lines in self._looking_ahead() for pair in enumerate(lines, first))
+        return islice((pair for pair in numbered if pair[1].strip()), TOP_LINES)
 
     def blocks(self, start: int = 1) -> Iterator[Block]:
         """The lines from number `start` on."""
-        for first, lines in self._blocks:
+        ahead = (self._ahead.popleft() for _ in range(len(self._ahead)))
+        for first, lines in chain(ahead, self._blocks):
             if wanted := lines[max(start - first, 0) :]:
                 yield max(first, start), wanted
+
+    def _looking_ahead(self) -> Iterator[Block]:
+        yield from list(self._ahead)
+        for block in self._blocks:
+            self._ahead.append(block)
+            yield block
 
     def _split(self, read_into: Callable[[memoryview], int], live: bool) -> Iterator[Block]:
         decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder("utf-8-sig")(), translate=True)

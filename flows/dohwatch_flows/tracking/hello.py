@@ -1,6 +1,6 @@
 """Gathering a ClientHello, and picking out its names."""
 
-from dohwatch_flows.native import Bytes, compiled, kernel
+from dohwatch_flows.native import Bytes, compiled
 from dohwatch_flows.octets import be16, be32, be64, copy, u8
 from dohwatch_flows.tracking.records import add_note
 from dohwatch_flows.tracking.state import (
@@ -72,21 +72,16 @@ def finish_hello(state: State, flow: Flow) -> None:
     hello = state.hellos[flow.hello]
     if hello.size:
         out = state.note_bytes[state.control.note_bytes :]
-        size = _write_names(hello.data[:], hello.size, out)
+        size = write_names(hello.data[:], hello.size, out)
         copy(out, size, hello.request[:], 0, hello.request_size)
         add_note(state, flow, size + hello.request_size, False)
     give_back(state.control.hellos, state.hellos, flow.hello)
     flow.hello = NONE
 
 
-@kernel
-def write_names(hello: Bytes, out: Bytes) -> int:
-    """Write a ClientHello's server name and its ALPN list, each after a length byte, and return the size."""
-    return _write_names(hello, len(hello), out)
-
-
 @compiled
-def _write_names(hello: Bytes, end: int, out: Bytes) -> int:
+def write_names(hello: Bytes, end: int, out: Bytes) -> int:
+    """Write a ClientHello's server name and its ALPN list, each after a length byte, and return the size."""
     size = 0
     for extension in (SERVER_NAME_EXTENSION, ALPN_EXTENSION):
         at, stop = _find_extension(hello, end, extension)
