@@ -93,7 +93,8 @@ def _ports(ip: bytes) -> tuple[int, ...]:
 def _zstd(path: Path, mode: str) -> IO[Any]:
     # A window too short to reach the previous copy, since real ciphertext does not repeat.
     parameters = zstandard.ZstdCompressionParameters.from_level(1, window_log=16)
-    return zstandard.open(path, mode, zstandard.ZstdCompressor(compression_params=parameters))
+    file: IO[Any] = zstandard.open(path, mode, zstandard.ZstdCompressor(compression_params=parameters))
+    return file
 
 
 def _lab_lines(name: str, header_lines: int, path: Path, count: int) -> int:

@@ -1,7 +1,7 @@
 """`dohwatch scan`."""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from enum import StrEnum
 from pathlib import Path
@@ -78,6 +78,7 @@ def scan(
             "allow": allowed,
             "samples": bool(page),
         }
+        coverage: Callable[[], ScanCoverage]
         if agent:
             from dohwatch.scanning.remote import scan_remotely
 
