@@ -5,6 +5,7 @@ queue is the scheduler's own code.
 import heapq
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import count
 from random import Random
 from typing import Any
@@ -16,6 +17,7 @@ from dohwatch_scheduler.decision import Policy, Settings, Task
 from dohwatch_scheduler.edges import DEFAULT_GAMMA_S, EdgeView, Load
 from dohwatch_scheduler.scheduler import EDGE_PROBE_S, Scheduler
 from dohwatch_scheduler.station import PROBE_AFTER_S, Batch, Station
+from loadtest.simulated_core import Core, Thread
 
 WARM_UP_S = 2.0
 _SAMPLE_S = 0.1
@@ -35,9 +37,11 @@ class Scenario:
     delay_s: float  # round trip
     policy: Policy = Policy.DPSA
     gamma_s: float = DEFAULT_GAMMA_S
-    message_s: float = 0.0  # of an edge's CPU, for each task or probe, if `edge_s` does not include it
+    message_s: float = 0.0  # of each end's CPU, for each task or probe
     seconds: float = 6.0
     evenly: bool = False  # arrivals at fixed intervals, as the locustfile sends them
+    hogs: int = 0  # on each agent's core
+    hog_load: float = 0.0  # the share of a core that each would use
 
 
 @dataclass
@@ -114,13 +118,6 @@ class Simulation:
     def varied(self, seconds: float) -> float:
         return self.random.gammavariate(_STEADINESS, seconds / _STEADINESS)
 
-    def keep_measured(self, station: Station[Any], window_s: float) -> None:
-        def probe() -> None:
-            if windows := station.probe_windows(self.now):
-                station.observe(windows, self.varied(windows * window_s), self.now)
-
-        self.every(PROBE_AFTER_S, probe)
-
     def _sample(self) -> None:
         if self.now >= WARM_UP_S and self.edges:
             self.outcome.backlogs.append([e.station.load * self.scenario.edge_s for e in self.edges.values()])
@@ -133,7 +130,7 @@ class _Edge:
         self.published = self.load
         self.busy_until = 0.0
         world.every(PUBLISH_S, lambda: setattr(self, "published", self.load))
-        world.keep_measured(self.station, world.scenario.edge_s)
+        world.every(PROBE_AFTER_S, self._measure)
 
     @property
     def load(self) -> Load:
@@ -152,6 +149,11 @@ class _Edge:
         self.station.put(answer, windows, arrived + patience_s)
         world.outcome.fullest = max(world.outcome.fullest, self.station.load / self.load.limit)
         self._work()
+
+    def _measure(self) -> None:
+        world = self.world
+        if windows := self.station.probe_windows(world.now):
+            self.station.observe(windows, world.varied(windows * world.scenario.edge_s), world.now)
 
     def _work(self) -> None:
         world = self.world
@@ -173,7 +175,7 @@ class _Edge:
 
 
 class _Agent:
-    """One core, shared evenly by the front and the local tail while both have work."""
+    """One core. Its loop does the front and reads replies, and another thread does the local tail."""
 
     def __init__(self, world: Simulation, scheduler: type[Scheduler]) -> None:
         self.world, scenario = world, world.scenario
@@ -181,7 +183,7 @@ class _Agent:
         self.local: Station[_Job] = Station(scenario.local_s)
         self.scheduler = scheduler(Settings(scenario.policy), self.front, self.local, world.random)
         self.offloading = False
-        self.tail_ends = 0.0
+        self.core, self.loop, self.tail = Core(world, scenario.hogs, scenario.hog_load), Thread(), Thread()
         for name in world.edges:
             self.scheduler.edges[name] = view = EdgeView(name)
             view.link.observe(0, scenario.delay_s, 0.0)
@@ -190,7 +192,7 @@ class _Agent:
         world.after(world.random.expovariate(scenario.rate), self._arrive)
         world.every(REFRESH_S, self._refresh)
         world.every(EDGE_PROBE_S, self._watch)
-        world.keep_measured(self.local, scenario.local_s)
+        world.every(PROBE_AFTER_S, self._measure)
 
     def _arrive(self) -> None:
         world, scenario = self.world, self.world.scenario
@@ -206,16 +208,22 @@ class _Agent:
             self.front.put(world.now, scenario.windows, due)
             self._work()
 
+    def _measure(self) -> None:
+        world, loop = self.world, self.loop
+        if windows := self.local.probe_windows(world.now):
+            slowdown = loop.runnable_s / loop.ran_s if loop.ran_s else 1
+            self.local.observe(windows, world.varied(windows * world.scenario.local_s) * slowdown, world.now)
+        self.scheduler.pressure.observe(loop.runnable_s + self.tail.runnable_s, PROBE_AFTER_S, world.now)
+        loop.ran_s = loop.runnable_s = self.tail.runnable_s = 0.0
+
     def _work(self) -> None:
         world = self.world
         if jobs := self.local.start(world.now):
-            self.tail_ends = world.now + world.varied(jobs.windows * world.scenario.local_s)
-            world.after(self.tail_ends - world.now, self._finish, jobs)
+            cpu_s = world.varied(jobs.windows * world.scenario.local_s)
+            self.core.run(self.tail, cpu_s, partial(self._finish, jobs))
         if arrivals := self.front.start(world.now):
-            seconds = world.varied(arrivals.windows * world.scenario.front_s)
-            shared_s = min(max(self.tail_ends - world.now, 0.0), seconds)
-            self.tail_ends += shared_s
-            world.after(seconds + shared_s, self._place, arrivals)
+            cpu_s = world.varied(arrivals.windows * world.scenario.front_s)
+            self.core.run(self.loop, cpu_s, partial(self._place, arrivals))
 
     def _place(self, batch: Batch[float]) -> None:
         world = self.world
@@ -245,8 +253,11 @@ class _Agent:
             view.usable = True
             view.link.observe(0, world.now - sent - held_s, world.now)
 
+        def arrive(done: bool, held_s: float, load: Load) -> None:
+            self.core.run(self.loop, world.scenario.message_s, partial(reply, done, held_s, load))
+
         receive = world.edges[view.name].receive
-        world.after(world.scenario.delay_s / 2, receive, job.windows if job else 0, patience_s, reply)
+        world.after(world.scenario.delay_s / 2, receive, job.windows if job else 0, patience_s, arrive)
 
     def _give_up(self, job: _Job, sent: float) -> None:
         if job.view:
@@ -265,9 +276,6 @@ class _Agent:
             self._work()
 
     def _finish(self, batch: Batch[_Job]) -> None:
-        if self.tail_ends > self.world.now + 1e-9:
-            self.world.after(self.tail_ends - self.world.now, self._finish, batch)
-            return
         self.local.finish(batch, self.world.now)
         for job in batch.items:
             self._answer(job)

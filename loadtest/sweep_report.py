@@ -10,6 +10,8 @@ import msgspec
 from matplotlib.figure import Figure
 
 from dohwatch_scheduler.decision import Policy
+from dohwatch_scheduler.scheduler import MESSAGE_S
+from loadtest.processes import HOGS
 from loadtest.simulator import Scenario, Simulation
 
 PAPER_CROSSOVER = 44  # percent CPU load, in Figure 6 of Qin et al.
@@ -85,14 +87,16 @@ def misses(at: dict[Policy, Point]) -> list[str]:
     return [target for target, held in holds.items() if not held]
 
 
-def simulated(sweep: Sweep, at: dict[Policy, Point]) -> tuple[float, float]:
-    """`dpsa`'s median and offload share, predicted from speeds measured under the two fixed policies only."""
+def simulated(sweep: Sweep, delay_ms: int, load: int) -> tuple[float, float]:
+    """`dpsa`'s median and offload share, from speeds measured under the fixed policies at the least load."""
+    _, at = min(sweep.by_place(delay_ms).items())
     local, edge = at[Policy.LOCAL].gauges, at[Policy.EDGE].gauges
     paces = 1 / edge[FRONT], 1 / local[LOCAL], 1 / edge[EDGE], edge[DELAY]
-    scenario = Scenario(
-        1, 1, sweep.rate, sweep.flows_per_request, sweep.deadline_ms / 1000, *paces, evenly=True
-    )
-    outcome = Simulation(scenario).run()
+    demand = sweep.rate, sweep.flows_per_request, sweep.deadline_ms / 1000
+    hog_load = round(load / HOGS) / 100
+    outcome = Simulation(
+        Scenario(1, 1, *demand, *paces, message_s=MESSAGE_S, evenly=True, hogs=HOGS, hog_load=hog_load)
+    ).run()
     return outcome.percentile_ms(50), outcome.offload_share
 
 
@@ -130,7 +134,7 @@ def report(folder: Path) -> None:
     print(" p50, ms (simulated) | Offloaded (simulated) |\n" + "|--:" * 8 + "|---|--:|--:|")
     for delay_ms in sweep.delays:
         for load, at in sweep.by_place(delay_ms).items():
-            dpsa, (p50_ms, share) = at[Policy.DPSA], simulated(sweep, at)
+            dpsa, (p50_ms, share) = at[Policy.DPSA], simulated(sweep, delay_ms, load)
             cells = (
                 *(str(delay_ms), f"{load}%"),
                 *(f"{at[p].p99_ms or inf:,.1f}" for p in (Policy.DPSA, Policy.LOCAL, Policy.EDGE)),

@@ -1,4 +1,4 @@
-"""Running measurements of a processor (C_local, C_edge) and of a link (B_net, D_net)."""
+"""Running measurements of a processor (C_local, C_edge), of a link (B_net, D_net) and of the terminal."""
 
 from collections import deque
 from math import exp
@@ -12,6 +12,7 @@ OUTLIER_FACTOR = 4.0
 OUTLIER_ALLOWANCE_S = 0.1
 FASTEST_BYTES_PER_S = 1.25e9
 LINK_SAMPLES = 8
+FULLEST = 0.99
 
 
 class Pace:
@@ -32,6 +33,35 @@ class Pace:
         self._units = self._units * kept + units
         self._at = now
         self.value = self._seconds / self._units
+
+
+class Pressure:
+    """How full the terminal's CPU would be if it offloaded nothing.
+
+    That does not depend on the path in use. How full it is now does, and would make the choice swing.
+    """
+
+    __slots__ = ("_share", "_spared_s")
+
+    def __init__(self) -> None:
+        self._share = Pace(0.0)
+        self._spared_s = 0.0
+
+    def spared(self, seconds: float) -> None:
+        self._spared_s += seconds
+
+    def observe(self, busy_s: float, interval_s: float, now: float) -> None:
+        self._share.observe(interval_s, busy_s + self._spared_s, now)
+        self._spared_s = 0.0
+
+    @property
+    def queueing(self) -> float:
+        """The delay that a second of work adds to requests yet to come.
+
+        It has the pole of any queue, but stays low for longer: batches grow with a backlog and absorb it.
+        """
+        share = min(self._share.value, FULLEST)
+        return share**4 / (1 - share)
 
 
 class Link:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 from dohwatch_scheduler import paper
 from dohwatch_scheduler.decision import Decision, Policy, Reason, Settings, Task
 from dohwatch_scheduler.edges import EdgeView
+from dohwatch_scheduler.estimates import Pressure
 from dohwatch_scheduler.paper import MS
 from dohwatch_scheduler.station import Station
 
@@ -53,6 +54,7 @@ class Scheduler:
         self.front = front
         self.local = local
         self.edges: dict[str, EdgeView] = {}
+        self.pressure = Pressure()
         self._random = random
         self._offloading = False
         self._margin = LEAST_MARGIN
@@ -117,8 +119,10 @@ class Scheduler:
         elif not offer.has_room:
             offload, reason = False, Reason.EDGE_FULL
         else:
-            offload, reason = self._weigh(task, priority, local_s, edge_s, now)
+            offload, reason = self._weigh(task, priority, local_s, offer, now)
         self._offloading = offload
+        if offload:
+            self.pressure.spared(self._spared_s(task))
         return Decision(edge if offload else None, reason, priority, local_s, edge_s)
 
     def patience_s(self, task: Task, decision: Decision, now: float) -> float:
@@ -141,10 +145,14 @@ class Scheduler:
         return edge
 
     def _weigh(
-        self, task: Task, priority: float, local_s: float, edge_s: float, now: float
+        self, task: Task, priority: float, local_s: float, offer: Offer, now: float
     ) -> tuple[bool, Reason]:
-        left_s = task.due - now
-        if (local_s <= left_s) != (edge_s <= left_s):  # equation 22
+        left_s, edge_s, spared_s = task.due - now, offer.seconds, self._spared_s(task)
+        # A crowded CPU answers this task soon enough, and makes later ones wait. That is worth the link's
+        # delay, but ever less as the edge's own queue grows, or both paths would never be used at once.
+        most_s = SWITCH_MARGIN * (edge_s - offer.backlog_s) + spared_s - offer.backlog_s / 2
+        later_s = max(min(spared_s * self.pressure.queueing, most_s), 0.0)
+        if (local_s + later_s <= left_s) != (edge_s <= left_s):  # equation 22
             return edge_s <= left_s, Reason.DEADLINE
         if priority <= self.settings.theta:
             return False, Reason.LOW_PRIORITY
@@ -152,8 +160,7 @@ class Scheduler:
         # it: those behind it, and offloaded ones that are not queued at their edge.
         travelling = sum(edge.travelling(now) for edge in self.edges.values() if edge.in_flight)
         behind = (self.front.waiting + travelling) / task.windows
-        held_up_s = behind * (self.local.service_s(task.windows) / self.local.lanes - MESSAGE_S)
-        local_cost_s = local_s + held_up_s
+        local_cost_s = local_s + behind * spared_s + later_s
         cheaper = edge_s < local_cost_s
         if cheaper != self._offloading and (
             max(edge_s, local_cost_s) < SWITCH_MARGIN * min(edge_s, local_cost_s)
@@ -162,6 +169,10 @@ class Scheduler:
         if cheaper != (edge_s < local_s):
             return cheaper, Reason.FREES_TERMINAL
         return cheaper, Reason.EDGE_FASTER if cheaper else Reason.LOCAL_FASTER
+
+    def _spared_s(self, task: Task) -> float:
+        """What offloading saves the terminal's CPU. Below zero for a small task."""
+        return self.local.service_s(task.windows) / self.local.lanes - MESSAGE_S
 
     def _usable(self) -> list[EdgeView]:
         return [edge for edge in self.edges.values() if edge.usable]

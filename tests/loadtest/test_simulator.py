@@ -35,6 +35,18 @@ def test_dpsa_keeps_up_with_the_better_fixed_policy(rate, slowdown, delay_s):
     assert dpsa.met(point.deadline_s) >= paper.met(point.deadline_s)
 
 
+@pytest.mark.parametrize("delay_s", [0.0004, 0.0115])
+@pytest.mark.parametrize("load", [0, 0.2, 0.6, 0.8])
+def test_dpsa_leaves_a_crowded_core_before_the_slowest_answers_suffer(load, delay_s):
+    speeds = 32e-6, 44e-6, 44e-6  # of `paper`
+    point = Scenario(
+        1, 1, 200, 32, 0.1, *speeds, delay_s, message_s=3e-4, evenly=True, hogs=4, hog_load=load / 4
+    )
+    dpsa, *fixed = (run(point, policy=p, seconds=10) for p in (Policy.DPSA, Policy.LOCAL, Policy.EDGE))
+    assert dpsa.percentile_ms(99) <= 1.2 * min(outcome.percentile_ms(99) for outcome in fixed)
+    assert dpsa.switches < 30
+
+
 def test_dpsa_carries_a_load_that_neither_path_can_alone():
     met = {policy: run(PAIR, rate=350, policy=policy).met(PAIR.deadline_s) for policy in Policy}
     assert met.pop(Policy.DPSA) > 0.99

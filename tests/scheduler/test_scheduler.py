@@ -154,3 +154,22 @@ def test_the_edge_longest_unheard_is_probed():
     assert dpsa.edge_to_probe(NOW) is None
     recent.answered(recent.report, NOW + 1)
     assert dpsa.edge_to_probe(NOW + 1) is quiet
+
+
+def crowded(view, busy_s):
+    dpsa = scheduler(view, local_capacity=4000)
+    dpsa.pressure.observe(busy_s, 1.0, NOW)
+    return dpsa
+
+
+def test_a_crowded_cpu_pays_for_a_slow_link_but_not_for_a_long_queue():
+    assert crowded(edge(delay_s=0.01), 0.4).place(TASK, NOW).reason is Reason.LOCAL_FASTER
+    assert crowded(edge(delay_s=0.01), 0.95).place(TASK, NOW).reason is Reason.FREES_TERMINAL
+    assert crowded(edge(delay_s=0.01, load=100), 0.95).place(TASK, NOW).reason is Reason.LOCAL_FASTER
+
+
+def test_the_relief_that_offloading_brings_does_not_end_it():
+    dpsa = crowded(edge(delay_s=0.01), 0.95)
+    for second in range(1, 5):
+        assert all(dpsa.place(TASK, NOW).edge for _ in range(250))
+        dpsa.pressure.observe(0.4, 1.0, NOW + second)

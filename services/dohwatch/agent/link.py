@@ -117,8 +117,9 @@ class EdgeLink:
                     for half in halves:
                         half.cancel()
                     # However a stream ended, the remedy is a new one.
-                    await asyncio.gather(*halves, return_exceptions=True)
-            self._note("cannot be reached", usable=False)
+                    ends = await asyncio.gather(*halves, return_exceptions=True)
+            causes = (f": {end.details()}" for end in ends if isinstance(end, grpc.aio.AioRpcError))
+            self._note("cannot be reached", usable=False, cause=next(causes, ""))
             await asyncio.sleep(RECONNECT_S)
 
     async def _read(self, call: "_Call") -> None:
@@ -183,12 +184,12 @@ class EdgeLink:
         self.view.settled(len(awaited.job.cut))
         return awaited
 
-    def _note(self, state: str, *, usable: bool) -> None:
+    def _note(self, state: str, *, usable: bool, cause: str = "") -> None:
         self.view.usable = usable
         if state != self._state:
             self._state = state
             self.tried.set()
-            log.log(logging.INFO if usable else logging.WARNING, "edge %s %s", self.view.name, state)
+            log.log(logging.INFO if usable else logging.WARNING, "edge %s %s%s", self.view.name, state, cause)
 
 
 def _enhanced(reply: edge_pb2.Reply, job: Offload) -> Floats | None:

@@ -88,6 +88,7 @@ class Pipeline:
         self._front: Station[_Request | tuple[_Work, slice]] = calibrated(self._rehearse)
         self.runner = TailRunner(model, threads, drop_overdue=False)
         self.scheduler = Scheduler(settings, self._front, self.runner.station, Random())
+        self.runner.pressure = self.scheduler.pressure
         self.fleet = Fleet(model, self.scheduler, Sources(edges, directory, dialer, zone))
         self.dispatcher = Dispatcher(self.scheduler, self.runner, self.fleet)
         self._loop = asyncio.get_running_loop()

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from dohwatch.serving.cpu import Contention
 from dohwatch_models.features import Floats
 from dohwatch_models.split import SplitModel
+from dohwatch_scheduler.estimates import Pressure
 from dohwatch_scheduler.station import PROBE_AFTER_S, Batch, Station
 
 Item = TypeVar("Item")
@@ -57,6 +58,8 @@ class TailRunner:
     def __init__(self, model: SplitModel, threads: int, *, drop_overdue: bool) -> None:
         self.model = model  # the one to time when idle. During a roll-out, jobs bring others
         self.station: Station[Job] = calibrated(self._rehearse, threads)
+        self.pressure: Pressure | None = None  # to be told how busy the process is
+        self._apart_s = 0.0
         self._drop_overdue = drop_overdue
         self._loop = asyncio.get_running_loop()
         self._pool = ThreadPoolExecutor(threads, "tail")
@@ -68,16 +71,21 @@ class TailRunner:
 
     async def keep_measured(self) -> None:
         """Time a little dummy work whenever there is no real work. Runs until cancelled."""
-        contention = Contention()
+        contention, since = Contention(), monotonic()
         while True:
             await asyncio.sleep(PROBE_AFTER_S)
-            slowdown = contention.since_last_asked()
-            if windows := self.station.probe_windows(monotonic()):
+            turns, now = contention.since_last_asked(), monotonic()
+            if self.pressure:
+                self.pressure.observe(
+                    (turns.runnable_s + self._apart_s) / self.station.lanes, now - since, now
+                )
+            self._apart_s, since = 0.0, now
+            if windows := self.station.probe_windows(now):
                 self._rehearse(1)  # steady work would find the weights in the CPU's cache
                 started, cpu_started = monotonic(), thread_time()
                 self._rehearse(windows)
                 # A probe is too short to be preempted, so alone it would make a crowded core look free.
-                seconds = max((now := monotonic()) - started, (thread_time() - cpu_started) * slowdown)
+                seconds = max((now := monotonic()) - started, (thread_time() - cpu_started) * turns.slowdown)
                 self.station.observe(windows, seconds, now)
 
     def _rehearse(self, windows: int) -> None:
@@ -102,7 +110,9 @@ class TailRunner:
             self._pool.submit(partial(self._run_apart, batch))
 
     def _run_apart(self, batch: Batch[Job]) -> None:
-        self._loop.call_soon_threadsafe(self._deliver, batch, _run(batch.items))
+        outcomes = _run(batch.items)
+        self._apart_s += monotonic() - batch.started
+        self._loop.call_soon_threadsafe(self._deliver, batch, outcomes)
 
     def _deliver(self, batch: Batch[Job], outcomes: list[tuple[Job, Floats | Exception]]) -> None:
         self.station.finish(batch, monotonic())
