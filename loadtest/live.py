@@ -4,24 +4,32 @@ usage, as root: python -m loadtest.live CAPTURE
 """
 
 import json
+import os
+import shutil
 import signal
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from datetime import datetime
 from math import inf
 from pathlib import Path
 from tempfile import NamedTemporaryFile
+from typing import Any
 
-from loadtest.live_flood import PACKETS_EACH, flood
-from loadtest.live_link import DEMO, WATCHED, children, chunks_of, own_network, replay, settled, usage
-from loadtest.processes import Process, dohwatch, metrics, wait_for
+import numpy as np
+from numpy.typing import NDArray
+
+from loadtest.live_flood import PACKETS_EACH, flood, open_connection
+from loadtest.live_link import DEMO, WATCHED, Chunk, children, chunks_of, own_network, replay, settled, usage
+from loadtest.processes import Process, dohwatch, metrics
 
 STEADY_RATE = 200_000
 OVERLOAD = 3
 DEMO_TUNNEL = "192.0.2.13"
+_LARGE_RING_MIB, _RING_OVERHEAD_BYTES = 1024, 128
+_DELAY_TRIALS, _DELAY_GAP_S = 12, 1.09  # out of step with the agent's looks
 _FILL_S, _MEASURE_S, _OVERLOAD_S = 6, 4, 24
 _PROBING_RATE = 25_000  # connections a second: more than can be judged
 
@@ -39,23 +47,85 @@ def watching(*options: object) -> Iterator[tuple[Process, Path]]:
         agent.popen.wait()
 
 
+def _cpu(processes: list[int]) -> NDArray[np.float64]:
+    return np.array([usage(pid)[0] for pid in processes])
+
+
+def _account(agent: Process, sent: int, before: NDArray[np.float64]) -> tuple[str, NDArray[np.float64]]:
+    """Waits until all is judged. Gives the losses in words, and the agent's and each worker's CPU seconds."""
+    judged, earlier = 0.0, -1.0
+    while judged > earlier:
+        time.sleep(2)
+        earlier, judged = judged, metrics(agent.address)["dohwatch_live_slices_total"]
+    counts, used = settled(agent, sent), _cpu([agent.popen.pid, *children(agent)]) - before
+    words = (
+        f"{counts['dohwatch_capture_dropped_packets_total']:,.0f} of {sent:,} packets dropped, "
+        f"{counts['dohwatch_live_skipped_slices_total']:,.0f} slices skipped, "
+        f"{counts['dohwatch_live_slices_total']:,.0f} judged; CPU seconds: "
+        f"capturing {' + '.join(f'{each:.2f}' for each in used[1:])}, judging {used[0]:.2f}"
+    )
+    return words, used
+
+
 def replay_at(capture: Path, rate: float, workers: int) -> None:
     with watching("--capture-workers", workers) as (agent, _):
-        processes = [agent.popen.pid, *children(agent)]
-        before, began = [usage(pid)[0] for pid in processes], time.monotonic()
+        before, began = _cpu([agent.popen.pid, *children(agent)]), time.monotonic()
         sent = replay(chunks_of(capture), rate)
-        seconds = time.monotonic() - began
-        time.sleep(2)
-        wait_for(lambda: not metrics(agent.address)["dohwatch_live_queued_slices"], "an empty queue")
-        counts = settled(agent, sent)
-        judging, *capturing = (usage(pid)[0] - start for pid, start in zip(processes, before, strict=True))
+        reached = sent / (time.monotonic() - began)
+        print(f"{reached:,.0f} packets a second, {workers} worker(s): {_account(agent, sent, before)[0]}")
+
+
+def peer(capture: Path) -> None:
+    with Process("ndpiReader", "-q", "-i", WATCHED) as reader:
+        time.sleep(3)
+        before, began = _cpu([reader.popen.pid]), time.monotonic()
+        reached = replay(chunks_of(capture), STEADY_RATE) / (time.monotonic() - began)
+        used = _cpu([reader.popen.pid]) - before
+        print(f"{reached:,.0f} packets a second, ndpiReader: CPU seconds: {used[0]:.2f}")
+
+
+def ceiling(capture: Path) -> None:
+    """No sender on this machine outruns a worker, so a large ring is filled while the worker is stopped."""
+    with watching("--buffer-mib", _LARGE_RING_MIB) as (agent, _):
+        (worker,) = children(agent)
+        os.kill(worker, signal.SIGSTOP)
+        try:
+            sent = replay(_fitting(chunks_of(capture), (_LARGE_RING_MIB << 20) * 7 // 8), inf)
+            before = _cpu([agent.popen.pid, worker])
+        finally:
+            os.kill(worker, signal.SIGCONT)
+        words, (judging, capturing) = _account(agent, sent, before)
         print(
-            f"{workers} worker(s): {sent:,} packets at {sent / seconds:,.0f} a second; "
-            f"{counts['dohwatch_capture_dropped_packets_total']:,.0f} dropped, "
-            f"{counts['dohwatch_live_skipped_slices_total']:,.0f} of "
-            f"{counts['dohwatch_live_slices_total']:,.0f} slices skipped; CPU seconds: "
-            f"capturing {' + '.join(f'{each:.2f}' for each in capturing)}, judging {judging:.2f}"
+            f"ceiling: {sent / capturing:,.0f} packets a CPU second captured, "
+            f"{sent / judging:,.0f} judged; {words}"
         )
+
+
+def _fitting(chunks: Iterable[Chunk], room: int) -> Iterator[Chunk]:
+    for buffer, packets in chunks:
+        room -= packets["captured"].sum() + _RING_OVERHEAD_BYTES * len(packets)
+        if room < 0:
+            return
+        yield buffer, packets
+
+
+def delay() -> None:
+    """From a connection's last packet to its alert, with nothing else on the link."""
+    with watching() as (_, alerts):
+        for number in range(_DELAY_TRIALS):
+            replay(open_connection(number), inf)
+            time.sleep(_DELAY_GAP_S)
+        time.sleep(2)
+        delays = [_sent_at(alert) - alert["last_ts"] for alert in _alerts(alerts)]
+        print(f"delay of {len(delays)} alerts: median {np.median(delays):.2f} s, longest {max(delays):.2f} s")
+
+
+def _alerts(file: Path) -> list[dict[str, Any]]:
+    return [json.loads(line) for line in file.read_text().splitlines()]
+
+
+def _sent_at(alert: dict[str, Any]) -> float:
+    return datetime.fromisoformat(alert["time"]).timestamp()
 
 
 def overload() -> None:
@@ -78,8 +148,8 @@ def overload() -> None:
         judged = judged_a_second(_OVERLOAD_S - 3)
         offered = flooding.result() / PACKETS_EACH / (time.monotonic() - began)
         found = [
-            f"{datetime.fromisoformat(alert['time']).timestamp() - tunnel_began:.1f} s after it began"
-            for alert in map(json.loads, alerts.read_text().splitlines())
+            f"{_sent_at(alert) - tunnel_began:.1f} s after it began"
+            for alert in _alerts(alerts)
             if (alert["client_ip"], alert["verdict"]) == (DEMO_TUNNEL, "tunnel")
         ]
         counts = settled(agent, sent + flooding.result() + office.result())
@@ -93,8 +163,13 @@ def overload() -> None:
 
 
 if __name__ == "__main__":
-    (name,) = sys.argv[1:]
+    (path,) = map(Path, sys.argv[1:])
     with own_network():
-        for speed, count in ((STEADY_RATE, 1), (inf, 1), (inf, 2)):
-            replay_at(Path(name), speed, count)
+        replay_at(path, STEADY_RATE, 1)
+        if shutil.which("ndpiReader"):
+            peer(path)
+        replay_at(path, inf, 1)
+        replay_at(path, inf, 2)
+        ceiling(path)
+        delay()
         overload()

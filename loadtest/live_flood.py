@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from dohwatch.findings.names import DNS_PORT
 from dohwatch_flows.meter import SLICE_RECORDS
 from dohwatch_flows.packets import PACKET, Link
 from loadtest.live_link import Chunk
@@ -25,16 +26,18 @@ _SEGMENTS = (
 PACKETS_EACH = len(_SEGMENTS)
 
 
-def _segment(from_client: bool, sequence: int, acknowledged: int, flags: int, payload: bytes) -> bytes:
+def _segment(
+    port: int, from_client: bool, sequence: int, acknowledged: int, flags: int, payload: bytes
+) -> bytes:
     order = 1 if from_client else -1
     ip = struct.pack("!BxH4xBBxx4s4s", 0x45, 40 + len(payload), 64, 6, *(bytes(4), _SERVER)[::order])
-    tcp = struct.pack("!HHIIBB6x", *(50000, 443)[::order], sequence, acknowledged, 5 << 4, flags)
+    tcp = struct.pack("!HHIIBB6x", *(50000, port)[::order], sequence, acknowledged, 5 << 4, flags)
     return ip + tcp + payload
 
 
-def flood(connections: int, first: int = 0) -> Iterator[Chunk]:
+def flood(connections: int, first: int = 0, port: int = 443) -> Iterator[Chunk]:
     """About so many, numbered from `first`."""
-    frames = [_segment(*segment) for segment in _SEGMENTS]
+    frames = [_segment(port, *segment) for segment in _SEGMENTS]
     table = np.tile(np.frombuffer(b"".join(frames), np.uint8), (_CHUNK_CONNECTIONS, 1))
     packets = np.zeros(_CHUNK_CONNECTIONS * PACKETS_EACH, PACKET)
     packets["link"], packets["captured"] = Link.RAW, list(map(len, frames)) * _CHUNK_CONNECTIONS
@@ -45,3 +48,9 @@ def flood(connections: int, first: int = 0) -> Iterator[Chunk]:
             at = start + (12 if from_client else 16)
             table[:, at : at + 4] = clients.view(np.uint8).reshape(-1, 4)
         yield table.ravel(), packets
+
+
+def open_connection(number: int) -> Iterator[Chunk]:
+    """One of them, to the port of DNS over TLS and without its end."""
+    buffer, packets = next(flood(1, number, DNS_PORT))
+    yield buffer, packets[: PACKETS_EACH - 1]

@@ -19,7 +19,7 @@ PARCEL_UNITS = 1024
 HALF_LIFE_S = 2.0
 
 _KEPT_SHARE = 0.75  # of a full backlog, so that it is not sorted again for every slice that comes
-# Choosing copies all that waits, so a turn takes a share of it.
+# Choosing sorts all that waits, so a turn takes a share of it.
 _LEAST_TURN, _TURN_SHARE = 4 * PARCEL_UNITS, 1 / 8
 _PAIR_BITS = 20
 
@@ -60,7 +60,7 @@ class Backlog:
         whole, turn, rest = self._split(max(_LEAST_TURN, self._units * _TURN_SHARE))
         self._keep(whole.take(rest))
         units = _units(whole)[turn]
-        np.add.at(self._attention, self._pairs(whole.slices.facts[turn]), units.astype(np.int32))
+        np.add.at(self._attention, self._pairs(whole.rows["facts"].take(turn)), units.astype(np.int32))
         cuts = np.flatnonzero(np.diff(units.cumsum() // PARCEL_UNITS)) + 1
         return [whole.take(rows) for rows in np.split(turn, cuts)]
 
@@ -70,8 +70,8 @@ class Backlog:
     def _split(self, units: float) -> tuple[Parcel, Ints, Ints]:
         """All that waits, the rows that come first up to so many units, and the others."""
         whole = Parcel.joining(self._parcels)
-        facts = whole.slices.facts
-        outdated = whole.unfilled & ~_is_last_of_its_kind(facts["connection"])
+        facts = whole.rows["facts"]
+        outdated = whole.rows["unfilled"] & ~_is_last_of_its_kind(facts["connection"])
         costs, pairs = np.where(outdated, 0, _units(whole)), self._pairs(facts)
         by_pair = pairs.argsort(kind="stable")
         first = pairs[by_pair].searchsorted(pairs[by_pair])
@@ -93,7 +93,7 @@ class Backlog:
 
 
 def _units(parcel: Parcel) -> Ints:
-    return np.maximum(-(-parcel.slices.flows.lengths // UNIT_RECORDS), 1)
+    return np.maximum(-(-parcel.rows["records"] // UNIT_RECORDS), 1)
 
 
 def _is_last_of_its_kind(values: Ints) -> NDArray[np.bool_]:

@@ -3,7 +3,7 @@
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, pairwise
 from typing import Self
 
 import numpy as np
@@ -14,53 +14,66 @@ from dohwatch_flows.batch import FlowBatch
 from dohwatch_flows.slices import FACTS, Names, Slices
 
 LENGTH = struct.Struct("<I")  # comes before each message
-_COLUMNS = (np.int32, np.float64, np.int64, np.bool_, FACTS, np.bool_)
+
+_RECORD = np.dtype([("size", np.int32), ("ms", np.float64)])
+# An `unfilled` slice is only a look at an open one, and will come again.
+ROW = np.dtype([("facts", FACTS), ("records", np.int64), ("quic", np.bool_), ("unfilled", np.bool_)])
 
 
 @dataclass(frozen=True, slots=True)
 class Parcel:
-    slices: Slices
-    unfilled: NDArray[np.bool_]  # the slices that are only a look at an open one, and will come again
+    """Each slice's records are an object of their own, so that choosing among slices copies none."""
+
+    rows: NDArray[np.void]  # of dtype `ROW`
+    records: list[bytes]
+    names: list[Names]
 
     def __len__(self) -> int:
-        return len(self.unfilled)
+        return len(self.rows)
+
+    @classmethod
+    def of(cls, slices: Slices, *, unfilled: bool) -> Self:
+        flows = slices.flows
+        rows, records = np.zeros(len(slices), ROW), np.empty(len(flows.sizes), _RECORD)
+        rows["facts"], rows["records"] = slices.facts, flows.lengths
+        rows["quic"], rows["unfilled"] = flows.quic, unfilled
+        records["size"], records["ms"] = flows.sizes, flows.times_ms
+        packed, spans = records.tobytes(), pairwise((flows.offsets * _RECORD.itemsize).tolist())
+        return cls(rows, [packed[start:end] for start, end in spans], slices.names)
 
     @classmethod
     def joining(cls, parcels: Sequence[Self]) -> Self:
-        if len(parcels) == 1:
-            return parcels[0]
-        columns = zip(*(parcel._columns() for parcel in parcels), strict=True)
-        names = list(chain.from_iterable(parcel.slices.names for parcel in parcels))
-        return cls._of([np.concatenate(parts) for parts in columns], names)
+        return cls(
+            np.frombuffer(b"".join([parcel.rows.tobytes() for parcel in parcels]), ROW),
+            list(chain.from_iterable(parcel.records for parcel in parcels)),
+            list(chain.from_iterable(parcel.names for parcel in parcels)),
+        )
 
     def take(self, rows: NDArray[np.integer]) -> Self:
-        slices = self.slices
-        names = [slices.names[row] for row in rows.tolist()]
-        return type(self)(Slices(slices.flows.take(rows), slices.facts[rows], names), self.unfilled[rows])
+        listed = rows.tolist()
+        return type(self)(
+            self.rows.take(rows), [self.records[at] for at in listed], [self.names[at] for at in listed]
+        )
 
-    def _columns(self) -> list[NDArray[np.generic]]:
-        flows = self.slices.flows
-        return [flows.sizes, flows.times_ms, flows.lengths, flows.quic, self.slices.facts, self.unfilled]
-
-    @classmethod
-    def _of(cls, columns: Sequence[np.ndarray], names: list[Names]) -> Self:
-        sizes, times_ms, lengths, quic, facts, unfilled = columns
-        flows = FlowBatch(sizes, times_ms, np.concatenate(([0], lengths.cumsum())), quic)
-        return cls(Slices(flows, facts.astype(FACTS, copy=False), names), unfilled)
+    def slices(self) -> Slices:
+        rows, records = self.rows, np.frombuffer(b"".join(self.records), _RECORD)
+        offsets = np.concatenate(([0], rows["records"].cumsum()))
+        flows = FlowBatch(records["size"].copy(), records["ms"].copy(), offsets, rows["quic"].copy())
+        return Slices(flows, rows["facts"].copy(), self.names)
 
 
 class Message(Struct):
-    """The first one has no parcel, and says that the process is ready."""
+    """The first one is empty, and says that the process is ready."""
 
-    columns: list[bytearray] = []
+    rows: bytes = b""
+    records: list[bytes] = []
     names: list[Names] = []
     skipped: int = 0  # slices given up since the last message
     queued: int = 0
 
     @classmethod
     def of(cls, parcel: Parcel, skipped: int, queued: int) -> Self:
-        columns = [bytearray(column.view(np.uint8)) for column in parcel._columns()]
-        return cls(columns, parcel.slices.names, skipped, queued)
+        return cls(parcel.rows.tobytes(), parcel.records, parcel.names, skipped, queued)
 
     @classmethod
     def decoded(cls, data: bytes) -> Self:
@@ -71,5 +84,4 @@ class Message(Struct):
         return LENGTH.pack(len(data)) + data
 
     def parcel(self) -> Parcel:
-        columns = [np.frombuffer(data, kind) for data, kind in zip(self.columns, _COLUMNS, strict=True)]
-        return Parcel._of(columns, self.names)
+        return Parcel(np.frombuffer(bytearray(self.rows), ROW), self.records, self.names)

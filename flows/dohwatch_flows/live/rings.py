@@ -75,14 +75,18 @@ class _Ring:
         self._held: deque[NDArray[np.void]] = deque()  # the unread packets of each block from that one on
         self._newest_us = 0
 
+    @property
+    def behind(self) -> bool:
+        """Whether a block is ready that has not been taken on."""
+        held, blocks = len(self._held), len(self._statuses)
+        return held < blocks and bool(self._statuses[(self._oldest + held) % blocks] & _OURS)
+
     def collect(self, now_us: int) -> int:
         """Take on the blocks that are ready. Returns the time up to which no more packets will come."""
         for _ in range(_BLOCKS_A_TURN):
-            block = (self._oldest + len(self._held)) % len(self._statuses)
-            if len(self._held) == len(self._statuses):
-                break
-            if not self._statuses[block] & _OURS:
+            if not self.behind:
                 return max(self._newest_us, now_us - HANDOVER_US)
+            block = (self._oldest + len(self._held)) % len(self._statuses)
             count = _index_block(
                 self._memory, self._start + block * BLOCK_BYTES, self._ethernet, self._scratch
             )
@@ -119,6 +123,10 @@ class Rings:
         self.until_us = 0  # every packet up to this time has been handed out
         self._ring_bytes = ring_bytes
         self._rings: dict[int, _Ring] = {}
+
+    @property
+    def behind(self) -> bool:
+        return any(ring.behind for ring in self._rings.values())
 
     def place(self, number: int, sock: socket.socket) -> None:
         """Read this socket's ring, in place of any other of that number. The socket may then be closed."""

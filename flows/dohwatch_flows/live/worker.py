@@ -12,11 +12,9 @@ import threading
 import time
 from collections.abc import Iterable
 
-import numpy as np
-
 from dohwatch_flows.live.backlog import Backlog
 from dohwatch_flows.live.parcel import Message, Parcel
-from dohwatch_flows.live.rings import HANDOVER_US, Rings
+from dohwatch_flows.live.rings import Rings
 from dohwatch_flows.meter import Meter
 from dohwatch_flows.packets import SECOND_US
 from dohwatch_flows.slices import Slices
@@ -37,8 +35,9 @@ class _Outbox(threading.Thread):
 
     def put(self, batches: Iterable[Slices], *, unfilled: bool = False) -> None:
         for slices in batches:
+            parcel = Parcel.of(slices, unfilled=unfilled)
             with self._lock:
-                self._backlog.put(Parcel(slices, np.full(len(slices), unfilled)))
+                self._backlog.put(parcel)
 
     def close(self) -> None:
         self._closing = True
@@ -83,25 +82,25 @@ def capture(channel: socket.socket, interfaces: int, ring_bytes: int) -> None:
     meter, rings, outbox = Meter(), Rings(interfaces, ring_bytes), _Outbox(channel)
     outbox.start()
 
-    def meter_some() -> int:
+    def meter_some() -> None:
         with rings.packets(time.time()) as packets:
             if len(packets):
                 outbox.put(meter.feed(rings.memory, packets))
-        return len(packets)
 
     look_at = time.monotonic()
     while outbox.is_alive():
-        nap_s = 0 if meter_some() else _NAP_S
+        meter_some()
         if time.monotonic() >= look_at:
             look_at = time.monotonic() + LOOK_EVERY_S
             outbox.put(meter.expire(rings.until_us / SECOND_US, CLOSED_QUIET_S))
             outbox.put(meter.peek(), unfilled=True)
+        nap_s = 0 if rings.behind else _NAP_S
         if select.select([channel], [], [], nap_s)[0] and not _place_next(channel, rings):
             break
     stopped_us = time.time() * SECOND_US
-    time.sleep(HANDOVER_US / SECOND_US)
-    while meter_some() and rings.until_us < stopped_us:
-        pass
+    while rings.until_us < stopped_us:
+        time.sleep(0 if rings.behind else _NAP_S)
+        meter_some()
     outbox.put(meter.finish())
     outbox.close()
 

@@ -172,7 +172,7 @@ class Capture:
     async def _read(self, worker: _Worker, meter: int) -> None:
         while message := await worker.receive():
             parcel = message.parcel()
-            parcel.slices.facts["connection"] |= meter << _CONNECTION_BITS
+            parcel.rows["facts"]["connection"] |= meter << _CONNECTION_BITS
             worker.queued = message.queued
             self.skipped += message.skipped
             async with self._turn:

@@ -12,8 +12,7 @@ from dohwatch.findings.result import Verdict
 from dohwatch.findings.sample import SAMPLE_RECORDS, sample_of
 from dohwatch.findings.seen import Connections, Mask, Seen
 from dohwatch.findings.verdicts import Decision
-from dohwatch_flows.live.parcel import Parcel
-from dohwatch_flows.slices import Flag
+from dohwatch_flows.slices import Flag, Slices
 from dohwatch_models.evidence import Evidence, Scores, joined
 
 # A connection enters the pool once: when it ends, fills a slice, or has been quiet for this long. Its end
@@ -27,7 +26,7 @@ _WORSE: dict[Verdict | None, int] = {None: 0, "dns": 1, "tunnel": 2}
 
 class _Open(Struct, gc=False):
     filled: Scores | None = None  # the evidence of its full slices
-    latest: int = 0  # the number of the parcel that last had it
+    latest: int = 0  # the number of the batch that last had it
     pooled: bool = False
     counted_as: Verdict | None = None  # in the book
     near: bool = False  # whether it has ever looked as if it could be a finding
@@ -50,21 +49,24 @@ class Tracker:
         self._book = book
         self._max_open = max_open
         self._open: OrderedDict[int, _Open] = OrderedDict()
-        self._parcels = 0
+        self._batches = 0
         self._unsettled: deque[tuple[float, int, Connections]] = deque()
         # By server: connections that later ones may yet show to be DNS.
         self._undecided: OrderedDict[Hashable, dict[int, _Look]] = OrderedDict()
         self._undecided_count = 0
 
-    def add(self, parcel: Parcel, evidence: Evidence, now: float) -> None:
-        """`evidence` is that of each slice alone. It is changed into that of its connection so far."""
-        self._parcels += 1
-        facts, flows = parcel.slices.facts, parcel.slices.flows
-        ripe, judged = self._follow(parcel, evidence)
-        connections = Connections.of(parcel.slices, evidence)
+    def add(self, slices: Slices, unfilled: Mask, evidence: Evidence, now: float) -> None:
+        """`evidence` is that of each slice alone, and is changed into that of its connection so far.
+
+        An `unfilled` slice comes again, so the next one replaces its evidence.
+        """
+        self._batches += 1
+        facts, flows = slices.facts, slices.flows
+        ripe, judged = self._follow(slices, unfilled, evidence)
+        connections = Connections.of(slices, evidence)
         self._pool(connections.take(ripe))
-        if (unsettled := parcel.unfilled & (facts["slice"] == 0) & (evidence["records"] > 0)).any():
-            self._unsettled.append((now + SETTLED_AFTER_S, self._parcels, connections.take(unsettled)))
+        if (unsettled := unfilled & (facts["slice"] == 0) & (evidence["records"] > 0)).any():
+            self._unsettled.append((now + SETTLED_AFTER_S, self._batches, connections.take(unsettled)))
 
         may_find = self.judge.may_find(connections)
         chosen = may_find | judged
@@ -85,22 +87,22 @@ class Tracker:
     def settle(self, now: float) -> None:
         """Pool the open connections that have gone quiet."""
         while self._unsettled and self._unsettled[0][0] <= now:
-            _, parcel, connections = self._unsettled.popleft()
+            _, batch, connections = self._unsettled.popleft()
             quiet = np.zeros(len(connections), np.bool_)
             for at, state in enumerate(map(self._open.get, connections.facts["connection"].tolist())):
-                if state and state.latest == parcel and not state.pooled:
+                if state and state.latest == batch and not state.pooled:
                     quiet[at] = state.pooled = True
             self._pool(connections.take(quiet))
 
-    def _follow(self, parcel: Parcel, evidence: Evidence) -> tuple[Mask, Mask]:
+    def _follow(self, slices: Slices, unfilled: Mask, evidence: Evidence) -> tuple[Mask, Mask]:
         """Which rows are to be pooled now, and which are of connections that may have been judged before."""
-        facts = parcel.slices.facts
-        ripe, judged = ~parcel.unfilled, np.zeros(len(parcel), np.bool_)
-        columns = facts["connection"].tolist(), facts["last"].tolist(), parcel.unfilled.tolist()
-        for at, (connection, last, unfilled) in enumerate(zip(*columns, strict=True)):
+        facts = slices.facts
+        ripe, judged = ~unfilled, np.zeros(len(slices), np.bool_)
+        columns = facts["connection"].tolist(), facts["last"].tolist(), unfilled.tolist()
+        for at, (connection, last, comes_again) in enumerate(zip(*columns, strict=True)):
             if state := self._open.get(connection):
                 self._open.move_to_end(connection)
-                judged[at] = state.near or state.latest == self._parcels
+                judged[at] = state.near or state.latest == self._batches
                 ripe[at] &= not state.pooled
             elif last:
                 continue
@@ -108,9 +110,9 @@ class Tracker:
                 state = self._open[connection] = _Open()
             if state.filled:
                 evidence[at] = joined(state.filled, Scores._make(evidence[at].item()))
-            if not unfilled:
+            if not comes_again:
                 state.filled, state.pooled = Scores._make(evidence[at].item()), True
-            state.latest = self._parcels
+            state.latest = self._batches
         return ripe, judged
 
     def _pool(self, connections: Connections) -> None:

@@ -132,15 +132,16 @@ class Watch:
             judge.pool.restore(before.state())  # every bundle's scores are calibrated alike
             judge.pool.evictions = before.evictions
 
+        slices, unfilled = parcel.slices(), parcel.rows["unfilled"]
         if keeper := self._pipeline.keeper:
-            keeper.add_slices(parcel.take(np.flatnonzero(~parcel.unfilled)).slices)
+            keeper.add_slices(parcel.take(np.flatnonzero(~unfilled)).slices())
 
         def score(windows: Windows, _: Ints) -> Floats:
             scoring = asyncio.run_coroutine_threadsafe(self._pipeline.score(windows, model=model), loop)
             return scoring.result()[0]
 
-        evidence = await loop.run_in_executor(self._scoring, record_evidence, model, score, parcel.slices)
-        self._tracker.add(parcel, evidence, monotonic())
+        evidence = await loop.run_in_executor(self._scoring, record_evidence, model, score, slices)
+        self._tracker.add(slices, unfilled, evidence, monotonic())
         self._send_alerts()
 
     def _new_judge(self) -> ConnectionJudge:

@@ -19,15 +19,15 @@ def parcel(*rows, unfilled=False):
     facts["client_ip"] = [np.void(client.to_bytes(16)) for client, _, _ in rows]
     flows = FlowBatch.of([Flow(sizes=[client + 1] * records) for client, _, records in rows])
     names = [Names(f"{client}.example", ("h2",)) for client, _, _ in rows]
-    return Parcel(Slices(flows, facts, names), np.full(len(rows), unfilled))
+    return Parcel.of(Slices(flows, facts, names), unfilled=unfilled)
 
 
 def rows_of(parcels):
     rows = []
-    for each in parcels:
-        flows, facts = each.slices.flows, each.slices.facts
+    for each in (one.slices() for one in parcels):
+        flows, facts = each.flows, each.facts
         clients = facts["connection"].tolist()
-        assert [names.sni for names in each.slices.names] == [f"{client}.example" for client in clients]
+        assert [names.sni for names in each.names] == [f"{client}.example" for client in clients]
         assert flows.sizes.tolist() == np.repeat(facts["connection"] + 1, flows.lengths).tolist()
         rows += zip(clients, facts["slice"].tolist(), flows.lengths.tolist(), strict=True)
     return rows
@@ -37,8 +37,12 @@ def test_a_parcel_survives_the_trip_between_processes():
     sent = parcel((1, 0, 3), (2, 5, 0), unfilled=True)
     message = Message.decoded(Message.of(sent, 7, 9).encoded()[LENGTH.size :])
     assert rows_of([message.parcel()]) == [(1, 0, 3), (2, 5, 0)]
-    assert (message.skipped, message.queued, message.parcel().unfilled.tolist()) == (7, 9, [True, True])
-    assert message.parcel().slices.names == sent.slices.names
+    assert (message.skipped, message.queued, message.parcel().rows["unfilled"].tolist()) == (
+        7,
+        9,
+        [True, True],
+    )
+    assert message.parcel().names == sent.names
 
 
 def test_an_unseen_pair_goes_before_a_busy_one_and_is_not_skipped():

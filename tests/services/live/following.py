@@ -13,7 +13,6 @@ from dohwatch.findings.names import Resolvers
 from dohwatch.live.tracker import Tracker
 from dohwatch.scanning import Scan
 from dohwatch.scanning.records import record_evidence
-from dohwatch_flows.live.parcel import Parcel
 from dohwatch_flows.live.worker import CLOSED_QUIET_S
 from dohwatch_flows.meter import Meter
 from dohwatch_models import bundle
@@ -71,7 +70,7 @@ class Follower:
 
     def _add(self, batches, unfilled=False):
         for slices in batches:
-            self.tracker.add(Parcel(slices, np.full(len(slices), unfilled)), self._evidence(slices), self.now)
+            self.tracker.add(slices, np.full(len(slices), unfilled), self._evidence(slices), self.now)
         self.alerts += [(event, pair.telling) for pair, event in self.book.release(self.now)]
 
 

@@ -1,22 +1,30 @@
 """`dohwatch agent --interface`, in a network namespace of the test's own."""
 
+import asyncio
 import json
 import os
 import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from functools import partial
 from math import inf
 
 import httpx
 import pytest
 
+from dohwatch.agent.core import AgentSettings
+from dohwatch.agent.server import running_agent
+from dohwatch.cli.watching import AlertOptions, WatchOptions
+from dohwatch.labelling.feature import keeping_flows
+from dohwatch.labelling.labels import read_labelled
 from dohwatch.live.state import StateFile
 from dohwatch_flows.live.backlog import CAPACITY
+from dohwatch_models import bundle
 from loadtest.live import DEMO_TUNNEL
 from loadtest.live_flood import PACKETS_EACH, flood
 from loadtest.live_link import DEMO, WATCHED, add_cable, children, chunks_of, ip, replay, settled
-from loadtest.processes import SCRIPTS, Process, metrics
+from loadtest.processes import SCRIPTS, Process, metrics, wait_for
 from tests.flows.live.wiring import send
 from tests.flows.traffic import tls_connection
 from tests.services.alerts.receiver import SECRET, receiver
@@ -71,8 +79,8 @@ def watching(*options, command="agent", prefix=(), env=None):
         assert "Traceback" not in agent.log
 
 
-def look_up(client, server=DOT, **options):
-    return tls_connection([80, -200], client=(client, 1000), server=server, closes=False, **options)
+def look_up(client, server=DOT, sizes=(80, -200), **options):
+    return tls_connection(sizes, client=(client, 1000), server=server, closes=False, **options)
 
 
 def test_an_open_connection_on_a_quiet_link_reaches_every_receiver_with_one_capability(network, tmp_path):
@@ -156,7 +164,7 @@ def test_lists_reload_and_a_broken_one_leaves_the_old_in_force(network, tmp_path
         send(look_up("10.0.0.5") + look_up("10.0.0.1"))
         agent.alert_for("10.0.0.1")
         resolvers.write_text("second.example\n")
-        allow.write_text("client,server\n10.0.0.0/30,192.0.2.1\n")
+        allow.write_text("client,server\n10.0.0.5,192.0.2.1\n10.0.0.0/30,192.0.2.1\n")
         agent.says(" again", 2)
         agent.until(lambda: agent.get("/findings")["findings"] == [])
 
@@ -214,3 +222,26 @@ def test_without_the_capability_it_says_how_to_grant_it(network):
 def test_options_that_cannot_work_together_are_refused(network, options, words):
     done = run("agent", "--port", 0, *options)
     assert (done.returncode, words in done.stderr) == (2, True)
+
+
+def test_a_new_model_takes_over_open_connections_and_the_flow_store_is_fed(network, tmp_path):
+    alerts, agents = tmp_path / "alerts", []
+    options = WatchOptions(interface=[WATCHED], alerting=AlertOptions(alerts=alerts))
+    features = [partial(keeping_flows, 100), lambda agent: nullcontext(agents.append(agent))]
+    settings = AgentSettings("compact", state=tmp_path, features=features, watch=options.settings())
+
+    async def found(client):
+        send(look_up(client, sni="dns.google", sizes=[80 + int(client[-1]), -200] * 8))
+        await asyncio.to_thread(wait_for, lambda: f'"{client}"' in alerts.read_text(), "an alert")
+
+    async def swap():
+        async with running_agent(settings):
+            await found("10.0.0.1")
+            agents[0].pipeline.use(bundle.load("paper"))
+            await found("10.0.0.2")
+
+    asyncio.run(swap())
+    assert [json.loads(line)["model"] for line in alerts.read_text().splitlines()] == ["compact", "paper"]
+    pairs = StateFile(tmp_path).load(Follower().tracker.judge.pool)
+    assert [(pair.telling.model, pair.connections) for pair in pairs] == [("paper", 1)] * 2
+    assert len(read_labelled(tmp_path / "flows")) == 2
