@@ -150,7 +150,7 @@ class Scheduler:
         left_s, edge_s, spared_s = task.due - now, offer.seconds, self._spared_s(task)
         # A crowded CPU answers this task soon enough, and makes later ones wait. That is worth the link's
         # delay, but ever less as the edge's own queue grows, or both paths would never be used at once.
-        most_s = SWITCH_MARGIN * (edge_s - offer.backlog_s) + spared_s - offer.backlog_s / 2
+        most_s = SWITCH_MARGIN * (edge_s - offer.backlog_s) + spared_s - offer.backlog_s / 3
         later_s = max(min(spared_s * self.pressure.queueing, most_s), 0.0)
         if (local_s + later_s <= left_s) != (edge_s <= left_s):  # equation 22
             return edge_s <= left_s, Reason.DEADLINE
