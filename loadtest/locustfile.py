@@ -9,6 +9,7 @@ moment at which a request was due to be sent: a stalled agent cannot hide by hol
 """
 
 import json
+import ssl
 import time
 from argparse import ArgumentParser
 from itertools import count, cycle, islice
@@ -43,6 +44,12 @@ def add_options(parser: ArgumentParser) -> None:
     parser.add_argument("--rate", type=float, default=200, help="requests a second")
     parser.add_argument("--flows-per-request", type=int, default=16)
     parser.add_argument("--deadline-ms", type=float, default=100)
+    parser.add_argument(
+        "--credentials",
+        env_var="DOHWATCH_CREDENTIALS",  # type: ignore[call-arg]
+        default="",
+        help="the `client` folder that `dohwatch credentials` made, for an agent off loopback",
+    )
     parser.add_argument("--samples", default="", help="write each request's outcome to this JSON file")
 
 
@@ -64,6 +71,15 @@ hooks.test_stop.add_listener(stop)
 
 
 class Terminal(FastHttpUser):
+    def __init__(self, environment: Environment) -> None:
+        options: Any = environment.parsed_options
+        if options.credentials:
+            folder = Path(options.credentials)
+            trust = ssl.create_default_context(cafile=folder / "ca.crt")
+            self.insecure, self.ssl_context_factory = False, lambda **_: trust
+            self.default_headers = {"Authorization": f"Bearer {(folder / 'api-key').read_text().strip()}"}
+        super().__init__(environment)
+
     @task
     def classify(self) -> None:
         number = next(timetable.numbers)

@@ -1,0 +1,61 @@
+"""What a user does with a deployed agent."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from loadtest.processes import wait_for
+from tests.deploy.containers import request
+from tests.deploy.network import Host
+from tests.flows.traffic import tls_connection
+from tests.services.agent.helpers import judge, some_flows
+
+NET_RAW, NOTHING = f"{1 << 13:016x}", f"{0:016x}"  # as /proc shows a set of capabilities
+PATIENCE_S = 60
+
+
+@dataclass(frozen=True)
+class Caller:
+    host: Host
+    credentials: Path | None
+    url: str = "https://127.0.0.1:8000"
+
+    def ask(self, path, **options):
+        reply = request(self.host, self.url + path, self.credentials, **options)
+        return reply and reply.json()
+
+    def until_edges(self, addresses):
+        wanted = dict.fromkeys(addresses, True)
+        wait_for(lambda: self.ask("/readyz")["edges"] == wanted, f"the edges {addresses}", PATIENCE_S)
+
+    def classify_through_an_edge(self):
+        """Gives the agent work until its scheduler sends some to an edge. That must change no answer."""
+        flows = some_flows(2000)
+        body = msgspec.json.encode({"flows": flows, "deadline_ms": 60_000})
+
+        def offloaded():
+            results = self.ask("/classify", content=body)["results"]
+            return any(result["placement"] == "edge" for result in results) and results
+
+        results = wait_for(offloaded, "an answer through an edge", PATIENCE_S)
+        expected = [(result.verdict, result.p_dns) for result in judge().classify(flows)]
+        assert [(result["verdict"], result["p_dns"]) for result in results] == expected
+
+    def assert_answered_locust(self, log):
+        """On a busy machine some requests are rightly refused for their deadline, but none for its key."""
+        sent, failed = map(int, re.search(r"Aggregated +(\d+) +(\d+)", log).groups())
+        assert sent > 0
+        assert set(re.findall(r"code=(\d+)", log)) <= {"429"}, log
+        assert failed < sent or "code=429" in log, log
+
+
+def finding_on(feed, caller):
+    """Sends a DoT connection down a watched link, and waits until the agent shows it."""
+    feed.send(tls_connection([80, -120] * 5, sni="dot.example", server=("192.0.2.1", 853)))
+
+    def found():
+        return any(finding["sni"] == "dot.example" for finding in caller.ask("/findings")["findings"])
+
+    wait_for(found, "a finding", PATIENCE_S)
