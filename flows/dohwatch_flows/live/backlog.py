@@ -93,7 +93,7 @@ class Backlog:
 
 
 def _units(parcel: Parcel) -> Ints:
-    return np.maximum(-(-parcel.rows["records"] // UNIT_RECORDS), 1)
+    return np.asarray(np.maximum(-(-parcel.rows["records"] // UNIT_RECORDS), 1))
 
 
 def _is_last_of_its_kind(values: Ints) -> NDArray[np.bool_]:

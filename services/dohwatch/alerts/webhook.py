@@ -7,7 +7,7 @@ from pathlib import Path
 import httpx
 
 from dohwatch.alerts.sinks import Undelivered
-from dohwatch.security.addresses import is_loopback
+from dohwatch.security.addresses import checked_host, is_loopback
 from dohwatch_flows.errors import InputError
 
 VARIABLE = "DOHWATCH_WEBHOOK"  # and no option, since any user can read a command line
@@ -29,10 +29,13 @@ class Webhook:
     def __init__(self, url: str) -> None:
         try:
             self._url = httpx.URL(url)
-        except httpx.InvalidURL:
-            raise InputError("the webhook's URL is malformed") from None
+            checked_host(self._url.raw_host.decode())
+        except (httpx.InvalidURL, InputError, ValueError):
+            raise InputError("the webhook's URL is malformed; it should be like https://HOST/PATH") from None
+        if not 0 < (self._url.port or 1) < 1 << 16:
+            raise InputError("the webhook's URL has an impossible port")
         local = is_loopback(self._url.host)
-        if not self._url.host or self._url.scheme not in (("https", "http") if local else ("https",)):
+        if self._url.scheme not in (("https", "http") if local else ("https",)):
             raise InputError("the webhook's URL must start with https://, or with http:// for this machine")
         logging.getLogger("httpx").setLevel(logging.WARNING)  # it logs each request's URL
         self._client = httpx.Client(timeout=TIMEOUT_S, trust_env=not local or self._url.scheme == "https")

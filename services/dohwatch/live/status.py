@@ -15,7 +15,7 @@ InterfaceState = Literal["up", "silent", "down", "missing"]
 
 WARN_EVERY_S = 60
 # Any network has a few flawed connections, such as those that get no answer.
-_NOTABLE_SHARE = 0.05
+_NOTABLE_SHARE, _ENOUGH_CONNECTIONS = 0.05, 1000
 _FLAWS = {
     "gaps": "lacked packets; a mirror port may be losing some",
     "one_way": "were seen in one direction only, where DNS could hide",
@@ -76,12 +76,13 @@ class LossWarnings:
             self._warn(f"alerts for {sink.name} were dropped", sink.dropped, now)
         for flaw, count in status.flawed.items():
             words = f"connections {_FLAWS[flaw]}"
-            if now >= self._quiet_until.get(words, 0):
-                if count - self._told[words] > _NOTABLE_SHARE * (
-                    status.connections - self._connections[flaw]
-                ):
-                    self._warn(words, count, now)
-                self._told[words], self._connections[flaw] = count, status.connections
+            flawed, of = count - self._told[words], status.connections - self._connections[flaw]
+            if flawed > _NOTABLE_SHARE * of:
+                self._warn(words, count, now)
+            elif of >= _ENOUGH_CONNECTIONS:
+                self._told[words] = count
+            if self._told[words] == count and (flawed or of >= _ENOUGH_CONNECTIONS):
+                self._connections[flaw] = status.connections
 
     def _warn(self, words: str, total: int, now: float) -> None:
         if total > self._told[words] and now >= self._quiet_until.get(words, 0):

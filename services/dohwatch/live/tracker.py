@@ -21,6 +21,7 @@ SETTLED_AFTER_S = 10.0
 MAX_UNDECIDED, MAX_UNDECIDED_A_SERVER = 20_000, 64
 FLAWS = (Flag.GAPS, Flag.ONE_WAY, Flag.SNAPPED, Flag.EVICTED)
 
+_ANY_FLAW = sum(flaw.value for flaw in FLAWS)
 _WORSE: dict[Verdict | None, int] = {None: 0, "dns": 1, "tunnel": 2}
 
 
@@ -28,6 +29,7 @@ class _Open(Struct, gc=False):
     filled: Scores | None = None  # the evidence of its full slices
     latest: int = 0  # the number of the batch that last had it
     pooled: bool = False
+    flaws: int = 0  # that have been counted
     counted_as: Verdict | None = None  # in the book
     near: bool = False  # whether it has ever looked as if it could be a finding
 
@@ -44,8 +46,8 @@ class _Look(Struct, gc=False):
 class Tracker:
     def __init__(self, judge: ConnectionJudge, book: Book, max_open: int) -> None:
         self.judge = judge
-        self.connections = 0  # that have entered the pool
-        self.flawed: Counter[Flag] = Counter()  # of those
+        self.connections = self.pooled = 0
+        self.flawed: Counter[Flag] = Counter()
         self._book = book
         self._max_open = max_open
         self._open: OrderedDict[int, _Open] = OrderedDict()
@@ -98,27 +100,31 @@ class Tracker:
         """Which rows are to be pooled now, and which are of connections that may have been judged before."""
         facts = slices.facts
         ripe, judged = ~unfilled, np.zeros(len(slices), np.bool_)
-        columns = facts["connection"].tolist(), facts["last"].tolist(), unfilled.tolist()
-        for at, (connection, last, comes_again) in enumerate(zip(*columns, strict=True)):
-            if state := self._open.get(connection):
+        # The answer to an open connection may yet come.
+        flags = facts["flags"] & np.where(unfilled, _ANY_FLAW & ~Flag.ONE_WAY.value, _ANY_FLAW)
+        columns = facts["connection"].tolist(), facts["last"].tolist(), unfilled.tolist(), flags.tolist()
+        for at, (connection, last, comes_again, flaws) in enumerate(zip(*columns, strict=True)):
+            state = self._open.get(connection)
+            if flaws:
+                self.flawed.update(Flag(flaws & ~state.flaws if state else flaws))
+            if state:
                 self._open.move_to_end(connection)
                 judged[at] = state.near or state.latest == self._batches
                 ripe[at] &= not state.pooled
-            elif last:
-                continue
             else:
+                self.connections += 1
+                if last:
+                    continue
                 state = self._open[connection] = _Open()
             if state.filled:
                 evidence[at] = joined(state.filled, Scores._make(evidence[at].item()))
             if not comes_again:
                 state.filled, state.pooled = Scores._make(evidence[at].item()), True
-            state.latest = self._batches
+            state.latest, state.flaws = self._batches, state.flaws | flaws
         return ripe, judged
 
     def _pool(self, connections: Connections) -> None:
-        self.connections += len(connections)
-        for flaw in FLAWS:
-            self.flawed[flaw] += int(np.count_nonzero(connections.facts["flags"] & flaw.value))
+        self.pooled += len(connections)
         near = connections.take(self.judge.observe(connections))
         for server in {self.judge.ends(seen)[1] for seen in near} & self._undecided.keys():
             looks = list(self._undecided[server].values())

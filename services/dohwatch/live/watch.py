@@ -9,6 +9,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from time import monotonic, time
+from typing import Any
 
 import numpy as np
 from msgspec.json import encode
@@ -106,7 +107,7 @@ class Watch:
 
     def status(self) -> Status:
         capture, tracker, book = self._capture, self._tracker, self.book
-        lists = {"resolvers": self._resolvers, "allow": self._allow}
+        lists: dict[str, Reloading[Any]] = {"resolvers": self._resolvers, "allow": self._allow}
         return Status(
             interfaces=capture.interfaces,
             restarts=capture.restarts,
@@ -182,17 +183,16 @@ class Watch:
         pool_at, pooled = monotonic() + SAVE_POOL_EVERY_S, 0
         while True:
             await asyncio.sleep(SAVE_FINDINGS_EVERY_S)
-            if with_pool := monotonic() >= pool_at and self._tracker.connections > pooled:
-                pool_at, pooled = monotonic() + SAVE_POOL_EVERY_S, self._tracker.connections
+            if with_pool := monotonic() >= pool_at and self._tracker.pooled > pooled:
+                pool_at, pooled = monotonic() + SAVE_POOL_EVERY_S, self._tracker.pooled
             await self._save(with_pool=with_pool)
 
     async def _save(self, *, with_pool: bool) -> None:
         changed = self.book.take_unsaved()
         if not self._file or not (changed or with_pool or self._unsaved):
             return
-        self._unsaved = unsaved = self._unsaved | {
-            key: pair and encode(pair) for key, pair in changed.items()
-        }
+        encoded = {key: encode(pair) if pair else None for key, pair in changed.items()}
+        self._unsaved = unsaved = self._unsaved | encoded
         tallies = self._tracker.judge.pool.state() if with_pool else None
         try:
             await asyncio.get_running_loop().run_in_executor(self._saving, self._file.save, unsaved, tallies)

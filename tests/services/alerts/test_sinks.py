@@ -62,7 +62,16 @@ def test_stopping_does_not_wait_for_a_dead_receiver_and_says_what_is_lost(caplog
 
 
 @pytest.mark.parametrize(
-    "url", [f"http://hooks.example/{SECRET}", f"ftp://localhost/{SECRET}", SECRET, f"https://a:{SECRET}/", ""]
+    "url",
+    [
+        f"http://hooks.example/{SECRET}",
+        f"ftp://localhost/{SECRET}",
+        SECRET,
+        f"https://a:{SECRET}/",
+        "http://localhost:99999/",
+        "https://a..b/",
+        "",
+    ],
 )
 def test_a_bad_or_unencrypted_url_is_refused_without_being_shown(url):
     with pytest.raises(InputError, match="webhook's URL") as refused:

@@ -241,7 +241,8 @@ def test_a_new_model_takes_over_open_connections_and_the_flow_store_is_fed(netwo
             await found("10.0.0.2")
 
     asyncio.run(swap())
-    assert [json.loads(line)["model"] for line in alerts.read_text().splitlines()] == ["compact", "paper"]
+    sent = map(json.loads, alerts.read_text().splitlines())
+    assert [alert["model"] for alert in sent if alert["event"] == "new"] == ["compact", "paper"]
     pairs = StateFile(tmp_path).load(Follower().tracker.judge.pool)
     assert [(pair.telling.model, pair.connections) for pair in pairs] == [("paper", 1)] * 2
     assert len(read_labelled(tmp_path / "flows")) == 2

@@ -61,7 +61,7 @@ def test_a_slow_tunnel_that_starts_late_escalates_while_the_connection_is_open()
     follower = Follower(by_size).follow(pcap(tls_connection(sizes, times, closes=False)))
     assert said(follower) == [("new", "dns"), ("escalated", "tunnel")]
     (pair,) = follower.book.ranked()
-    assert (pair.connections, pair.telling.records, follower.tracker.connections) == (1, 640, 1)
+    assert (pair.connections, pair.telling.records, follower.tracker.pooled) == (1, 640, 1)
     assert TUNNEL[0] in records_of(pair.sample)[0]
 
 
@@ -84,9 +84,9 @@ def test_earlier_short_connections_become_findings_when_the_pool_tips():
 def test_connections_that_never_close_enter_the_pool_once_they_are_quiet():
     short = [quic_connection(DNS * 2, client=("10.0.0.1", 1000 + n), sni="a.example") for n in range(20)]
     follower = Follower(by_size).follow(pcap(merged(*short)))
-    assert (said(follower), follower.tracker.connections) == ([], 0)
+    assert (said(follower), follower.tracker.pooled) == ([], 0)
     assert said(follower.wait(SETTLED_AFTER_S)) == [("new", "dns")]
-    assert (follower.finish().tracker.connections, follower.book.ranked()[0].connections) == (20, 20)
+    assert (follower.finish().tracker.pooled, follower.book.ranked()[0].connections) == (20, 20)
 
 
 def test_the_allow_list_silences_dns_but_not_a_tunnel():
