@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dohwatch_models.federated import randomness
-from dohwatch_models.federated.plan import Rule
+from dohwatch_models.federated.plan import MOST_MEMBERS, Rule
 
 Vector = NDArray[np.float64]
 Matrix = NDArray[np.float64]  # a row for each member
@@ -14,7 +14,10 @@ Matrix = NDArray[np.float64]  # a row for each member
 CLIP = 1.0  # the longest that one connection's gradient can be, and so the unit of all noise
 
 _MEMORY = 0.9  # of a member's running average, from round to round
+_LONG_MEMORY = 0.99  # of how well two members' averages agree
 _OUTLYING = 1.3  # times the typical distance between running averages
+_OPPOSING = -0.5  # times the typical agreement
+_TINY = 1e-30
 
 
 def tolerated(members: int) -> int:
@@ -62,36 +65,65 @@ def cloud_rule_for(edge_rule: Rule) -> Rule:
     return Rule.FEDAVG if edge_rule == Rule.MEDOID else edge_rule
 
 
+class _Filter:
+    """The mean, with no update longer than the median one, and without members that keep apart or oppose.
+
+    In one round, privacy noise hides who is wrong, and a member that adds none looks the most central.
+    Over rounds the noise averages out and a steady pull does not, so members are judged by running
+    averages. One that only knows something more is neither far off nor opposed, and stays in.
+    """
+
+    def __init__(self, width: int) -> None:
+        self.rows: dict[str, int] = {}  # an absence does not clear a member's record
+        self._totals = np.zeros((0, width))
+        self._weights = np.zeros(0)
+        self._agreement = np.zeros((2, 0, 0))  # a decaying sum of cosines, and the sum of its weights
+
+    def kept(self, names: list[str], updates: Matrix) -> NDArray[np.bool_]:
+        rows = [self.rows.setdefault(name, len(self.rows)) for name in names]
+        if new := len(self.rows) - len(self._weights):
+            self._totals = np.pad(self._totals, ((0, new), (0, 0)))
+            self._weights = np.pad(self._weights, (0, new))
+            self._agreement = np.pad(self._agreement, ((0, 0), (0, new), (0, new)))
+        self._totals[rows] = _MEMORY * self._totals[rows] + updates
+        self._weights[rows] = _MEMORY * self._weights[rows] + 1
+        averages = self._totals[rows] / self._weights[rows, None]
+        directions = averages / np.maximum(np.linalg.norm(averages, axis=1, keepdims=True), _TINY)
+        pairs = np.ix_(rows, rows)
+        cosines, weights = self._agreement
+        cosines[pairs] = _LONG_MEMORY * cosines[pairs] + directions @ directions.T
+        weights[pairs] = _LONG_MEMORY * weights[pairs] + 1
+
+        # Each is measured against the member that completes a majority around it, so a minority cannot
+        # vouch for itself.
+        majority = len(rows) // 2
+        reach = np.sort(distances(averages), 1)[:, majority]
+        support = -np.sort(-cosines[pairs] / weights[pairs], 1)[:, majority]
+        near = reach <= _OUTLYING * np.median(reach)
+        typical = np.median(support[near])
+        return np.asarray(near & (support >= _OPPOSING * typical) if typical > 0 else near)
+
+
 class Aggregator:
     """One tier's rule, with what it remembers of its members."""
 
     def __init__(self) -> None:
         self.left_out: list[str] = []  # by `filtered`, in the last round
-        self._history: dict[str, tuple[Vector, float]] = {}  # a decaying sum, and the sum of its weights
+        self._filter: _Filter | None = None
+        self._width = 0
 
     def __call__(self, updates: Mapping[str, NDArray[np.floating]], rule: Rule, noise: float = 0.0) -> Vector:
         """`noise` is a multiplier, as if on the members' sum. No guarantee rests on it."""
-        stacked = np.array(list(updates.values()), np.float64)
+        stacked, self.left_out = np.array(list(updates.values()), np.float64), []
         joint = self._filtered(list(updates), stacked) if rule == Rule.FILTERED else _STATELESS[rule](stacked)
         return joint + randomness.normal(len(joint)) * (noise * CLIP / len(updates)) if noise else joint
 
     def _filtered(self, names: list[str], updates: Matrix) -> Vector:
-        """The mean, with no update longer than the median one, and without members that keep apart.
-
-        In one round, privacy noise hides who is wrong, and a member that adds none looks the most
-        central. Over rounds the noise averages out and a steady pull does not, so distances are taken
-        between running averages.
-        """
+        if not self._filter or self._width != updates.shape[1] or len(self._filter.rows) > 2 * MOST_MEMBERS:
+            self._width = updates.shape[1]
+            self._filter = _Filter(self._width)
         lengths = np.linalg.norm(updates, axis=1)
-        updates = updates * np.minimum(np.median(lengths) / np.maximum(lengths, 1e-30), 1)[:, None]
-        remembered = {}
-        for name, update in zip(names, updates, strict=True):
-            total, weight = self._history.get(name, (np.zeros_like(update), 0.0))
-            remembered[name] = _MEMORY * total + update, _MEMORY * weight + 1
-        self._history = remembered
-        averages = np.array([total / weight for total, weight in remembered.values()])
-        # How far each must reach to have a majority around it.
-        reach = np.sort(distances(averages), 1)[:, len(names) // 2]
-        kept = reach <= _OUTLYING * np.median(reach)
+        updates = updates * np.minimum(np.median(lengths) / np.maximum(lengths, _TINY), 1)[:, None]
+        kept = self._filter.kept(names, updates)
         self.left_out = [name for name, stays in zip(names, kept, strict=True) if not stays]
         return fedavg(updates[kept])

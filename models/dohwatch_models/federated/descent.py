@@ -8,7 +8,7 @@ import numpy as np
 from dohwatch_models.federated.aggregators import Vector
 
 # By the bundle's kind: a model of columns starts from scratch, and a split TCN is only adjusted.
-LEARNING_RATES = {"columns": 0.03, "records": 0.002}
+LEARNING_RATES = {"columns": 0.05, "records": 0.002}
 _FIRST, _SECOND = 0.9, 0.999
 
 

@@ -32,11 +32,12 @@ class Layer(NamedTuple):
     file: str
     matrix: str
     bias: str
-    span: slice
+    first: int
+    end: int
     outputs: int
 
     def of(self, vector: NDArray[Any]) -> NDArray[Any]:
-        return vector[self.span].reshape(-1, self.outputs)
+        return vector[self.first : self.end].reshape(-1, self.outputs)
 
 
 def constants(graph: GraphProto) -> dict[str, TensorProto]:
@@ -57,7 +58,7 @@ class Trainable:
             for matrix, bias in list(products)[: -1 if file == _TAIL_FILE else None]:
                 rows = np.vstack([numpy_helper.to_array(tensors[name]) for name in (matrix, bias)])
                 first = sum(map(len, parts))
-                self.layers.append(Layer(file, matrix, bias, slice(first, first + rows.size), rows.shape[1]))
+                self.layers.append(Layer(file, matrix, bias, first, first + rows.size, rows.shape[1]))
                 parts.append(rows.ravel())
         self.weights: Vector = np.concatenate(parts, dtype=np.float64)
         frozen = self.contents | self._graphs_with(np.zeros_like(self.weights))

@@ -31,6 +31,7 @@ class _Slice(Example, kw_only=True, gc=False):
     connection: Name | int | None = None
     community_id: Name | None = None
     client_port: Port | None = None
+    slice: int | None = None  # the lab's flows are named CONNECTION/SLICE
 
     @property
     def key(self) -> object:
@@ -43,6 +44,8 @@ class _Slice(Example, kw_only=True, gc=False):
             return self.client_ip, self.client_port, self.server_ip, self.server_port
         if named := _SLICE_ID.fullmatch(str(self.id)):
             return self.source, self.capture, named[1]
+        if self.slice is not None and self.id is not None:
+            return self.source, self.capture, str(self.id).removesuffix(f"/{self.slice}")
         return self.sizes, self.times_ms
 
 

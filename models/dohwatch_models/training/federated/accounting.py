@@ -59,7 +59,7 @@ def _search(share: Callable[[float], float], noise: float) -> float:
     low, high, slope = _LEAST_NOISE, math.inf, -1.2
     earlier: tuple[float, float] | None = None
     for _ in range(_MOST_TRIALS):
-        spent = max(share(noise), 1e-9)
+        spent = min(max(share(noise), 1e-9), 1e9)
         low, high = (low, noise) if spent <= 1 else (noise, high)
         if _CLOSE <= spent <= 1 or high <= low * 1.002 or low >= MOST_NOISE:
             break

@@ -1,9 +1,12 @@
 """Differentiates a bundle's own ONNX graphs, one connection at a time, and makes the result private."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 from torch import Tensor
 from torch.nn import functional
@@ -15,8 +18,13 @@ from dohwatch_models.federated.aggregators import CLIP, Vector
 from dohwatch_models.federated.records import Records
 from dohwatch_models.federated.trainable import Layer, Trainable, constants
 
-_VALUES_AT_ONCE = 1 << 21  # of gradients held in memory
+_ROWS_AT_ONCE = 1024
 _ROUNDING = 1 - 1e-5  # keeps a clipped gradient within `CLIP` in single precision
+
+
+def _square(rows: Tensor) -> Tensor:
+    """Of each row's length, in double precision, where no square of a finite float overflows or vanishes."""
+    return torch.square(torch.linalg.vector_norm(rows, dim=1, dtype=torch.float64))
 
 
 def _quantise(x: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
@@ -40,6 +48,7 @@ _OPERATORS: dict[str, Callable[..., Tensor]] = {
     "Reshape": lambda x, shape: x.reshape(shape.tolist()),
     "Sigmoid": torch.sigmoid,
     "Sign": torch.sign,
+    "Sin": torch.sin,
     "Sub": torch.sub,
     "Tanh": torch.tanh,
     "Where": torch.where,
@@ -75,36 +84,47 @@ class Learner:
 
         It is a sum: a mean would tell how many connections there are. With none, it is noise alone.
         """
-        batch, rows = records.sample(sample_rate), max(_VALUES_AT_ONCE // len(weights), 1)
-        total = randomness.normal(len(weights)) * (noise * CLIP)
-        for first in range(0, len(batch), rows):
-            total += self.clipped(weights, batch.take(slice(first, first + rows))).sum(0)
-        return total
+        batch = records.sample(sample_rate)
+        total = self.clipped_sums(weights, batch, np.ones((1, len(batch)), np.float32))[0]
+        return np.asarray(total + randomness.normal(len(weights)) * (noise * CLIP))
 
-    def clipped(self, weights: Floats, batch: Records) -> Floats:
-        """Each row's gradient, no longer than `CLIP` whatever the weights are."""
-        gradients = self.gradients(weights, batch)
-        lengths = torch.linalg.vector_norm(gradients, dim=1, keepdim=True)
-        # A NaN would pass through the noise, and tell that some connection caused it.
-        if not (sound := lengths[:, 0].isfinite()).all():
-            gradients[~sound], lengths[~sound] = 0, 0
-        return gradients.mul_((CLIP * _ROUNDING / lengths).clamp(max=1)).numpy()
+    def clipped_sums(self, weights: Floats, batch: Records, groups: Floats) -> NDArray[np.float64]:
+        """For each row of `groups`, a mask over the batch, the sum of those rows' clipped gradients."""
+        sums = np.zeros((len(groups), len(weights)))
+        for first in range(0, len(batch), _ROWS_AT_ONCE):
+            part = slice(first, first + _ROWS_AT_ONCE)
+            factors = self._gradients(weights, batch.take(part))
+            squares = [_square(left) * _square(right) for left, right in factors.values()]
+            lengths = torch.stack(squares).sum(0).sqrt()
+            # Whatever the weights are. A NaN would pass through the noise, and tell that a row caused it.
+            sound = lengths.isfinite()
+            shrink = (CLIP * _ROUNDING / lengths[sound]).clamp(max=1).float()[:, None]
+            mask = torch.from_numpy(groups[:, part])[:, sound]
+            for layer, (left, right) in factors.items():
+                products = (mask[:, None] * left[sound].T).flatten(0, 1) @ (right[sound] * shrink)
+                sums[:, layer.first : layer.end] += products.view(len(groups), -1).numpy()
+        return sums
 
-    def gradients(self, weights: Floats, batch: Records) -> Tensor:
-        """Of each row's loss. For a product, that is its input times the gradient of its output."""
+    def _gradients(self, weights: Floats, batch: Records) -> dict[Layer, tuple[Tensor, Tensor]]:
+        """For each layer, two matrices: a row's gradient is the outer product of its rows in them."""
         logits, tape = self.forward(weights, batch)
         loss = functional.binary_cross_entropy_with_logits(
             logits, torch.from_numpy(batch.targets), torch.from_numpy(batch.weights), reduction="sum"
         )
+        uses: dict[Layer, list[tuple[Tensor, Tensor]]] = defaultdict(list)
         backward = torch.autograd.grad(loss, [output for _, _, output in tape])
-        parts: dict[int, Tensor] = {}
         for (layer, given, _), gradient in zip(tape, backward, strict=True):
             # A convolution has a row for each step, and a recurrent layer a product for each.
             steps = functional.pad(given.detach(), (0, 1), value=1).view(len(batch), -1, given.shape[1] + 1)
-            part = (steps.mT @ gradient.reshape(len(batch), -1, layer.outputs)).flatten(1)
-            at = layer.span.start
-            parts[at] = parts[at] + part if at in parts else part
-        return torch.cat([parts[at] for at in sorted(parts)], 1)
+            uses[layer].append((steps, gradient.reshape(len(batch), -1, layer.outputs)))
+        factors = {}
+        for layer, pairs in uses.items():
+            left, right = (torch.cat(side, 1) for side in zip(*pairs, strict=True))
+            if left.shape[1] == 1:  # never multiplied out, which saves most of the work
+                factors[layer] = left[:, 0], right[:, 0]
+            else:
+                factors[layer] = torch.ones(len(batch), 1), (left.mT @ right).flatten(1)
+        return factors
 
     def forward(self, weights: Floats, batch: Records) -> tuple[Tensor, list[tuple[Layer, Tensor, Tensor]]]:
         """The logits, and each trained product with its input and output."""

@@ -17,6 +17,7 @@ from dohwatch_models.training.columns.graphs import COLUMNS, LOGIT, Sketch, seri
 
 FILTERS, KERNEL, HIDDEN = 8, 3, 16
 _FIRST_LOGITS = 0.0, -2.0  # until it is taught otherwise, it finds no tunnels
+_WAVES = 2, 5  # in radians for each spread
 _CHECKED_ROWS = 16
 
 # The centre and spread of log(1 + x), by the first part that a column's name has. They are round figures
@@ -39,7 +40,7 @@ class _Network(Sketch):
         self._columns, self._steps, self._random = columns, len(columns), np.random.default_rng(seed)
 
     def logits(self, recurrent: bool) -> str:
-        features = (self._lstm if recurrent else self._tcn)(self._standardised())
+        features = (self._lstm if recurrent else self._tcn)(self._waves(self._standardised()))
         hidden = self.op("Tanh", self.op("Gemm", features, *self._layer(self._steps * FILTERS, HIDDEN)))
         matrix = self.constant(self._random.normal(0, 0.03, (HIDDEN, len(STAGES))))
         return self.op("Gemm", hidden, matrix, self.constant(np.array(_FIRST_LOGITS)))
@@ -55,8 +56,15 @@ class _Network(Sketch):
         x = self.op("Sub", self.op("Mul", self.op("Sign", x), size), self.constant(centre))
         return self.op("Mul", x, self.constant(1 / spread))
 
+    def _waves(self, x: str) -> str:
+        """[row, step, channel]. Fixed waves give sharp features, which noisy steps are slow to learn."""
+        x = self._reshape(x, self._steps, 1)
+        phases = self.constant(np.tile([0, np.pi / 2], len(_WAVES)))
+        angles = self.op("Add", self.op("Mul", x, self.constant(np.repeat(_WAVES, 2))), phases)
+        return self.op("Concat", x, self.op("Sin", angles), axis=2)
+
     def _tcn(self, x: str) -> str:
-        first = self._convolve(x, 1, dilation=1)
+        first = self._convolve(x, 1 + 2 * len(_WAVES), dilation=1)
         block = self.op("Add", first, self._convolve(first, FILTERS, dilation=2))
         return self._reshape(block, self._steps * FILTERS)
 
@@ -66,10 +74,13 @@ class _Network(Sketch):
         return self.op("Tanh", self.op("Gemm", rows, *self._layer(KERNEL * channels, FILTERS)))
 
     def _lstm(self, x: str) -> str:
-        layer, outputs = self._layer(1 + FILTERS, 4 * FILTERS), []
+        channels = 1 + 2 * len(_WAVES)
+        layer, outputs = self._layer(channels + FILTERS, 4 * FILTERS), []
+        x = self._reshape(x, self._steps * channels)
         state = cell = self.op("Mul", self.pick(x, [0] * FILTERS), self.constant(0.0))
         for step in range(self._steps):
-            gates = self.op("Gemm", self.op("Concat", self.pick(x, [step]), state, axis=1), *layer)
+            given = self.pick(x, range(step * channels, (step + 1) * channels))
+            gates = self.op("Gemm", self.op("Concat", given, state, axis=1), *layer)
             keep, write, read, value = (
                 self.op(kind, self.pick(gates, range(gate * FILTERS, (gate + 1) * FILTERS)))
                 for gate, kind in enumerate(("Sigmoid", "Sigmoid", "Sigmoid", "Tanh"))

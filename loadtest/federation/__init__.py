@@ -1,0 +1,1 @@
+"""Experiments on federated training: `python -m loadtest.federation --help`."""

@@ -1,0 +1,34 @@
+"""Experiments on federated training. Each prints a table of docs/federation.md."""
+
+from argparse import ArgumentParser
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from loadtest.federation import rows, stack, tiers
+
+
+def main() -> None:
+    parser = ArgumentParser(description=__doc__)
+    parser.add_argument("experiment", choices=("budgets", "faults", "stack", "tiers"))
+    parser.add_argument("--rows", type=Path, help="for budgets and faults: labelled DoHLyzer CSV, gzipped")
+    parser.add_argument("--repeats", type=int, default=3, help="the noise is never the same twice")
+    parser.add_argument(
+        "--stack", default="kdig", help="the lab's client that the starting bundle never sees"
+    )
+    parser.add_argument("--mbit", type=float, default=10, help="of each site's link to the cloud")
+    given = parser.parse_args()
+    with TemporaryDirectory() as folder:
+        if given.experiment == "stack":
+            stack.run(given.stack, Path(folder), given.repeats)
+        elif given.experiment == "tiers":
+            tiers.run(Path(folder), given.mbit)
+        elif given.rows is None:
+            parser.error(f"{given.experiment} needs --rows")
+        else:
+            (rows.budgets if given.experiment == "budgets" else rows.faults)(
+                given.rows, Path(folder), given.repeats
+            )
+
+
+if __name__ == "__main__":
+    main()

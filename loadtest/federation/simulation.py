@@ -1,0 +1,82 @@
+"""The services' own gradients, aggregators and optimiser in one process, where members can be made faulty."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+from msgspec.structs import replace as replaced
+
+from dohwatch_models import bundle, manifest
+from dohwatch_models.features import Ints
+from dohwatch_models.federated import randomness
+from dohwatch_models.federated.aggregators import CLIP, Aggregator, Vector, cloud_rule_for
+from dohwatch_models.federated.descent import LEARNING_RATES, Descent, rate_in
+from dohwatch_models.federated.ledger import Budget
+from dohwatch_models.federated.plan import Plan
+from dohwatch_models.federated.records import Records
+from dohwatch_models.federated.trainable import Trainable
+from dohwatch_models.training.federated import accounting
+from dohwatch_models.training.federated.gradients import Learner
+
+SCALE = -20.0
+
+
+class Fault(StrEnum):
+    FLIPPED = "flipped"  # trains on the opposite labels
+    REVERSED = "reversed"  # sends the opposite of its update
+    SCALED = "scaled"  # sends it times `SCALE`
+    NOISELESS = "noiseless"  # sends the opposite of its gradient, with no noise
+
+
+@dataclass(frozen=True)
+class Setting:
+    terminals: int
+    edges: int
+    epsilon: float
+    plan: Plan = field(default_factory=Plan)
+    faults: Mapping[int, Fault] = field(default_factory=dict)  # by terminal; terminal t is at edge t % edges
+    learning_rate: float | None = None
+
+
+@cache
+def _noise(epsilon: float, plan: Plan) -> float:
+    return accounting.noise_for(Budget(epsilon), plan.sample_rate, plan.rounds)
+
+
+def simulate(trainable: Trainable, records: Records, owner: Ints, setting: Setting) -> Vector:
+    """`owner` is the terminal of each record's row. All terminals' gradients are taken in one batch."""
+    plan, learner = setting.plan, Learner(trainable)
+    noise = _noise(setting.epsilon, replaced(Plan(), rounds=plan.rounds, sample_rate=plan.sample_rate))
+    keys, first = np.unique(records.connection, return_index=True)
+    faults = [setting.faults.get(terminal) for terminal in range(setting.terminals)]
+    flipped = np.array([fault == Fault.FLIPPED for fault in faults])
+    factor = np.array([{None: 1, Fault.FLIPPED: 1, Fault.SCALED: SCALE}.get(fault, -1) for fault in faults])
+    noises = np.array([0 if fault == Fault.NOISELESS else noise * CLIP for fault in faults])
+    rate = setting.learning_rate or LEARNING_RATES[trainable.manifest.kind]
+    edges, cloud = [Aggregator() for _ in range(setting.edges)], Aggregator()
+    descent = Descent.at(trainable.weights)
+    for number in range(1, plan.rounds + 1):
+        batch, weights = records.sample(plan.sample_rate), descent.weights.astype(np.float32)
+        terminal = owner[first[np.searchsorted(keys, batch.connection)]]
+        batch.targets[flipped[terminal]] = 1 - batch.targets[flipped[terminal]]
+        sums = randomness.normal(len(faults) * len(weights)).reshape(len(faults), -1) * noises[:, None]
+        sums += learner.clipped_sums(weights, batch, np.eye(len(faults), dtype=np.float32)[:, terminal])
+        sums *= factor[:, None]
+        joint = {
+            str(at): edge({str(own): sums[own] for own in range(at, len(sums), len(edges))}, plan.edge_rule)
+            for at, edge in enumerate(edges)
+        }
+        descent = descent.step(
+            cloud(joint, cloud_rule_for(plan.edge_rule)), rate_in(number, plan.rounds, rate)
+        )
+    return descent.weights
+
+
+def model_with(trainable: Trainable, weights: Vector) -> bundle.Model:
+    with TemporaryDirectory() as folder:
+        manifest.write(Path(folder), trainable.manifest, trainable.files_with(weights))
+        return bundle.load(folder)

@@ -1,0 +1,124 @@
+"""The gate, checkpoints and rollbacks, with a member that the test plays."""
+
+import asyncio
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from dohwatch.cloud import checkpoint
+from dohwatch.cloud.checkpoint import Checkpoint
+from dohwatch.cloud.coordinator import CloudSettings
+from dohwatch.cloud.publisher import Publisher
+from dohwatch.cloud.server import serving_cloud
+from dohwatch.federation.reading import read_data
+from dohwatch.federation.tier import unpacked
+from dohwatch.federation.upstream import Upstream
+from dohwatch.rollout.shelf import FOLDER, Shelf
+from dohwatch.security.roles import Role
+from dohwatch.security.rpc import Dialer
+from dohwatch_flows.errors import InputError
+from dohwatch_models import bundle
+from dohwatch_models.federated.gate import PUBLIC_FLOWS, Gate
+from dohwatch_models.federated.plan import Layers, Plan
+from dohwatch_models.federated.trainable import Trainable
+
+STORED = Path(__file__).with_name("stored")
+START = Trainable.open("compact", Layers.FUSE)
+
+
+@pytest.fixture
+def publisher(tmp_path):
+    return Publisher(tmp_path, "compact", START, None, 0.02)
+
+
+def noisy(scale):
+    return START.weights + np.random.default_rng(0).normal(0, scale, len(START.weights))
+
+
+def test_a_ruined_model_is_not_released(publisher):
+    before = publisher.shelf.current
+    ruling = publisher.consider(noisy(2), "new", {})
+    assert "and compact finds" in ruling.objection
+    assert publisher.shelf.current == before
+
+
+def test_part_of_a_change_is_released_if_the_whole_forgets_too_much(publisher):
+    turned, last = START.weights.copy(), START.layers[-1]
+    last.of(turned)[:] *= -0.5  # at half the stride, every logit has its sign again
+    assert publisher.consider(turned, "new", {}).stride == 0.5
+    assert last.of(publisher.weights_in_force()) == pytest.approx(last.of(START.weights) / 4)
+
+
+def test_a_shift_of_all_logits_moves_the_threshold_and_no_alarm(publisher):
+    shifted = START.weights.copy()
+    START.layers[-1].of(shifted)[-1, 0] += 2
+    ruling = publisher.consider(shifted, "new", {})
+    start = bundle.load("compact")
+    before = Gate(read_data([PUBLIC_FLOWS]), start, 0).figures(start, start.manifest.thresholds)
+    assert ruling.stride == 1
+    assert ruling.figures["dns"] == pytest.approx(before["dns"], abs=0.005)
+    assert bundle.load(publisher.in_force).manifest.thresholds.dns > start.manifest.thresholds.dns
+
+
+def test_an_operators_own_bundle_is_not_replaced(publisher):
+    release = publisher.shelf.publish(bundle.locate("paper"))
+    assert "not one that this federation trains" in publisher.consider(START.weights, "new", {}).objection
+    assert publisher.shelf.current == release
+
+
+def test_validation_of_one_class_is_refused(tmp_path):
+    (tmp_path / "flows").write_text(json.dumps({"sizes": [90, -200] * 8, "label": "dns"}))
+    with pytest.raises(InputError, match="both answers"):
+        Publisher(tmp_path, "compact", START, tmp_path / "flows", 0.02)
+
+
+def lead(state, rounds, answers):
+    """Runs a cloud for so many answers, and returns the number and the weights of each round."""
+
+    async def scenario():
+        settings = CloudSettings("compact", state, Plan(rounds), learning_rate=1e-5, publish_every=2)
+        async with (
+            serving_cloud(settings) as (address, coordinator),
+            Upstream(Dialer(Role.CLOUD), address, "e") as edge,
+        ):
+            running, seen = asyncio.ensure_future(coordinator.run()), []
+            for _ in range(answers):
+                opened = (await edge.next()).round
+                seen.append((opened.number, unpacked(opened.weights)))
+                await edge.submit(opened, np.cos(np.arange(len(START.weights)) * opened.number))
+            await (running if seen[-1][0] == rounds else edge.next())
+            running.cancel()
+            return seen
+
+    return asyncio.run(asyncio.wait_for(scenario(), 120))
+
+
+def test_a_stopped_cloud_goes_on_as_if_it_had_not_stopped(tmp_path):
+    whole = lead(tmp_path / "whole", 4, 4)
+    parts = lead(tmp_path / "parts", 4, 1) + lead(tmp_path / "parts", 4, 3)
+    assert [number for number, _ in parts] == [1, 2, 3, 4]
+    assert np.array_equal(parts[-1][1], whole[-1][1])
+    assert not np.array_equal(parts[-1][1], parts[-2][1])
+
+
+def test_after_a_rollback_training_goes_on_from_the_bundle_in_force(tmp_path):
+    lead(tmp_path, 6, 2)
+    shelf = Shelf(tmp_path / FOLDER)
+    assert shelf.load(shelf.current.digest).name == "compact-r2"
+    shelf.roll_back()
+    ((number, weights),) = lead(tmp_path, 6, 1)
+    assert number == 3
+    assert np.array_equal(weights, START.weights)
+
+
+def test_a_stored_checkpoint_of_format_1_is_read_for_its_own_model_only(tmp_path):
+    shutil.copy(STORED / "checkpoint-format-1.json", tmp_path / checkpoint.FILE)
+    own = Trainable.open(STORED / "rows-format-1", Layers.FUSE)
+    saved = Checkpoint.read(tmp_path, own)
+    assert (saved.rounds, saved.judged, saved.descent.steps) == (3, 3, 3)
+    assert saved.descent.weights == pytest.approx(own.weights, abs=1e-6)
+    with pytest.raises(InputError, match="another --model"):
+        Checkpoint.read(tmp_path, START)
