@@ -1,11 +1,12 @@
 """`scan --report FILE`: a scan's findings as one HTML file."""
 
 import os
+import shutil
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from importlib.metadata import version
 from pathlib import Path
-from tempfile import NamedTemporaryFile
+from tempfile import TemporaryDirectory
 from typing import Self
 
 from msgspec import UNSET
@@ -34,8 +35,7 @@ class ReportFile:
             if self._path.exists() and not _is_page(self._path):
                 # `--report *.pcap` would otherwise cost the first capture.
                 raise InputError(f"--report {name_of(path)}: is not an HTML file, so it is not overwritten")
-            with NamedTemporaryFile(dir=self._path.parent):
-                pass
+            self._drafts = TemporaryDirectory(dir=self._path.parent, prefix=".dohwatch-")
         except OSError as error:
             raise InputError(f"--report {name_of(path)}: {error.strerror}") from None
 
@@ -43,7 +43,7 @@ class ReportFile:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._draft.unlink(missing_ok=True)
+        self._drafts.cleanup()
 
     def noting(self, rows: Iterable[Connection]) -> Iterator[Connection]:
         """The same rows, less their samples."""
@@ -59,12 +59,11 @@ class ReportFile:
             "sources": self._sources,
             "summary": self._groups.summary(coverage),
         }
-        self._draft.write_bytes(report_page(contents).html)
-        self._draft.replace(self._path)
-
-    @property
-    def _draft(self) -> Path:
-        return self._path.with_name(f".dohwatch-report-{os.getpid()}")
+        draft = Path(self._drafts.name, "draft")
+        draft.write_bytes(report_page(contents).html)
+        if self._path.exists():  # a report that was private stays so
+            shutil.copymode(self._path, draft)
+        draft.replace(self._path)
 
 
 def _is_page(path: Path) -> bool:

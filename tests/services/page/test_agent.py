@@ -8,6 +8,7 @@ from playwright.sync_api import expect
 from dohwatch.agent.schema import MAX_CAPTURE_BYTES
 from dohwatch.findings.sample import SAMPLE_RECORDS
 from loadtest.processes import dohwatch
+from tests.services.command import run
 from tests.services.page.browser import DEMO, HOSTILE_NAMES, hostile_capture, opened, overflows, server_names
 
 
@@ -80,6 +81,13 @@ def test_a_refused_file_says_why_and_leaves_the_findings(browser, url, tmp_path)
         page.get_by_role("button", name="Dismiss").click()
         expect(page.get_by_role("alert")).to_be_empty()
         expect(page.locator("h1")).to_contain_text("tunnel")
+
+
+def test_a_scan_by_the_agent_gives_a_report_with_plots(browser, url, tmp_path):
+    report = tmp_path / "out.html"
+    assert run("scan", DEMO, "--agent", url, "--report", report).returncode == 0
+    with opened(browser, report.as_uri()) as page:
+        expect(page.locator(".tunnel .bars rect")).to_have_count(SAMPLE_RECORDS)
 
 
 def test_the_page_may_not_be_framed_and_tells_of_a_lost_agent(browser, url):

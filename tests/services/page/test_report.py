@@ -41,7 +41,7 @@ def test_the_report_shows_what_the_scan_prints_with_the_tunnel_first_and_open(br
     rows = rows_of("scan", DEMO, "--report", report)
     tunnel = next(row for row in rows if row["verdict"] == "tunnel")
     assert "sample" not in tunnel
-    assert os.listdir(tmp_path) == ["out.html"]  # noqa: PTH208
+    assert list(tmp_path.iterdir()) == [report]
     with opened(browser, report.as_uri()) as page:
         expect(page.locator("h1")).to_have_text("1 likely tunnel, from 1 host")
         assert set(server_names(page)) == {row["sni"] for row in rows}
@@ -140,7 +140,7 @@ def test_findings_that_do_not_fit_are_counted(browser, demo, tmp_path, monkeypat
 
 @pytest.mark.parametrize(
     ("sizes", "headline"),
-    [([500, *[-16406] * 11], "No encrypted DNS found"), ([500, -16406], "Nothing could be judged")],
+    [([500, *[-16406] * 11], "No encrypted DNS to report"), ([500, -16406], "Nothing could be judged")],
 )
 def test_finding_nothing_is_told_from_seeing_nothing(browser, tmp_path, sizes, headline):
     capture = tmp_path / "web.pcap"
@@ -161,5 +161,8 @@ def test_a_report_never_replaces_a_capture_and_a_failed_scan_keeps_the_old_repor
     before = report.read_bytes()
     assert run("scan", tmp_path / "missing.pcap", "--report", report).returncode == 2
     assert report.read_bytes() == before
+    report.chmod(0o600)
     written(report, demo, [])
     assert report.read_bytes() != before
+    assert report.stat().st_mode & 0o777 == 0o600
+    assert sorted(tmp_path.iterdir()) == [capture, report]

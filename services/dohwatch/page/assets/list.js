@@ -37,7 +37,7 @@ function showMessage(headline, ...children) {
 
 /** `findings` come ranked. `fresh` is false for an update, which keeps the reader's place. */
 function showFindings({ findings, left_out: leftOut }, { fresh, whenEmpty }) {
-  if (!findings.length) return showMessage("No encrypted DNS found", whenEmpty);
+  if (!findings.length) return showMessage("No encrypted DNS to report", whenEmpty);
   const first = fresh || !view.entries.length;
   const kinds = bucket(findings.map(entryOf), (entry) => entry.kind);
   Object.assign(view, { entries: Object.keys(KINDS).flatMap((kind) => kinds.get(kind) ?? []), leftOut });
@@ -61,7 +61,7 @@ function drawHeadline(kinds) {
     const text = `${counted(tunnels.length, "likely tunnel")}, from ${counted(distinct(tunnels, "host"), "host")}`;
     setHeadline(text, "tunnel", `In all, ${usage}: ${extent}.`);
   } else if (hosts) setHeadline(`No tunnels; ${usage}`, "", `${extent}.`);
-  else setHeadline("No encrypted DNS found", "");
+  else setHeadline("No encrypted DNS to report", "");
 }
 
 /** A row of buttons, of which the one that `view[setting]` names is pressed. */
