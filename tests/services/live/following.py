@@ -2,6 +2,7 @@
 
 import io
 from collections import Counter
+from functools import cache
 
 import numpy as np
 
@@ -22,6 +23,11 @@ from loadtest.live_link import chunks_of
 DNS, TUNNEL, WEB = [80, -200], [300, -200], [80, -9000]
 
 
+@cache
+def compact():
+    return bundle.load("compact")
+
+
 def by_size(slices):
     """In place of a model: a large answer is no DNS, and a large question is a tunnel's."""
     evidence, flows = np.zeros(len(slices), EVIDENCE), slices.flows
@@ -34,14 +40,14 @@ def by_size(slices):
 
 
 def scanned(capture, names=True):
-    return list(Scan(Judge(bundle.load("compact")), names=names).read([capture]).rows())
+    return list(Scan(Judge(compact()), names=names).read([capture]).rows())
 
 
 class Follower:
     """`evidence` stands in for the model, given the slices."""
 
     def __init__(self, evidence=None, names=True, allow=None):
-        model = bundle.load("compact")
+        model = compact()
         self._evidence = evidence or (lambda slices: record_evidence(model, None, slices))
         self._meter = Meter()
         self.book, self.alerts, self.now = Book(3600, 10**6), [], 0
@@ -77,14 +83,14 @@ class Follower:
 def findings(pairs):
     """The verdict and number of connections, by client and server."""
     return {
-        _ends(pair.telling): (pair.telling.verdict, pair.connections) for pair in pairs if pair.connections
+        ends_of(pair.telling): (pair.telling.verdict, pair.connections) for pair in pairs if pair.connections
     }
 
 
 def findings_of_scan(rows):
-    counts, tunnels = Counter(map(_ends, rows)), {_ends(row) for row in rows if row.verdict == "tunnel"}
+    counts, tunnels = Counter(map(ends_of, rows)), {ends_of(row) for row in rows if row.verdict == "tunnel"}
     return {ends: ("tunnel" if ends in tunnels else "dns", count) for ends, count in counts.items()}
 
 
-def _ends(row):
+def ends_of(row):
     return row.client_ip, row.server_ip, row.server_port

@@ -1,5 +1,6 @@
 """Live judging against a scan's, and what only live judging has to get right."""
 
+from collections import Counter
 from ipaddress import ip_network
 
 import pytest
@@ -18,6 +19,7 @@ from tests.services.live.following import (
     WEB,
     Follower,
     by_size,
+    ends_of,
     findings,
     findings_of_scan,
     scanned,
@@ -39,15 +41,20 @@ def test_the_demo_gives_the_findings_of_its_scan_with_the_same_probabilities(nam
 
 
 def test_public_captures_give_the_findings_of_their_scans(shared):
-    found = differing = 0
-    for capture in sorted((shared / "data/captures").rglob("*do[hqt]*.pcap*")):
+    counts, differing = Counter(), []
+    for capture in sorted((shared / "data/captures").rglob("*.pcap*")):
         try:
             expected = findings_of_scan(scanned(capture))
         except InputError:
             continue
-        found += len(expected)
-        differing += findings(Follower().follow(capture).finish().book.ranked()) != expected
-    assert (found > 5, differing) == (True, 0)
+        follower = Follower().follow(capture).finish()
+        if findings(follower.book.ranked()) != expected:
+            differing.append(capture.name)
+        lasting = {(ends, each) for ends, (verdict, _) in expected.items() for each in (verdict, "dns")}
+        early = sum((ends_of(row), row.verdict) not in lasting for _, row in follower.alerts)
+        counts.update(captures=1, connections=follower.tracker.connections, pairs=len(expected), early=early)
+    print(counts)
+    assert (counts["pairs"] > 20, differing) == (True, [])
 
 
 def test_a_name_decides_before_any_record():
