@@ -20,7 +20,7 @@ from dohwatch.security.credentials import Credentials
 from dohwatch.security.rpc import Dialer
 from dohwatch.serving.cpu import usable_cores
 from dohwatch.serving.directory import Directory
-from dohwatch.serving.monitoring import new_registry
+from dohwatch.serving.monitoring import new_registry, watch_redis
 from dohwatch_flows.flow import Flow
 from dohwatch_models import bundle
 from dohwatch_models.split import SplitModel
@@ -56,7 +56,9 @@ class Agent:
         self.settings = settings
         self.registry = new_registry("agent")
         edges = [dialer.address(edge) for edge in settings.edges]
-        self.directory = Directory(settings.redis, settings.credentials) if settings.redis else None
+        directory = Directory(settings.redis, settings.credentials) if settings.redis else None
+        if directory:
+            watch_redis(directory, self.registry)
         model = bundle.load(settings.model)
         self.judge = Judge(model, settings.resolvers)
         self._unsplit_flows = 0
@@ -64,7 +66,7 @@ class Agent:
         if isinstance(model, SplitModel):
             threads = settings.threads or usable_cores()
             self.pipeline = Pipeline(
-                model, self.judge, settings.scheduling, threads, edges, self.directory, dialer, settings.zone
+                model, self.judge, settings.scheduling, threads, edges, directory, dialer, settings.zone
             )
 
     @property

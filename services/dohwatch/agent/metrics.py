@@ -25,7 +25,8 @@ _EDGE_GAUGES: dict[str, tuple[str, Callable[[EdgeView], float]]] = {
 class Metrics(Collector):
     def __init__(self, pipeline: Pipeline | None, registry: CollectorRegistry) -> None:
         self._pipeline = pipeline
-        self._statuses: Counter[int] = Counter()
+        # A series that first shows with its count already made would have no rate, and raise no alert.
+        self._statuses = Counter({200: 0, 429: 0, 500: 0})
         self._latency = Histogram(
             "dohwatch_request_seconds", "Time to answer with 200", buckets=_BUCKETS, registry=registry
         )

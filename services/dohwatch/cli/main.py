@@ -45,6 +45,8 @@ def main() -> None:
     # Importing NumPy would start a BLAS thread for each core, which spins and is never used.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     gc.set_threshold(50_000)  # at the default, collecting takes a tenth of a scan
+    # gRPC would write a line for each failed handshake, twice a second and in a format of its own.
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     try:
         app()
     except InputError as error:

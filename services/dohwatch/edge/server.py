@@ -13,6 +13,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_health.v1._async import HealthServicer
 from prometheus_client import CollectorRegistry
 
+from dohwatch.edge.metrics import EdgeMetrics
 from dohwatch.edge.service import EdgeService
 from dohwatch.security.addresses import LOOPBACK, checked_host, is_loopback, joined
 from dohwatch.security.credentials import Credentials
@@ -21,7 +22,7 @@ from dohwatch.security.roles import Role
 from dohwatch.security.rpc import Dialer, open_port
 from dohwatch.serving.cpu import usable_cores
 from dohwatch.serving.directory import PUBLISH_S, Directory
-from dohwatch.serving.monitoring import monitoring_port, new_registry
+from dohwatch.serving.monitoring import monitoring_port, new_registry, watch_redis
 from dohwatch.serving.process import DRAIN_S, background, settle_heap
 from dohwatch.serving.runner import TailRunner
 from dohwatch.serving.state import claimed
@@ -78,6 +79,7 @@ async def running_edge(settings: EdgeSettings, features: Sequence[Feature] = ())
     runner = TailRunner(model, settings.threads or usable_cores(), drop_overdue=True)
     service, health = EdgeService(runner, settings.gamma_s), HealthServicer()
     edge = Edge(settings, server, service, new_registry("edge"))
+    edge.registry.register(EdgeMetrics(service))
     edge_pb2_grpc.add_EdgeServicer_to_server(service, server)
     health_pb2_grpc.add_HealthServicer_to_server(health, server)
     await health.set(SERVICE_NAME, health_pb2.HealthCheckResponse.SERVING)
@@ -114,6 +116,7 @@ async def running_edge(settings: EdgeSettings, features: Sequence[Feature] = ())
         stack.push_async_callback(drain)
         await stack.enter_async_context(background(runner.keep_measured()))
         if directory:
+            watch_redis(directory, edge.registry)
             advertised = _advertised(settings, address)
             stack.push_async_callback(directory.close)
             stack.push_async_callback(directory.withdraw, advertised)

@@ -1,6 +1,7 @@
 """Host names and addresses, and which of them stay on this machine."""
 
 import re
+from contextlib import suppress
 from ipaddress import ip_address
 
 from dohwatch_flows.errors import InputError
@@ -12,12 +13,12 @@ _NAME = re.compile(rf"(?=.{{1,253}}$){_LABEL}(?:\.{_LABEL})*\.?")
 
 def checked_host(text: str) -> str:
     """An IP address or a DNS name, in one spelling."""
-    try:
-        return str(ip_address(text.strip("[]")))
-    except ValueError:
-        if not _NAME.fullmatch(text.lower()):
-            raise InputError(f"{text!r} is neither a host name nor an IP address") from None
-        return text.lower()
+    if "%" not in text:  # an IPv6 zone may hold any text, and means nothing to another machine
+        with suppress(ValueError):
+            return str(ip_address(text.strip("[]")))
+    if not _NAME.fullmatch(text.lower()):
+        raise InputError(f"{text!r} is neither a host name nor an IP address")
+    return text.lower()
 
 
 def is_loopback(host: str) -> bool:

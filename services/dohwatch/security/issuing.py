@@ -25,7 +25,7 @@ RENEW_WITHIN = timedelta(days=120)
 _AUTHORITY_KEY = "ca.key"
 _NAME = re.compile(r"[a-z0-9](?:[a-z0-9.-]{0,61}[a-z0-9])?")
 _ALWAYS_HOSTS = ("localhost", LOOPBACK, "::1", roles.AGENT_NAME)
-_CONNECTING = "+hello +ping +select +client|setinfo"
+_CONNECTING = "+hello +ping +select"
 # A terminal only reads: it could otherwise advertise itself as an edge, or unlist the real ones.
 _REDIS_RIGHTS = {Role.TERMINAL: "+@read -@dangerous", Role.EDGE: "+@read +@write -@dangerous"}
 

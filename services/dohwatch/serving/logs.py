@@ -16,10 +16,14 @@ class LogFormat(StrEnum):
 
 def start_logging(service: str, log_format: LogFormat, level: int) -> None:
     handler = logging.StreamHandler()
-    handler.setFormatter(_Json(service) if log_format is LogFormat.JSON else _Text("dohwatch: %(message)s"))
+    handler.setFormatter(log_formatter(service, log_format))
     logging.basicConfig(handlers=[handler])
     logging.captureWarnings(True)
     logging.getLogger("dohwatch").setLevel(level)
+
+
+def log_formatter(service: str, log_format: LogFormat) -> logging.Formatter:
+    return _Json(service) if log_format is LogFormat.JSON else _Text("dohwatch: %(message)s")
 
 
 class _Text(logging.Formatter):

@@ -4,8 +4,17 @@ import logging
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from importlib.metadata import version
+from typing import TYPE_CHECKING
 
-from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Info, ProcessCollector, generate_latest
+from prometheus_client import (
+    CONTENT_TYPE_LATEST,
+    CollectorRegistry,
+    Gauge,
+    Info,
+    ProcessCollector,
+    disable_created_metrics,
+    generate_latest,
+)
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route, Router
@@ -13,6 +22,12 @@ from starlette.routing import Route, Router
 from dohwatch.security.credentials import Credentials
 from dohwatch.security.listening import listen
 from dohwatch.serving.web import serving_http
+
+if TYPE_CHECKING:
+    from dohwatch.serving.directory import Directory
+
+# Each counter would otherwise come with a second series, of when it was made.
+disable_created_metrics()  # type: ignore[no-untyped-call]
 
 log = logging.getLogger(__name__)
 
@@ -23,6 +38,11 @@ def new_registry(service: str) -> CollectorRegistry:
     build = Info("dohwatch_build", "Which service this is", registry=registry)
     build.info({"service": service, "version": version("dohwatch")})
     return registry
+
+
+def watch_redis(directory: "Directory", registry: CollectorRegistry) -> None:
+    up = Gauge("dohwatch_redis_up", "1 if the last exchange with Redis worked", registry=registry)
+    up.set_function(lambda: directory.reachable)
 
 
 def metrics_page(registry: CollectorRegistry) -> Response:

@@ -17,7 +17,7 @@ from dohwatch.security.credentials import Credentials, read_certificate
 from dohwatch.security.guard import Guard, Keys
 from dohwatch.security.roles import Role
 from dohwatch.serving.process import DRAIN_S
-from dohwatch.serving.protocol import OneWriteProtocol
+from dohwatch.serving.protocol import HttpProtocol
 from dohwatch_flows.errors import InputError
 
 _BACKLOG = 2048
@@ -55,7 +55,7 @@ async def serving_http(
     registry.register(guard)
     config = uvicorn.Config(
         guard,
-        http=OneWriteProtocol,
+        http=HttpProtocol,
         ws="none",
         lifespan="off",
         backlog=_BACKLOG,

@@ -22,7 +22,12 @@ _SIZES = (
     ("grpc.max_send_message_length", MAX_MESSAGE_BYTES),
 )
 # By default a second edge on the same port would start without complaint and take half the connections.
-SERVER_OPTIONS = (*_SIZES, ("grpc.so_reuseport", 0))
+SERVER_OPTIONS = (
+    *_SIZES,
+    ("grpc.so_reuseport", 0),
+    # By default, the stream of a peer that vanished without a word would stay open for two hours.
+    ("grpc.keepalive_time_ms", 30_000),
+)
 CHANNEL_OPTIONS = (
     *_SIZES,
     ("grpc.enable_http_proxy", 0),
