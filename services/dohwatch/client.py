@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from os import SEEK_END
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import IO, Any, BinaryIO, Self, TypedDict, TypeVar
+from typing import IO, Any, BinaryIO, Generic, Self, TypedDict, TypeVar
 
 import httpx
 import msgspec
@@ -30,6 +30,7 @@ from dohwatch_flows.errors import InputError
 from dohwatch_flows.flow import Flow
 
 Body = TypeVar("Body")
+Http = TypeVar("Http", httpx.Client, httpx.AsyncClient)
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 CONNECT_S = 5.0
@@ -55,11 +56,8 @@ class _Post:
     params: dict[str, bool] = field(default_factory=dict)
 
 
-class Client:
-    """A refusal for overload is retried `retries` times, after the pause that the agent asks for.
-
-    An agent off loopback needs its `key`. `ca` is a PEM file to trust in place of the public authorities.
-    """
+class _Caller(Generic[Http]):
+    _open: type[Http]
 
     def __init__(
         self,
@@ -70,8 +68,17 @@ class Client:
         timeout_s: float = 300.0,
         retries: int = 8,
     ) -> None:
-        self._http = httpx.Client(**_settings(url, key, ca, timeout_s))
+        self._http: Http = self._open(**_settings(url, key, ca, timeout_s))
         self._retries = retries
+
+
+class Client(_Caller[httpx.Client]):
+    """A refusal for overload is retried `retries` times, after the pause that the agent asks for.
+
+    An agent off loopback needs its `key`. `ca` is a PEM file to trust in place of the public authorities.
+    """
+
+    _open = httpx.Client
 
     def __enter__(self) -> Self:
         return self
@@ -106,20 +113,10 @@ class Client:
             time.sleep(_pause_s(reply))
 
 
-class AsyncClient:
+class AsyncClient(_Caller[httpx.AsyncClient]):
     """`Client`, for asyncio."""
 
-    def __init__(
-        self,
-        url: str = DEFAULT_URL,
-        *,
-        key: str | None = None,
-        ca: str | Path | None = None,
-        timeout_s: float = 300.0,
-        retries: int = 8,
-    ) -> None:
-        self._http = httpx.AsyncClient(**_settings(url, key, ca, timeout_s))
-        self._retries = retries
+    _open = httpx.AsyncClient
 
     async def __aenter__(self) -> Self:
         return self

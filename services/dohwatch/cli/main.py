@@ -3,6 +3,7 @@
 import gc
 import os
 import sys
+from collections.abc import Callable
 
 import typer
 
@@ -29,12 +30,13 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for panel, commands in {
+_PANELS: dict[str, tuple[Callable[..., None], ...]] = {
     "Captures and flows": (demo, scan, flows, classify),
     "Services": (up, agent, edge, credentials),
     "Models": (train, evaluate, papers),
     "Federation": (federate, cloud, trainer),
-}.items():
+}
+for panel, commands in _PANELS.items():
     for command in commands:
         app.command(rich_help_panel=panel)(command)
 app.add_typer(label, name="label", rich_help_panel="Federation")

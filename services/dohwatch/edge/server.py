@@ -1,11 +1,9 @@
 """Starts an edge, advertises it, and drains it."""
 
 import asyncio
-import socket
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
-from ipaddress import ip_address
 from pathlib import Path
 
 import grpc
@@ -13,11 +11,11 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_health.v1._async import HealthServicer
 from prometheus_client import CollectorRegistry
 
+from dohwatch.edge.address import reachable_at
 from dohwatch.edge.metrics import EdgeMetrics
 from dohwatch.edge.service import EdgeService
-from dohwatch.security.addresses import LOOPBACK, checked_host, is_loopback, joined
+from dohwatch.security.addresses import LOOPBACK
 from dohwatch.security.credentials import Credentials
-from dohwatch.security.redis import is_local
 from dohwatch.security.roles import Role
 from dohwatch.security.rpc import Dialer, open_port
 from dohwatch.serving.cpu import usable_cores
@@ -73,6 +71,8 @@ async def running_edge(settings: EdgeSettings, features: Sequence[Feature] = ())
     directory = Directory(settings.redis, settings.credentials) if settings.redis else None
     server = grpc.aio.server(options=SERVER_OPTIONS)
     address = open_port(server, settings.host, settings.port, settings.credentials)
+    dialer = Dialer(Role.EDGE, settings.credentials)  # refuses what no agent of this kind would dial
+    advertised = settings.redis and dialer.address(reachable_at(address, settings.advertise, settings.redis))
     model = bundle.load(settings.model)
     if not isinstance(model, SplitModel):
         raise InputError(f"model {model.name!r} is not split, so an edge has nothing to run")
@@ -115,27 +115,9 @@ async def running_edge(settings: EdgeSettings, features: Sequence[Feature] = ())
         await server.start()
         stack.push_async_callback(drain)
         await stack.enter_async_context(background(runner.keep_measured()))
-        if directory:
+        if directory and advertised:
             watch_redis(directory, edge.registry)
-            advertised = _advertised(settings, address)
             stack.push_async_callback(directory.close)
             stack.push_async_callback(directory.withdraw, advertised)
             await stack.enter_async_context(background(advertise(directory, advertised)))
         yield address
-
-
-def _advertised(settings: EdgeSettings, bound: str) -> str:
-    """The address at which agents can reach this edge."""
-    host, _, port = bound.rpartition(":")
-    if settings.advertise:
-        # A bare IPv6 address, as Kubernetes gives a pod's, also ends in a colon and digits.
-        has_port = settings.advertise.count(":") == 1 or "]:" in settings.advertise
-        bound = settings.advertise if has_port else joined(checked_host(settings.advertise), int(port))
-    elif ip_address(checked_host(host)).is_unspecified:
-        host = LOOPBACK
-        with suppress(OSError):
-            host = socket.getaddrinfo(socket.gethostname(), None)[0][4][0]  # type: ignore[assignment]
-        if is_loopback(host) and not is_local(settings.redis or ""):
-            raise InputError("this machine's name gives no address that agents can reach: give --advertise")
-        bound = joined(host, int(port))
-    return Dialer(Role.EDGE, settings.credentials).address(bound)

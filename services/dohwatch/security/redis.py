@@ -55,16 +55,19 @@ def _settings(url: str, credentials: Credentials | None) -> dict[str, Any]:
         "socket_timeout": TIMEOUT_S,
         "socket_connect_timeout": TIMEOUT_S,
         "retry": Retry(NoBackoff(), 0),
+        # With 3, a server may send the client elsewhere, and an old one quotes the password in its refusal.
+        "protocol": 2,
         **parse_url(url),
     }
-    if settings.get("password"):
-        return settings
-    if credentials:
+    over_tls = settings.get("connection_class") is SSLConnection
+    if credentials and not settings.get("password"):
         settings["username"] = credentials.identity.role.value
         settings["password"] = credentials.secret(roles.REDIS_PASSWORD)
-        if settings.get("connection_class") is SSLConnection:
-            settings["connection_class"] = _PrivateConnection
-            settings["context"] = ssl.create_default_context(cadata=credentials.authority.decode())
-    elif not is_local(url):
+        if over_tls:
+            context = ssl.create_default_context(cadata=credentials.authority.decode())
+            return settings | {"connection_class": _PrivateConnection, "context": context}
+    if not settings.get("password") and not is_local(url):
         raise InputError("a Redis that is not on loopback needs a password: give --credentials")
+    if over_tls:
+        settings.setdefault("ssl_check_hostname", True)  # off by default before redis-py 6
     return settings

@@ -2,8 +2,11 @@
 
 import json
 import logging
+import sys
 from datetime import UTC, datetime
 from enum import StrEnum
+
+from dohwatch.text import printable
 
 # Whatever else a record holds was passed as `extra`. uvicorn passes a copy of its message, with colours.
 _BUILT_IN = {*vars(logging.makeLogRecord({})), "message", "color_message"}
@@ -19,6 +22,7 @@ def start_logging(service: str, log_format: LogFormat, level: int) -> None:
     handler.setFormatter(log_formatter(service, log_format))
     logging.basicConfig(handlers=[handler])
     logging.captureWarnings(True)
+    sys.excepthook = lambda *error: logging.critical("the %s failed", service, exc_info=error)
     logging.getLogger("dohwatch").setLevel(level)
 
 
@@ -29,7 +33,7 @@ def log_formatter(service: str, log_format: LogFormat) -> logging.Formatter:
 class _Text(logging.Formatter):
     def formatMessage(self, record: logging.LogRecord) -> str:
         """A peer's words must not start a line of their own, nor command the terminal."""
-        return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in super().formatMessage(record))
+        return printable(super().formatMessage(record))
 
 
 class _Json(logging.Formatter):

@@ -1,0 +1,28 @@
+"""The address that an edge lists in Redis, which is not always the one that it listens on."""
+
+import socket
+from contextlib import suppress
+from ipaddress import ip_address
+
+from dohwatch.security.addresses import LOOPBACK, checked_host, is_loopback, joined
+from dohwatch.security.redis import is_local
+from dohwatch_flows.errors import InputError
+
+
+def reachable_at(bound: str, given: str | None, redis: str) -> str:
+    host, _, port = bound.rpartition(":")
+    if given:
+        # A bare IPv6 address, as Kubernetes gives a pod's, also ends in a colon and digits.
+        has_port = given.count(":") == 1 or "]:" in given
+        return given if has_port else joined(checked_host(given), int(port))
+    own = ip_address(checked_host(host))
+    host = str(own)
+    if own.is_unspecified:
+        family, host = socket.AF_INET if own.version == 4 else socket.AF_UNSPEC, LOOPBACK
+        with suppress(OSError):
+            host = str(socket.getaddrinfo(socket.gethostname(), None, family)[0][4][0])
+    if is_loopback(host) and not is_local(redis):
+        raise InputError(
+            f"agents on other machines cannot reach this edge at {host}: give --host or --advertise"
+        )
+    return joined(host, int(port))
