@@ -91,7 +91,8 @@ def measure(work: Path, with_edges: bool, wan_mbit: float | None) -> tuple[float
     """The seconds that the rounds take, and the bytes on the cloud's links."""
     state, plan = Path(mkdtemp(dir=work)), Plan(rounds=ROUNDS + 1, patience_s=120)
     flows, model, start = read_data([FLOWS]), bundle.load(MODEL), Trainable.open(MODEL, plan.layers)
-    owner, marks = deal(flows, TERMINALS), []
+    owner = deal(flows, TERMINALS)
+    marks: list[tuple[float, int]] = []
 
     def credentials(role: Role, number: int) -> Credentials | None:
         return load_credentials(work / "credentials" / f"{role}s" / f"member-{number}", role)

@@ -15,8 +15,7 @@ CLIP = 1.0  # the longest that one connection's gradient can be, and so the unit
 
 _MEMORY = 0.9  # of a member's running average, from round to round
 _LONG_MEMORY = 0.99  # of how well two members' averages agree
-_OUTLYING = 1.3  # times the typical distance between running averages
-_OPPOSING = -0.5  # times the typical agreement
+_OPPOSING = -0.7  # times the typical agreement. Nearer 0, members that only know more are left out too
 _TINY = 1e-30
 
 
@@ -65,43 +64,34 @@ def cloud_rule_for(edge_rule: Rule) -> Rule:
     return Rule.FEDAVG if edge_rule == Rule.MEDOID else edge_rule
 
 
-class _Filter:
-    """The mean, with no update longer than the median one, and without members that keep apart or oppose.
+class _Standing:
+    """How well each two members have agreed.
 
     In one round, privacy noise hides who is wrong, and a member that adds none looks the most central.
-    Over rounds the noise averages out and a steady pull does not, so members are judged by running
-    averages. One that only knows something more is neither far off nor opposed, and stays in.
+    Over rounds the noise averages out and a steady pull does not, so running averages are compared, and
+    by direction, since independent noise adds to every distance but to no inner product.
     """
 
     def __init__(self, width: int) -> None:
         self.rows: dict[str, int] = {}  # an absence does not clear a member's record
-        self._totals = np.zeros((0, width))
-        self._weights = np.zeros(0)
+        self.averages = np.zeros((0, width))
         self._agreement = np.zeros((2, 0, 0))  # a decaying sum of cosines, and the sum of its weights
 
     def kept(self, names: list[str], updates: Matrix) -> NDArray[np.bool_]:
+        """All but those that steadily oppose the majority."""
         rows = [self.rows.setdefault(name, len(self.rows)) for name in names]
-        if new := len(self.rows) - len(self._weights):
-            self._totals = np.pad(self._totals, ((0, new), (0, 0)))
-            self._weights = np.pad(self._weights, (0, new))
+        if new := len(self.rows) - len(self.averages):
+            self.averages = np.pad(self.averages, ((0, new), (0, 0)))
             self._agreement = np.pad(self._agreement, ((0, 0), (0, new), (0, new)))
-        self._totals[rows] = _MEMORY * self._totals[rows] + updates
-        self._weights[rows] = _MEMORY * self._weights[rows] + 1
-        averages = self._totals[rows] / self._weights[rows, None]
+        self.averages[rows] = averages = _MEMORY * self.averages[rows] + (1 - _MEMORY) * updates
         directions = averages / np.maximum(np.linalg.norm(averages, axis=1, keepdims=True), _TINY)
-        pairs = np.ix_(rows, rows)
-        cosines, weights = self._agreement
+        pairs, (cosines, weights) = np.ix_(rows, rows), self._agreement
         cosines[pairs] = _LONG_MEMORY * cosines[pairs] + directions @ directions.T
         weights[pairs] = _LONG_MEMORY * weights[pairs] + 1
-
-        # Each is measured against the member that completes a majority around it, so a minority cannot
-        # vouch for itself.
-        majority = len(rows) // 2
-        reach = np.sort(distances(averages), 1)[:, majority]
-        support = -np.sort(-cosines[pairs] / weights[pairs], 1)[:, majority]
-        near = reach <= _OUTLYING * np.median(reach)
-        typical = np.median(support[near])
-        return np.asarray(near & (support >= _OPPOSING * typical) if typical > 0 else near)
+        # Agreement with the member that completes its majority, so a minority cannot vouch for itself.
+        support = -np.sort(-cosines[pairs] / weights[pairs], 1)[:, len(rows) // 2]
+        typical = np.median(support)
+        return np.asarray((support >= _OPPOSING * typical) | (typical <= 0))
 
 
 class Aggregator:
@@ -109,8 +99,7 @@ class Aggregator:
 
     def __init__(self) -> None:
         self.left_out: list[str] = []  # by `filtered`, in the last round
-        self._filter: _Filter | None = None
-        self._width = 0
+        self._standing = _Standing(0)
 
     def __call__(self, updates: Mapping[str, NDArray[np.floating]], rule: Rule, noise: float = 0.0) -> Vector:
         """`noise` is a multiplier, as if on the members' sum. No guarantee rests on it."""
@@ -119,11 +108,12 @@ class Aggregator:
         return joint + randomness.normal(len(joint)) * (noise * CLIP / len(updates)) if noise else joint
 
     def _filtered(self, names: list[str], updates: Matrix) -> Vector:
-        if not self._filter or self._width != updates.shape[1] or len(self._filter.rows) > 2 * MOST_MEMBERS:
-            self._width = updates.shape[1]
-            self._filter = _Filter(self._width)
+        """The mean, with no update longer than the median one, and without the members that oppose."""
+        known, width = self._standing.averages.shape
+        if width != updates.shape[1] or known > 2 * MOST_MEMBERS:
+            self._standing = _Standing(updates.shape[1])
         lengths = np.linalg.norm(updates, axis=1)
         updates = updates * np.minimum(np.median(lengths) / np.maximum(lengths, _TINY), 1)[:, None]
-        kept = self._filter.kept(names, updates)
+        kept = self._standing.kept(names, updates)
         self.left_out = [name for name, stays in zip(names, kept, strict=True) if not stays]
         return fedavg(updates[kept])

@@ -51,7 +51,7 @@ class Gate:
             for question, (_, negatives) in self._logits(model).items():
                 bar, earlier = logit(moved[question]), self._start_logits[question].negatives
                 # The highest negative that stayed below the bar keeps its distance from it.
-                place = min(np.count_nonzero(earlier >= bar), len(earlier) - 1)
+                place = min(int(np.sum(earlier >= bar)), len(earlier) - 1)
                 if np.isfinite(bar):
                     bar = np.clip(bar + negatives[place] - earlier[place], -SURE, SURE)
                     moved[question] = float(sigmoid(np.array(bar)))

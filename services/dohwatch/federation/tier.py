@@ -105,7 +105,7 @@ class Tier(federation_pb2_grpc.FederationServicer):
         self._open = self._first = False
         return self._updates
 
-    async def Next(self, request: pb.Member, context: Context) -> pb.Round:  # type: ignore[override]
+    async def Next(self, request: pb.Member, context: Context) -> pb.Round:
         member = await self._identify(request.name, context)
         self._asking += 1
         _wake(self._heard)
@@ -118,7 +118,7 @@ class Tier(federation_pb2_grpc.FederationServicer):
             self._awaited.add(member)
         return self._round
 
-    async def Claim(self, request: pb.Voters, context: Context) -> pb.Voters:  # type: ignore[override]
+    async def Claim(self, request: pb.Voters, context: Context) -> pb.Voters:
         member = await self._identify(request.member, context)
         if not self._open or request.round != self._round.id or len(self._claims) > MOST_MEMBERS**2:
             return pb.Voters()
@@ -127,7 +127,7 @@ class Tier(federation_pb2_grpc.FederationServicer):
         self._outcomes.labels(outcome_name(pb.OUTCOME_ALREADY_VOTED)).inc(len(names) - len(granted))
         return pb.Voters(names=granted)
 
-    async def Submit(self, request: pb.Update, context: Context) -> pb.Receipt:  # type: ignore[override]
+    async def Submit(self, request: pb.Update, context: Context) -> pb.Receipt:
         member = await self._identify(request.member, context)
         outcome = self._take(member, request)
         self._outcomes.labels(outcome_name(outcome)).inc()

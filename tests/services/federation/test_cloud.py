@@ -45,7 +45,8 @@ def test_a_ruined_model_is_not_released(publisher):
     assert publisher.shelf.current == before
 
 
-def test_part_of_a_change_is_released_if_the_whole_forgets_too_much(publisher):
+def test_part_of_a_change_is_released_if_the_whole_forgets_too_much(tmp_path):
+    publisher = Publisher(tmp_path, "compact", START, None, 0.4)
     turned, last = START.weights.copy(), START.layers[-1]
     last.of(turned)[:] *= -0.5  # at half the stride, every logit has its sign again
     assert publisher.consider(turned, "new", {}).stride == 0.5

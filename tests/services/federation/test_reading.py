@@ -81,7 +81,7 @@ def test_a_private_trainer_takes_no_label_from_another_connection(tmp_path):
     flows = [
         Flow(sizes=small, sni="dns.google"),
         Flow(sizes=large, sni="a.example"),
-        Flow(sizes=small, sni="a.example"),
+        Flow(sizes=small[1:], sni="a.example"),
     ]
     keeper.add_flows(flows)
     with suppress(TimeoutError):  # it writes what is left when it is stopped
