@@ -11,7 +11,8 @@ from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from lab.draw import size, word
+from dohwatch_models.simulation.draw import size
+from lab.draw import word
 from lab.scenario import Visit
 
 _AUTHORITY = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, "dohwatch lab")])

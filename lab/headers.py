@@ -4,7 +4,8 @@ from collections.abc import Callable
 from email.utils import formatdate
 from random import Random
 
-from lab.draw import HEX, size, token, weighted, word
+from dohwatch_models.simulation.draw import size, weighted
+from lab.draw import HEX, token, word
 from lab.messages import Headers
 
 # Called for each message: some headers change every time, which defeats header compression.

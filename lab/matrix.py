@@ -8,8 +8,9 @@ import msgspec
 from msgspec import Meta, Struct
 
 from dohwatch_flows.errors import InputError
+from dohwatch_models.simulation.draw import size, spread, weighted
 from lab.clients.catalog import CLIENTS
-from lab.draw import size, spread, weighted, word
+from lab.draw import word
 from lab.scenario import SERVER_NETWORK, UNLIMITED, Cipher, Link, Scenario, Tls, Visit, Wire
 from lab.servers.catalog import SERVERS
 from lab.workloads.catalog import WORKLOADS

@@ -8,8 +8,9 @@ from functools import cached_property
 
 from aiohttp import web
 
+from dohwatch_models.simulation.draw import spread, weighted
 from lab.certificates import Identity
-from lab.draw import HEX, spread, token, weighted, word
+from lab.draw import HEX, token, word
 from lab.scenario import Cipher, Visit
 from lab.servers.origin import Origin
 from lab.stage import Stage

@@ -5,8 +5,7 @@ import json
 import random
 from pathlib import Path
 
-from dohwatch_models.evidence import STRETCH
-from dohwatch_models.features import MIN_JUDGED
+from dohwatch_models.features import MIN_JUDGED, STRETCH
 from dohwatch_models.federated.gate import PUBLIC_FLOWS
 
 FLOWS = Path(__file__).with_name("flows.jsonl.gz")

@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Coroutine
 from typing import Any
 
+from dohwatch_models.simulation.draw import spread
 from lab.clients.catalog import CLIENTS
-from lab.draw import spread
 from lab.messages import Request, Send
 from lab.site import Site
 

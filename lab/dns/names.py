@@ -2,7 +2,8 @@
 
 from random import Random
 
-from lab.draw import HEX, token, weighted, word
+from dohwatch_models.simulation.draw import weighted
+from lab.draw import HEX, token, word
 
 _SUFFIXES = {"com": 60, "net": 14, "org": 6, "io": 6, "de": 3, "co.uk": 2, "cn": 2, "cloud": 1, "com.br": 1}
 _PREFIXES = (

@@ -11,10 +11,11 @@ import dns.flags
 import dns.message
 import dns.name
 
+from dohwatch_models.simulation.draw import near, spread, weighted
 from lab.dns import names
 from lab.dns.edns import PADDING, Edns
 from lab.dns.zone import Zone
-from lab.draw import near, spread, weighted, word
+from lab.draw import word
 
 Answerer = Callable[[dns.message.Message], Awaitable[bytes]]
 

@@ -11,8 +11,9 @@ import dns.rdatatype
 import dns.rrset
 from dns.rrset import RRset
 
+from dohwatch_models.simulation.draw import size, weighted
 from lab.dns import names
-from lab.draw import HEX, size, token, weighted, word
+from lab.draw import HEX, token, word
 from lab.scenario import UNROUTED_NETWORK
 
 _ALIAS_SHARE, _MISSING_SHARE, _SIGNED_SHARE = 0.42, 0.04, 0.25

@@ -8,9 +8,9 @@ from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 from urllib.parse import parse_qsl, urlsplit
 
+from dohwatch_models.simulation.draw import size
 from lab.dns.edns import framed
 from lab.dns.resolver import Resolver
-from lab.draw import size
 from lab.headers import content_headers, server_headers
 from lab.messages import DNS_MESSAGE, Headers, Request, Response
 from lab.scenario import Visit

@@ -15,7 +15,7 @@ from aioquic.h3.events import DataReceived, HeadersReceived
 from aioquic.quic.configuration import QuicConfiguration
 from aioquic.quic.events import ProtocolNegotiated, QuicEvent, StreamDataReceived
 
-from lab.draw import weighted
+from dohwatch_models.simulation.draw import weighted
 from lab.messages import Headers, Request, Send, checked
 from lab.site import Site
 from lab.stacks.http2 import request_head

@@ -7,10 +7,11 @@ from urllib.parse import quote
 import dns.message
 import dns.rcode
 
+from dohwatch_models.simulation.draw import weighted
 from lab.clients.catalog import CLIENTS
 from lab.clients.session import Session
 from lab.dns.edns import CLIENT_SUBNET, COOKIE, Edns, framed, option
-from lab.draw import HEX, token, weighted
+from lab.draw import HEX, token
 from lab.headers import client_headers
 from lab.messages import DNS_MESSAGE, Request
 from lab.servers.catalog import SERVERS

@@ -13,8 +13,9 @@ from aiohttp import web
 from paho.mqtt.client import Client as MqttClient
 from paho.mqtt.enums import CallbackAPIVersion
 
+from dohwatch_models.simulation.draw import near, size, spread
 from lab.dns.resolver import UdpClient, serve_udp
-from lab.draw import near, size, spread, token, word
+from lab.draw import token, word
 from lab.headers import application_headers
 from lab.servers.backend import stream_backend
 from lab.site import Site

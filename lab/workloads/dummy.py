@@ -12,8 +12,9 @@ import dns.message
 import dns.rdatatype
 import dns.rrset
 
+from dohwatch_models.simulation.draw import near, size, spread, weighted
 from lab.clients.session import Session
-from lab.draw import HEX, near, size, spread, token, weighted
+from lab.draw import HEX, token
 from lab.workloads.asking import Asker
 
 _BASE32 = "abcdefghijklmnopqrstuvwxyz234567"

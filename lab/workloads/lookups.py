@@ -3,9 +3,9 @@
 import asyncio
 from random import Random
 
+from dohwatch_models.simulation.draw import near, size, spread, weighted
 from lab.clients.session import Session
 from lab.dns import names
-from lab.draw import near, size, spread, weighted
 from lab.workloads.asking import Asker
 
 _TYPES_TOGETHER: dict[tuple[str, ...], float] = {

@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass
 from random import Random
 
-from lab.draw import near, size, spread
+from dohwatch_models.simulation.draw import near, size, spread
 
 
 @dataclass(frozen=True)

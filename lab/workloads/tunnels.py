@@ -4,9 +4,9 @@ import asyncio
 from contextlib import suppress
 from random import Random
 
+from dohwatch_models.simulation.draw import weighted
 from lab.clients.session import Session
 from lab.dns.resolver import UdpClient, serve_udp
-from lab.draw import weighted
 from lab.scenario import UNROUTED_NETWORK, LabError
 from lab.site import Site
 from lab.stage import LOOPBACK

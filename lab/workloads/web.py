@@ -4,8 +4,9 @@ import asyncio
 from collections.abc import Sequence
 from random import Random
 
+from dohwatch_models.simulation.draw import near, size, spread
 from lab.clients.session import Session
-from lab.draw import near, size, spread, token, word
+from lab.draw import token, word
 from lab.headers import application_headers
 from lab.messages import Request
 from lab.servers.origin import Reply

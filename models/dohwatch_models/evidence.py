@@ -6,15 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dohwatch_flows.native import compiled, kernel
-from dohwatch_models.features import MIN_JUDGED, WINDOW, Floats, Ints, Windows
+from dohwatch_models.features import MIN_JUDGED, STRETCH, WINDOW, Floats, Ints, Windows
 
 # The columns of a model's scores, all logits. The last two suppose that the window is DNS.
 DNS, TUNNEL, HTTP = range(3)
 OUTPUTS = 3
 
-# A connection is DNS or not throughout, so its windows are averaged. A tunnel may start late, so
-# the most suspect stretch decides; stretches of several windows keep one odd burst from doing so.
-STRETCH = 4 * WINDOW
 SURE = 12.0  # logits are clipped here, so that no single window outvotes many
 _MOST_DOUBT, _UNDOUBTED = 1.5, 14  # logits at `MIN_JUDGED` records, and the records at which none is left
 
@@ -59,7 +56,10 @@ def logit(probability: float) -> float:
 
 @compiled
 def joined(earlier: Scores, later: Scores) -> Scores:
-    """The evidence of two parts of one connection."""
+    """The evidence of two parts of one connection.
+
+    It is DNS or not throughout, so that is averaged. A tunnel may start late, so its worst part decides.
+    """
     if earlier.records == 0:
         return later
     records = earlier.records + later.records

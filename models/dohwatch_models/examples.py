@@ -1,7 +1,7 @@
 """Labelled flows, for training and evaluation."""
 
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -78,6 +78,20 @@ class Examples:
     def __getitem__(self, chosen: Mask) -> Self:
         columns: list[Any] = [getattr(self, field.name)[chosen] for field in fields(self)[1:]]
         return type(self)(self.flows.take(np.flatnonzero(chosen)), *columns)
+
+    def __add__(self, more: Self) -> Self:
+        ours, theirs = self.flows, more.flows
+        flows = FlowBatch(
+            np.concatenate([ours.sizes, theirs.sizes]),
+            np.concatenate([ours.times_ms, theirs.times_ms]),
+            np.concatenate([ours.offsets, theirs.offsets[1:] + ours.offsets[-1]]),
+            np.concatenate([ours.quic, theirs.quic]),
+        )
+        apart = replace(more, host=more.host + len(self), session=more.session + len(self))
+        names = [field.name for field in fields(self)[1:]]
+        return type(self)(
+            flows, *(np.concatenate([getattr(self, name), getattr(apart, name)]) for name in names)
+        )
 
     @property
     def is_dns(self) -> Mask:

@@ -34,6 +34,7 @@ class Architecture(Struct, frozen=True):
     hidden: int = 96  # width of `fuse`
     dropout: float = 0.0
     int8: bool = False
+    trees: int = 0  # boosted beside `fuse`, for each of the two decisions
 
 
 class Manifest(Struct, kw_only=True, omit_defaults=True):

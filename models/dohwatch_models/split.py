@@ -8,22 +8,23 @@ from numpy.typing import NDArray
 from dohwatch_flows.batch import FlowBatch
 from dohwatch_flows.errors import InputError
 from dohwatch_models import features
+from dohwatch_models.boost import Boost
 from dohwatch_models.features import Floats, Windows
 from dohwatch_models.manifest import Manifest
 from dohwatch_models.runtime import CHECKS_FILE, Graph, verify
 
 PARTS = ("head", "tail", "fuse")
-_CACHED_ACTIVATIONS = 2048  # windows times filters that fit in a core's L2 cache
+_CACHED_ACTIVATIONS = 4096  # windows times filters that fit in a core's L2 cache
 
 
 class SplitModel:
     """A window's scores depend neither on its batch-mates nor on where `tail` ran."""
 
     def __init__(self, manifest: Manifest, contents: Mapping[str, bytes], *, threads: int = 1) -> None:
-        if manifest.features != features.VERSION or manifest.architecture is None:
+        if manifest.features not in features.VERSIONS or manifest.architecture is None:
             raise InputError(
                 f"bundle {manifest.name!r} reads version {manifest.features} of the record features; "
-                f"this dohwatch computes version {features.VERSION}"
+                f"this dohwatch computes versions up to {features.VERSION}"
             )
         if missing := [name for name in (*map("{}.onnx".format, PARTS), CHECKS_FILE) if name not in contents]:
             raise InputError(f"bundle {manifest.name!r} is damaged: its manifest lists no {missing[0]}")
@@ -35,12 +36,13 @@ class SplitModel:
         self._head = Graph(contents["head.onnx"], threads=threads, rows=rows)
         self._tail = Graph(contents["tail.onnx"], threads=threads, rows=rows)
         self._fuse = Graph(contents["fuse.onnx"])
+        self._boost = Boost.from_files(contents)
         verify(dict(zip(PARTS, (self._head, self._tail, self._fuse), strict=True)), contents[CHECKS_FILE])
         self.cut_bytes = self._head.width
         self.enhance_dims = self._tail.width
 
     def windows(self, flows: FlowBatch) -> Windows:
-        return features.windows(flows)
+        return features.windows(flows, self.manifest.features)
 
     def head(self, steps: Floats) -> NDArray[np.uint8]:
         """Standardisation, the first k blocks and the quantised bottleneck."""
@@ -52,7 +54,7 @@ class SplitModel:
 
     def fuse(self, enhanced: Floats, local: Floats) -> Floats:
         """Calibrated logits from f_enhance and f_local: DNS, tunnel if DNS, HTTP framing if DNS."""
-        return self._fuse(enhanced, local)
+        return self._boost.add(self._fuse(enhanced, local), local)
 
     def score(self, windows: Windows) -> Floats:
         """The whole model, on this machine."""

@@ -4,7 +4,8 @@ import pytest
 import torch
 from msgspec.structs import replace
 
-from dohwatch_models import bundle, features
+from dohwatch_models import bundle, features, manifest
+from dohwatch_models.boost import Boost
 from dohwatch_models.runtime import Graph
 from dohwatch_models.training.export import export
 from dohwatch_models.training.network import ARCHITECTURES, Network
@@ -77,5 +78,8 @@ def test_training_computes_the_plain_networks_function(name, k):
 
 @pytest.mark.parametrize(("name", "error"), [("compact", 0.03), ("paper", 0.2)])
 def test_shipped_graphs_match_their_weights(name, error):
-    expected = load_network(name)(STEPS, LOCAL).detach().numpy()
-    assert np.abs(bundle.load(name).score(WINDOWS) - expected).mean() < error
+    model = bundle.load(name)
+    windows = model.windows(examples().flows)
+    expected = load_network(name)(STEPS, torch.from_numpy(windows.local)).detach().numpy()
+    Boost.from_files(manifest.read(bundle.locate(name))[1]).add(expected, windows.local)
+    assert np.abs(model.score(windows) - expected).mean() < error

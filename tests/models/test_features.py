@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dohwatch_flows.flow import MAX_RECORD_BYTES, MAX_TIME_MS, Flow
-from dohwatch_models.features import LOCAL_NAMES, STEP_NAMES, WINDOW
+from dohwatch_models.features import LOCAL_NAMES, STEP_NAMES, STRETCH, WINDOW
 from tests.models.samples import windows_of
 
 
@@ -33,8 +33,28 @@ def test_statistics_count_turns_and_leave_out_control_frames():
     local = dict(zip(LOCAL_NAMES, windows_of(flow).local[0].tolist(), strict=True))
     assert (local["request_min"], local["request_max"]) == (7, 8)  # log2(1 + 63 + 64), log2(1 + 255)
     assert (local["response_min"], local["response_max"]) == (8, 9)
-    assert (local["latency_min"], local["pause_median"]) == (3, 5)
+    assert (local["latency_min"], local["pause_median"]) == pytest.approx((4, 1 + np.log2(25)))
     assert local["client_controls"] == pytest.approx(1 / 7)
+
+
+def test_statistics_describe_a_whole_stretch_and_no_other():
+    polls, transfer = [90, -200] * (STRETCH // 2), [300, -9000] * WINDOW
+    local = windows_of(Flow(sizes=polls + transfer)).local
+    assert np.array_equal(local[:4], windows_of(Flow(sizes=polls)).local)
+    assert np.array_equal(local[4:], windows_of(Flow(sizes=transfer)).local)
+    assert local[0, LOCAL_NAMES.index("client_count")] == pytest.approx(np.log2(1 + STRETCH // 2))
+
+
+def test_polls_keep_to_a_timer_and_look_ups_echo_their_names():
+    def described(sizes, times):
+        return dict(zip(LOCAL_NAMES, windows_of(Flow(sizes=sizes, times_ms=times)).local[0], strict=True))
+
+    polls = described([100, -180] * 6, [500 * (at // 2) + 20 * (at % 2) for at in range(12)])
+    assert (polls["gap_steady"], polls["client_repeat"], polls["exact_echo"]) == (1, 1, 0)
+    sizes = [size for name in (10, 25, 14, 31, 19, 8) for size in (70 + name, -86 - name)]
+    lookups = described(sizes, [4**at for at in range(12)])
+    assert (lookups["client_repeat"], lookups["client_renamed"], lookups["exact_echo"]) == (0, 1, 1)
+    assert lookups["gap_steady"] < 0.5
 
 
 def test_names_and_ports_do_not_enter():
@@ -49,7 +69,7 @@ records = st.tuples(
 )
 
 
-@given(st.lists(records, min_size=2, max_size=80), st.booleans())
+@given(st.lists(records, min_size=2, max_size=150), st.booleans())
 def test_any_valid_flow_gives_modest_numbers_whatever_its_neighbours(pairs, timed):
     sizes, times = map(list, zip(*pairs, strict=True))
     flow = Flow(sizes=sizes, times_ms=times if timed else None)

@@ -10,16 +10,23 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 
 from dohwatch_flows.batch import FlowBatch
-from dohwatch_models.features import CONTROL_BYTES, MIN_JUDGED, MIN_SCORED, WINDOW, Ints
+from dohwatch_models.features.common import (
+    CONTROL_BYTES,
+    MIN_JUDGED,
+    MIN_SCORED,
+    STRETCH,
+    WINDOW,
+    Ints,
+    Sizes,
+)
 
-Sizes = NDArray[np.int32]
 Gaps = NDArray[np.float64]
 
-_TAKEN = 2 * WINDOW  # merging may halve them
+_TAKEN = STRETCH + WINDOW  # merging takes some away
 _ROOM = 8 * _TAKEN
 _OVERHEAD = 22  # of a TLS 1.3 record
 _SMALLEST = 19
-_SAME_PACKET_MS = 0.3
+_GATHERED_MS = (0.3, 0.3, 2.0, 8.0)  # over which a busy sender puts what it writes into one record
 _TICKETS = (79, 255, 271, 287, 303, 311)  # what common servers send
 _CONTROLS = (31, 35, 39)  # HTTP/2: an empty frame, a window update, a ping
 _CIPHER_SHIFTS = (0, 0, 0, 0, 0, 7, 7, -7, -1)  # between TLS 1.3, and 1.2 with AES-GCM or ChaCha20
@@ -28,7 +35,7 @@ _CIPHER_SHIFTS = (0, 0, 0, 0, 0, 7, 7, -7, -1)  # between TLS 1.3, and 1.2 with 
 def redraw(
     flows: FlowBatch, rows: Ints, is_dns: NDArray[np.bool_], bare: NDArray[np.bool_], random: Generator
 ) -> FlowBatch:
-    """A window's worth of records from each of `rows`, which must have two or more.
+    """A stretch's worth of records from each of `rows`, which must have two or more.
 
     `bare` flows carry DNS with no HTTP around it, so they get no other headers or control frames.
     """
@@ -81,7 +88,9 @@ def _reframe(
     trailer *= -1 if random.random() < 0.6 else 1
     terse = random.random() < 0.06
     head = int(random.uniform(32, 160)) if not bare and random.random() < 0.08 else 0
-    merging = (random.random() < 0.2, random.random() < 0.2)
+    eagerness = (1.0, 0.6, 0.25)[int(random.random() * 3)]
+    merging = (eagerness * (random.random() < 0.25), eagerness * (random.random() < 0.25))
+    gathered = _GATHERED_MS[int(random.random() * len(_GATHERED_MS))]
     saved = _OVERHEAD if random.random() < 0.6 else 0  # one record, or two counted as one packet
     count, carried = 0, 0.0
     for i in range(len(sizes)):
@@ -96,8 +105,8 @@ def _reframe(
             carried = gap
             continue
         carried = 0.0
-        follows = count >= MIN_SCORED and (out[count - 1] > 0) == (size > 0) and gap < _SAME_PACKET_MS
-        if follows and merging[int(size > 0)] and abs(out[count - 1] + size) < 1400:
+        follows = count >= MIN_SCORED and (out[count - 1] > 0) == (size > 0) and gap < gathered
+        if follows and random.random() < merging[int(size > 0)] and abs(out[count - 1] + size) < 1400:
             out[count - 1] += np.sign(size) * max(abs(size) - saved, 1)
         elif head and -size > head + CONTROL_BYTES:
             out[count], out_gaps[count] = -head, gap
@@ -135,7 +144,7 @@ def _redraw(
     rows: Ints,
     random: Generator,
 ) -> tuple[Sizes, Gaps, Ints]:
-    out_sizes, out_times = np.empty(len(rows) * WINDOW, np.int32), np.empty(len(rows) * WINDOW)
+    out_sizes, out_times = np.empty(len(rows) * STRETCH, np.int32), np.empty(len(rows) * STRETCH)
     out_offsets = np.zeros(len(rows) + 1, np.int64)
     framed, framed_gaps = np.empty(_ROOM, np.int32), np.empty(_ROOM)
     for number, row in enumerate(rows):
@@ -151,7 +160,9 @@ def _redraw(
         _resize(own, quic[row], is_dns[row], bare[row], random)
         _retime(own, gaps, random)
 
-        cut_short = int(random.uniform(MIN_JUDGED, WINDOW)) if random.random() < 0.25 else WINDOW
+        cut_short = STRETCH
+        if random.random() < 0.4:
+            cut_short = int(MIN_JUDGED * (STRETCH / MIN_JUDGED) ** random.random())
         now = 0.0 if timed and random.random() > 0.08 else np.nan  # times are optional
         at = out_offsets[number]
         for i in range(min(count, cut_short)):

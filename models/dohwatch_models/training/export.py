@@ -16,7 +16,7 @@ from onnx import NodeProto, TensorProto, helper, numpy_helper
 from torch import Tensor, nn
 
 from dohwatch_models.evidence import OUTPUTS
-from dohwatch_models.features import LOCAL_CHANNELS, STEP_CHANNELS, WINDOW, Floats
+from dohwatch_models.features import STEP_CHANNELS, WINDOW, Floats
 from dohwatch_models.training.network import Block, Network, Standardise
 from dohwatch_models.training.pruned import Steps, plan, reach, rows, taps
 
@@ -148,7 +148,7 @@ def _quantisation(scale: float, zero: int = 0) -> tuple[np.float32, np.uint8]:
 
 def _fuse(network: Network) -> bytes:
     graph = _Builder()
-    edge, local = network.join.weight[:, :-LOCAL_CHANNELS], network.join.weight[:, -LOCAL_CHANNELS:]
+    edge, local = network.join.weight.tensor_split([len(network.centre)], 1)
     layers = [
         (torch.cat([edge @ network.components, local], 1), network.join.bias + edge @ network.centre),
         (network.mix.weight, network.mix.bias),
@@ -157,7 +157,7 @@ def _fuse(network: Network) -> bytes:
     x = graph.op("Concat", "enhanced", graph.standardise("local", network.standardise_local), axis=1)
     for number, (weight, bias) in enumerate(layers):
         x = graph.op("Gemm", graph.op("Relu", x) if number else x, _array(weight.T), _array(bias))
-    inputs = {"enhanced": (_FLOAT, [network.components.shape[1]]), "local": (_FLOAT, [LOCAL_CHANNELS])}
+    inputs = {"enhanced": (_FLOAT, [network.components.shape[1]]), "local": (_FLOAT, [local.shape[1]])}
     return graph.finish(inputs, x, "logits", _FLOAT, OUTPUTS)
 
 

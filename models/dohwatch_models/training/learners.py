@@ -2,32 +2,34 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from math import ceil
-from typing import Any
 
 import numpy as np
 import torch
-from sklearn.base import clone
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 from torch import Tensor, nn
 
+from dohwatch_models.boost import Boost
 from dohwatch_models.evidence import OUTPUTS, SURE
 from dohwatch_models.examples import Examples
 from dohwatch_models.features import LOCAL_CHANNELS, STEP_CHANNELS, Floats, Windows
 from dohwatch_models.manifest import Architecture
+from dohwatch_models.simulation.flows import simulated
 from dohwatch_models.training import fit
-from dohwatch_models.training.network import Network, Standardise
-from dohwatch_models.training.pruned import Pruned
+from dohwatch_models.training.boosting import fit_boost
+from dohwatch_models.training.model import Trained
+from dohwatch_models.training.network import TREES, Network, Standardise
 from dohwatch_models.training.sampling import Sampler
 
 Predictor = Callable[[Windows], Floats]
 
 _MIN_STEPS = 40
+_DRAWS_EACH, _MOST_SIMULATED = 6, 400_000  # a simulated flow is redrawn this often, as far as memory allows
 _SVM_WINDOWS = 12_000  # its cost grows with the square of this
-_XGBOOST_WINDOWS = 200_000
+_FEWER_FOR_TREES, _MOST_FOR_TREES = 4, 800_000  # windows, against those that a network is shown
 
 
 @dataclass(frozen=True)
@@ -36,60 +38,66 @@ class Learner:
     steps: int
     seed: int = 0
     advance: fit.Advance = lambda _: None  # told of each step
+    simulated_share: float = 0.0  # of the windows drawn
 
     @staticmethod
     def steps_for(examples: Examples, epochs: float) -> int:
         return max(ceil(epochs * len(examples) / fit.BATCH), _MIN_STEPS)
 
-    def network(self, examples: Examples) -> Network:
+    @cached_property
+    def _simulated(self) -> Examples | None:
+        count = min(ceil(self.simulated_share * self.steps * fit.BATCH / _DRAWS_EACH), _MOST_SIMULATED)
+        return simulated(count, self.seed) if count else None
+
+    def sampler(self, examples: Examples) -> Sampler:
+        return Sampler(examples, self.seed, self._simulated, self.simulated_share)
+
+    def model(self, examples: Examples) -> Trained:
+        """What a bundle holds: the TCN, and trees if the architecture has any."""
         torch.manual_seed(self.seed)
-        network = Network(self.architecture)
-        fit.fit(network, Sampler(examples, self.seed), self.steps, self.advance)
-        return network
+        network, sampler = Network(self.architecture), self.sampler(examples)
+        fit.fit(network, sampler, self.steps, self.advance)
+        trees = self.architecture.trees
+        return Trained.blend(network, self._boost(sampler, trees) if trees else Boost({}))
 
     def tcn(self, examples: Examples) -> Predictor:
-        return partial(fit.predict, Pruned(self.network(examples)))
+        return self.model(examples).predict
 
     def lstm(self, examples: Examples) -> Predictor:
         torch.manual_seed(self.seed)
-        sampler = Sampler(examples, self.seed)
+        sampler = self.sampler(examples)
         network = _Recurrent(self.architecture, sampler.draw(fit.SAMPLE).windows)
         fit.descend(network, sampler, self.steps, fit.LEARNING_RATE, lambda _: self.advance(1))
         return partial(fit.predict, network)
 
     def svm(self, examples: Examples) -> Predictor:
-        pipeline = make_pipeline(StandardScaler(), SVC(C=10))
-        return self._on_statistics(
-            examples, _SVM_WINDOWS, pipeline, lambda model, x: model.decision_function(x)
-        )
-
-    def xgboost(self, examples: Examples) -> Predictor:
-        from xgboost import XGBClassifier
-
-        trees = XGBClassifier(n_estimators=300, max_depth=7, learning_rate=0.1, random_state=self.seed)
-        return self._on_statistics(
-            examples, _XGBOOST_WINDOWS, trees, lambda model, x: model.predict(x, output_margin=True)
-        )
-
-    def _on_statistics(
-        self, examples: Examples, most: int, untrained: Any, margin: Callable[[Any, Floats], Any]
-    ) -> Predictor:
         """A classifier of f_local for each output whose two answers both occur."""
-        windows, targets, weights = Sampler(examples, self.seed).draw(min(most, self.steps * fit.BATCH))
+        local, targets, weights = self.sampler(examples).statistics(min(_SVM_WINDOWS, self.steps * fit.BATCH))
         models = {}
         for output in range(OUTPUTS):
             known = weights[:, output] > 0
             if len(np.unique(targets[known, output])) == 2:
-                models[output] = clone(untrained).fit(windows.local[known], targets[known, output])
+                models[output] = make_pipeline(StandardScaler(), SVC(C=10)).fit(
+                    local[known], targets[known, output]
+                )
         self.advance(self.steps)
 
         def predict(windows: Windows) -> Floats:
             scores = np.full((len(windows), OUTPUTS), -SURE, np.float32)
             for output, model in models.items():
-                scores[:, output] = margin(model, windows.local)
+                scores[:, output] = model.decision_function(windows.local)
             return scores
 
         return predict
+
+    def xgboost(self, examples: Examples) -> Predictor:
+        boost = self._boost(self.sampler(examples), TREES)
+        self.advance(self.steps)
+        return lambda windows: boost.add(np.zeros((len(windows), OUTPUTS), np.float32), windows.local)
+
+    def _boost(self, sampler: Sampler, trees: int) -> Boost:
+        count = min(self.steps * fit.BATCH // _FEWER_FOR_TREES, _MOST_FOR_TREES)
+        return fit_boost(sampler.statistics(count), trees, self.seed)
 
 
 class _Recurrent(nn.Module):

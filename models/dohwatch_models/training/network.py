@@ -9,9 +9,10 @@ from dohwatch_models.features import LOCAL_CHANNELS, STEP_CHANNELS, WINDOW
 from dohwatch_models.manifest import Architecture
 
 KERNEL = 3
+TREES = 200
 
 ARCHITECTURES = {
-    "compact": Architecture(filters=32, dilations=(1, 2, 4), readout=4),
+    "compact": Architecture(filters=32, dilations=(1, 2, 4), readout=4, trees=TREES),
     "paper": Architecture(
         filters=128,
         dilations=(1, 2, 4, 8) * 2,
@@ -67,7 +68,7 @@ class Network(nn.Module):
     centre: Tensor
     components: Tensor
 
-    def __init__(self, architecture: Architecture) -> None:
+    def __init__(self, architecture: Architecture, local_channels: int = LOCAL_CHANNELS) -> None:
         super().__init__()
         self.architecture = shape = architecture
         widths = [STEP_CHANNELS] + [shape.filters] * len(shape.dilations)
@@ -80,8 +81,8 @@ class Network(nn.Module):
         self.bottleneck = nn.Conv1d(shape.filters, shape.cut_channels, 1)
         self.register_buffer("centre", torch.zeros(widths[-1]))
         self.register_buffer("components", torch.eye(widths[-1]))  # until `fit_pca` narrows them
-        self.standardise_local = Standardise(LOCAL_CHANNELS)
-        self.join = nn.Linear(widths[-1] + LOCAL_CHANNELS, shape.hidden)
+        self.standardise_local = Standardise(local_channels)
+        self.join = nn.Linear(widths[-1] + local_channels, shape.hidden)
         self.mix = nn.Linear(shape.hidden, shape.hidden)
         self.decide = nn.Linear(shape.hidden, OUTPUTS)
 

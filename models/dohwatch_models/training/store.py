@@ -47,7 +47,7 @@ def load_network(model: str | Path) -> Network:
         )
     with np.load(io.BytesIO(contents[WEIGHTS_FILE])) as arrays:
         state = {key: torch.from_numpy(arrays[key]).float() for key in arrays}
-    network = Network(found.architecture)
+    network = Network(found.architecture, len(state["standardise_local.mean"]))
     network.components = state["components"]  # narrower than a new network's
     network.load_state_dict(state)
     return network.eval()

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from dohwatch.cli import labelled
-from dohwatch.cli.labelled import Architecture, Data, Epochs, Folds, LabelsFile, Seed, Size
+from dohwatch.cli.labelled import Architecture, Data, Epochs, Folds, LabelsFile, Seed, Simulated, Size
 from dohwatch.cli.options import DEFAULT_MODEL, Model
 from dohwatch.cli.output import notice, printable, progress
 from dohwatch_flows.errors import InputError
@@ -51,6 +51,7 @@ def evaluate(
     architecture: Architecture = Size.COMPACT,
     epochs: Epochs = labelled.DEFAULT_EPOCHS,
     folds: Folds = labelled.DEFAULT_FOLDS,
+    simulated: Simulated = labelled.DEFAULT_SIMULATED,
     seed: Seed = 0,
     out: Annotated[
         Path | None, Option(metavar="DIR", help="Also write figures.json, confusion.png and curves.png here.")
@@ -58,7 +59,7 @@ def evaluate(
     as_json: Annotated[bool, Option("--json", help="Print the figures as JSON.")] = False,
 ) -> None:
     """Measure a model, or a way of training one, on labelled traffic."""
-    labelled.require("evaluate", "sklearn", "matplotlib", *["torch"] * bool(hold_out))
+    labelled.require("evaluate", "sklearn", "matplotlib", *["torch", "xgboost"] * bool(hold_out))
     from dohwatch.evaluation import runs, shortcuts
 
     if learner and not hold_out:
@@ -86,7 +87,7 @@ def evaluate(
         trainable &= ~found.is_tunnel | ((found.tool != "") & (found.tool != "unknown"))
     steps = Learner.steps_for(found, epochs)
     with progress("Training", steps * len(set(fold.tolist())) * len(kinds)) as advance:
-        learn = Learner(ARCHITECTURES[architecture], steps, seed, advance)
+        learn = Learner(ARCHITECTURES[architecture], steps, seed, advance, simulated)
         results = {kind.value: runs.held_out(found, fold, getattr(learn, kind), trainable) for kind in kinds}
     _report(results, out, as_json)
 

@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
 
 from dohwatch.cli.output import notice
 from dohwatch_flows.errors import InputError
@@ -16,12 +16,18 @@ if TYPE_CHECKING:
     from dohwatch_flows.tables.text import Text
     from dohwatch_models.examples import Examples
 
-DEFAULT_EPOCHS, DEFAULT_FOLDS = 60, 3
+DEFAULT_EPOCHS, DEFAULT_FOLDS, DEFAULT_SIMULATED = 60, 3, 0.7
 
 
 class Size(StrEnum):
     COMPACT = "compact"
     PAPER = "paper"
+
+
+def _share(value: float) -> float:
+    if not 0 <= value < 1:
+        raise BadParameter("must be at least 0, and less than 1")
+    return value
 
 
 Data = Annotated[
@@ -42,6 +48,14 @@ Folds = Annotated[
     int,
     Option(
         envvar="DOHWATCH_FOLDS", min=0, max=1000, help="Groups of sources to leave out in turn; 0 for each."
+    ),
+]
+Simulated = Annotated[
+    float,
+    Option(
+        envvar="DOHWATCH_SIMULATED",
+        callback=_share,
+        help="Share of training that is on simulated flows; 0 to learn from DATA alone.",
     ),
 ]
 Seed = Annotated[int, Option(envvar="DOHWATCH_SEED", min=0, max=2**32 - 1)]

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from dohwatch.cli import labelled
-from dohwatch.cli.labelled import Architecture, Data, Epochs, Folds, LabelsFile, Seed, Size
+from dohwatch.cli.labelled import Architecture, Data, Epochs, Folds, LabelsFile, Seed, Simulated, Size
 from dohwatch.cli.output import notice, progress
 from dohwatch_flows.errors import InputError
 
@@ -41,10 +41,11 @@ def train(
             help="For CSV: double-stage, forest, adaboost, svm, xgboost, tcn or lstm.",
         ),
     ] = None,
+    simulated: Simulated = labelled.DEFAULT_SIMULATED,
     seed: Seed = 0,
 ) -> None:
     """Train a model on labelled traffic, and write it as a bundle."""
-    labelled.require("train", "torch", "onnx", "sklearn")
+    labelled.require("train", "torch", "sklearn", "xgboost")
     from dohwatch_models import manifest
 
     if false_alarms is not None and not 0 < false_alarms < 1:
@@ -63,7 +64,7 @@ def train(
                 "a bundle for flows is always a TCN; `evaluate --hold-out` compares other learners"
             )
         else:
-            _train_tcn(found, out, _shape(architecture, k), epochs, folds, false_alarms, seed)
+            _train_tcn(found, out, _shape(architecture, k), epochs, folds, false_alarms, simulated, seed)
     notice(f"wrote the bundle; use it with --model {out.absolute()}")
 
 
@@ -85,19 +86,25 @@ def _train_tcn(
     epochs: int,
     folds: int,
     false_alarms: float | None,
+    simulated: float,
     seed: int,
 ) -> None:
+    from dohwatch.evaluation.outcomes import shares_called
     from dohwatch_models.training.calibration import Rates
     from dohwatch_models.training.holdout import by_source
     from dohwatch_models.training.learners import Learner
     from dohwatch_models.training.train import train
 
+    if not examples.is_tunnel.any():
+        notice("no flow is labelled `tunnel`, so this model will never report one")
     fold = by_source(examples, folds, notice)
     steps, models = Learner.steps_for(examples, epochs), len(set(fold.tolist())) + 1
     notice(f"training {models} models of {steps:,} steps on {len(examples):,} flows; the last one is kept")
     rates = Rates() if false_alarms is None else Rates(dns=false_alarms)
     with progress("Training", models * steps) as advance:
-        written = train(examples, out, Learner(shape, steps, seed, advance), fold, rates, notice)
+        written = train(
+            examples, out, Learner(shape, steps, seed, advance, simulated), fold, rates, shares_called
+        )
     held_out = written.training["held_out"]
     for case, share in held_out.items():
         notice(f"held out, {case}: {share:.2%}")

@@ -63,3 +63,22 @@ def judged(examples: Examples, evidence: Evidence, thresholds: Thresholds) -> Ou
         np.array(alone, object),
         np.array(pooled, object),
     )
+
+
+def shares_called(examples: Examples, evidence: Evidence, thresholds: Thresholds) -> dict[str, float]:
+    """Of the flows long enough to judge, the share of each label that gets each verdict, flow by flow."""
+    verdicts = judged(examples, evidence, thresholds).alone
+    tunnel = verdicts == "tunnel"
+    dns = tunnel | (verdicts == "dns")
+    cases = {
+        "dns called dns": (examples.is_dns, dns),
+        "other called dns": (~examples.is_dns, dns),
+        "tunnel called tunnel": (examples.is_tunnel, tunnel),
+        "dns called tunnel": (examples.label == "dns", tunnel),
+    }
+    return {
+        f"{case}{origin}": round(float(called[rows].mean()), 4)
+        for origin, part in (("", ~examples.from_lab), (" (lab)", examples.from_lab))
+        for case, (truth, called) in cases.items()
+        if (rows := part & truth & examples.judged).any()
+    }

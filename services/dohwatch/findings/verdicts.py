@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from dohwatch.findings.names import Clue
 from dohwatch.findings.result import Basis, Protocol, Verdict
-from dohwatch_models.evidence import STRETCH, Scores, doubt, logit
-from dohwatch_models.features import MIN_JUDGED
+from dohwatch_models.evidence import Scores, doubt, logit
+from dohwatch_models.features import MIN_JUDGED, STRETCH
 from dohwatch_models.manifest import Thresholds
 
 # Logits by which outside evidence lowers the model's bar.
@@ -49,10 +49,10 @@ class Rule:
         if scores.records:
             p_dns, p_tunnel = _probability(scores.dns), _probability(scores.tunnel)
             # The model's tunnel score supposes DNS; where that is in doubt, so is the tunnel.
-            p_tunnel = round(
-                p_tunnel if verdict == "dns" and scores.dns >= UNRELATED else p_tunnel * p_dns, 6
-            )
-            p_dns = round(p_dns, 6)
+            if verdict != "dns" or scores.dns < UNRELATED:
+                p_tunnel *= p_dns
+            # Six decimals, at a third of the cost of `round`.
+            p_dns, p_tunnel = int(p_dns * 1e6 + 0.5) / 1e6, int(p_tunnel * 1e6 + 0.5) / 1e6
         if verdict != "dns":
             return Decision(verdict, None, p_dns, p_tunnel, basis, reason)
 

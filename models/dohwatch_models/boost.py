@@ -1,0 +1,41 @@
+"""Boosted trees on f_local, whose logits are added to the network's on the terminal.
+
+A network is surest where it has seen least, and trees are not, so the two together raise fewer false alarms.
+"""
+
+from collections.abc import Mapping
+from typing import Self
+
+import numpy as np
+
+from dohwatch_models.evidence import DNS, TUNNEL
+from dohwatch_models.features import Floats
+from dohwatch_models.trees import Trees
+
+FILES = {DNS: "dns.trees.npz", TUNNEL: "tunnel.trees.npz"}
+
+
+class Boost:
+    def __init__(self, trees: Mapping[int, Trees]) -> None:
+        """`trees` holds an ensemble for each of the outputs that has one."""
+        self.trees = trees
+
+    @classmethod
+    def from_files(cls, contents: Mapping[str, bytes]) -> Self:
+        return cls(
+            {output: Trees.from_bytes(contents[name]) for output, name in FILES.items() if name in contents}
+        )
+
+    def to_files(self) -> dict[str, bytes]:
+        return {FILES[output]: trees.to_bytes() for output, trees in self.trees.items()}
+
+    def add(self, logits: Floats, local: Floats) -> Floats:
+        """Adds to `logits` in place."""
+        if self.trees:
+            # The windows of one stretch follow each other, and have the same statistics.
+            fresh = np.ones(len(local), np.bool_)
+            (local[1:] != local[:-1]).any(1, out=fresh[1:])
+            distinct, rows = local[fresh], fresh.cumsum() - 1
+            for output, trees in self.trees.items():
+                logits[:, output] += trees.logits(distinct)[rows]
+        return logits
