@@ -213,7 +213,7 @@ class _Agent:
         if windows := self.local.probe_windows(world.now):
             slowdown = loop.runnable_s / loop.ran_s if loop.ran_s else 1
             self.local.observe(windows, world.varied(windows * world.scenario.local_s) * slowdown, world.now)
-        self.scheduler.pressure.observe(loop.runnable_s + self.tail.runnable_s, PROBE_AFTER_S, world.now)
+        self.scheduler.pressure.observe(loop.runnable_s + self.tail.runnable_s, PROBE_AFTER_S)
         loop.ran_s = loop.runnable_s = self.tail.runnable_s = 0.0
 
     def _work(self) -> None:

@@ -44,14 +44,16 @@ class Pressure:
     __slots__ = ("_share", "_spared_s")
 
     def __init__(self) -> None:
-        self._share = Pace(0.0)
+        self._share = 0.0
         self._spared_s = 0.0
 
     def spared(self, seconds: float) -> None:
         self._spared_s += seconds
 
-    def observe(self, busy_s: float, interval_s: float, now: float) -> None:
-        self._share.observe(interval_s, busy_s + self._spared_s, now)
+    def observe(self, busy_s: float, interval_s: float) -> None:
+        sample = min((busy_s + self._spared_s) / interval_s, FULLEST)
+        # It rises at once and falls by halves: staying local too long costs more than offloading too long.
+        self._share = max(sample, (self._share + sample) / 2)
         self._spared_s = 0.0
 
     @property
@@ -60,8 +62,7 @@ class Pressure:
 
         It has the pole of any queue, but stays low for longer: batches grow with a backlog and absorb it.
         """
-        share = min(self._share.value, FULLEST)
-        return share**4 / (1 - share)
+        return self._share**4 / (1 - self._share)
 
 
 class Link:

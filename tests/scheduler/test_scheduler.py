@@ -158,7 +158,7 @@ def test_the_edge_longest_unheard_is_probed():
 
 def crowded(view, busy_s):
     dpsa = scheduler(view, local_capacity=4000)
-    dpsa.pressure.observe(busy_s, 1.0, NOW)
+    dpsa.pressure.observe(busy_s, 1.0)
     return dpsa
 
 
@@ -170,6 +170,6 @@ def test_a_crowded_cpu_pays_for_a_slow_link_but_not_for_a_long_queue():
 
 def test_the_relief_that_offloading_brings_does_not_end_it():
     dpsa = crowded(edge(delay_s=0.01), 0.95)
-    for second in range(1, 5):
+    for _ in range(4):
         assert all(dpsa.place(TASK, NOW).edge for _ in range(250))
-        dpsa.pressure.observe(0.4, 1.0, NOW + second)
+        dpsa.pressure.observe(0.4, 1.0)

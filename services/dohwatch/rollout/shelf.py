@@ -11,13 +11,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
-import msgspec
 from msgspec import Meta, Struct
 
 from dohwatch.findings.judge import Judge
 from dohwatch_flows.errors import InputError
 from dohwatch_flows.flow import Flow
 from dohwatch_models import bundle, manifest
+from dohwatch_models.federated import durable
 from dohwatch_models.split import SplitModel
 
 FOLDER = "bundles"  # within a service's state
@@ -46,13 +46,9 @@ class Proof(Struct, frozen=True):
     signature: bytes = b""
 
 
-class _Versioned(Struct):
-    format: int
-
-
-class Index(_Versioned):
+class Index(durable.Versioned):
     serial: int = 0
-    history: list[Digest] = []  # the last is in force, and a rollback returns to the one before
+    history: tuple[Digest, ...] = ()  # the last is in force, and a rollback returns to the one before
     replaced: Digest | None = None  # in force until the latest release, so some agents still use it
     proof: Proof = Proof()  # as it came with the release, to be passed on
 
@@ -73,16 +69,7 @@ class Shelf:
 
     @property
     def index(self) -> Index:
-        path = self.folder / INDEX
-        try:
-            text = path.read_bytes()
-            if (found := msgspec.json.decode(text, type=_Versioned).format) != FORMAT:
-                raise InputError(f"{path} has format {found}; this dohwatch reads format {FORMAT}")
-            return msgspec.json.decode(text, type=Index)
-        except FileNotFoundError:
-            return Index(FORMAT)
-        except (msgspec.DecodeError, UnicodeError) as error:
-            raise InputError(f"{path} is damaged: {error}") from None
+        return durable.read(self.folder / INDEX, Index, FORMAT) or Index(FORMAT)
 
     @property
     def current(self) -> Release | None:
@@ -140,7 +127,8 @@ class Shelf:
         incoming.mkdir()
         try:
             for name, content in files.items():
-                _write_through(incoming / name, content)
+                (incoming / name).write_bytes(content)
+                _sync(incoming / name)
             model = _checked(incoming)
             place.mkdir(exist_ok=True)
             for name in files:  # singly, since a copy that is there already may be in use
@@ -154,13 +142,10 @@ class Shelf:
         index, (serial, digest) = self.index, release
         earlier = [other for other in index.history if other != digest]
         replaced = index.history[-1] if index.history and index.history[-1] != digest else index.replaced
-        return self._write(Index(FORMAT, serial, [*earlier, digest][-KEPT:], replaced, proof))
+        return self._write(Index(FORMAT, serial, (*earlier, digest)[-KEPT:], replaced, proof))
 
     def _write(self, index: Index) -> Release:
-        fresh = self.folder / f"{INDEX}.new"
-        _write_through(fresh, msgspec.json.format(msgspec.json.encode(index)) + b"\n")
-        fresh.replace(self.folder / INDEX)
-        _sync(self.folder)
+        durable.write(self.folder / INDEX, index)
         for held in self.folder.iterdir():
             if _DIGEST.fullmatch(held.name) and held.name not in (*index.history, index.replaced):
                 shutil.rmtree(held, ignore_errors=True)
@@ -195,11 +180,6 @@ def _checked(folder: Path) -> SplitModel:
     except Exception as error:  # onnxruntime's errors have no other base in common
         raise InputError(f"the bundle does not run: {' '.join(str(error).split())[:300]}") from None
     return model
-
-
-def _write_through(path: Path, content: bytes) -> None:
-    path.write_bytes(content)
-    _sync(path)
 
 
 def _sync(path: Path) -> None:

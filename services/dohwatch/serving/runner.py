@@ -76,9 +76,7 @@ class TailRunner:
             await asyncio.sleep(PROBE_AFTER_S)
             turns, now = contention.since_last_asked(), monotonic()
             if self.pressure:
-                self.pressure.observe(
-                    (turns.runnable_s + self._apart_s) / self.station.lanes, now - since, now
-                )
+                self.pressure.observe((turns.runnable_s + self._apart_s) / self.station.lanes, now - since)
             self._apart_s, since = 0.0, now
             if windows := self.station.probe_windows(now):
                 self._rehearse(1)  # steady work would find the weights in the CPU's cache
