@@ -20,7 +20,9 @@ class LogFormat(StrEnum):
 def start_logging(service: str, log_format: LogFormat, level: int) -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(log_formatter(service, log_format))
-    logging.basicConfig(handlers=[handler])
+    logging.basicConfig(
+        handlers=[handler], level=logging.WARNING, force=True
+    )  # importing opacus sets its own
     logging.captureWarnings(True)
     sys.excepthook = lambda *error: logging.critical("the %s failed", service, exc_info=error)
     logging.getLogger("dohwatch").setLevel(level)
