@@ -46,7 +46,7 @@ def add_options(parser: ArgumentParser) -> None:
     parser.add_argument("--deadline-ms", type=float, default=100)
     parser.add_argument(
         "--credentials",
-        env_var="DOHWATCH_CREDENTIALS",  # type: ignore[call-arg]
+        env_var="DOHWATCH_CREDENTIALS",
         default="",
         help="the `client` folder that `dohwatch credentials` made, for an agent off loopback",
     )
