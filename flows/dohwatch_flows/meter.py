@@ -31,6 +31,7 @@ MAX_FLOWS = 250_000
 # Slices wait this long for others to share a batch with, which matters only on a slow pipe.
 BATCH_WAIT_S = 1.0
 FIRST_SLOT = NONE + 1
+KERNELS = add_packets, index_packets, gather
 
 
 class Meter:
@@ -44,7 +45,7 @@ class Meter:
             raise ValueError(
                 f"needs a flow or more, and slices of {MIN_SLICE_RECORDS} to {MAX_RECORDS:,} records"
             )
-        prepare(add_packets, index_packets, gather)
+        prepare(*KERNELS)
         self._state = new_state(slice_records, max_flows)
         self._add_packets = add_packets.bind(self._state)
         self._names = NameBook()

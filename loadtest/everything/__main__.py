@@ -8,6 +8,7 @@ Live capture needs root.
 
 import os
 import sys
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -20,9 +21,11 @@ SCALE = 10
 TOLERANCE, NOISE_S, NOISE_MIB = 1.5, 0.1, 5.0
 
 
-def outgrows(least: float, usual: float, large: float, noise: float) -> bool:
+def outgrows(sizes: Sequence[int], costs: Sequence[float], noise: float) -> bool:
     """Start-up is set aside, or it would hide the growth."""
-    return large - least > TOLERANCE * SCALE * (max(usual - least, 0) + noise)
+    least, usual, large = costs
+    growth = (sizes[2] - sizes[0]) / (sizes[1] - sizes[0])
+    return large - least > TOLERANCE * growth * (max(usual - least, 0) + noise)
 
 
 def main(words: list[str], folder: Path) -> bool:
@@ -32,12 +35,13 @@ def main(words: list[str], folder: Path) -> bool:
         return path, MAKERS[name](path, amount)
 
     def row(feature: Feature) -> tuple[str, bool]:
-        inputs = [made(feature.input, size) for size in (feature.least, feature.usual, SCALE * feature.usual)]
-        least = min(feature.run(inputs[0][0]) for _ in range(2))  # the first may have to compile
-        usual, large = (feature.run(path) for path, _ in inputs[1:])
-        slow = outgrows(least.cpu_s, usual.cpu_s, large.cpu_s, NOISE_S)
-        fat = outgrows(least.peak_mib, usual.peak_mib, large.peak_mib, NOISE_MIB)
-        each_us = (large.cpu_s - least.cpu_s) / (inputs[2][1] - inputs[0][1]) * 1e6
+        amounts = feature.least, feature.usual, SCALE * feature.usual
+        paths, sizes = zip(*(made(feature.input, amount) for amount in amounts), strict=True)
+        least = min(feature.run(paths[0]) for _ in range(2))  # the first may have to compile
+        usual, large = map(feature.run, paths[1:])
+        slow = outgrows(sizes, (least.cpu_s, usual.cpu_s, large.cpu_s), NOISE_S)
+        fat = outgrows(sizes, (least.peak_mib, usual.peak_mib, large.peak_mib), NOISE_MIB)
+        each_us = (large.cpu_s - least.cpu_s) / (sizes[2] - sizes[0]) * 1e6
         cells = [
             feature.title,
             f"{feature.usual:,}",
@@ -65,5 +69,8 @@ def main(words: list[str], folder: Path) -> bool:
 
 
 if __name__ == "__main__":
+    os.environ["OMP_NUM_THREADS"] = (
+        "1"  # a training thread that waits for another spins, and that would count
+    )
     with TemporaryDirectory(prefix="dohwatch-bench-") as scratch:
         sys.exit(main(sys.argv[1:], Path(scratch)))

@@ -11,9 +11,9 @@ from loadtest.live_link import WATCHED, children, chunks_of, own_network, replay
 from loadtest.processes import SCRIPTS, Process, dohwatch, metrics, wait_for
 from loadtest.scan import Cost, cost
 
-PACKETS, FLOWS, EXAMPLES = 200_000, 20_000, 1_900  # in a usual input
+PACKETS, FLOWS, EXAMPLES = 200_000, 20_000, 1_500  # in a usual input
 UPLOADED_PACKETS = PACKETS // 4  # so that ten times as many are within an agent's limit
-FEWEST_EXAMPLES = 200
+FEWEST_EXAMPLES = 500
 _LIVE_RATE = 200_000
 
 
@@ -108,7 +108,7 @@ FEATURES = [
     _api("Client(URL).scan(IN, all=True)", "tiny flows", UPLOADED_PACKETS),
     *(Feature("`agent --interface`", _live, shape, PACKETS) for shape in ("mixed", "tiny flows")),
     _cli("evaluate IN", "flows", EXAMPLES, FEWEST_EXAMPLES),
-    _cli("train IN --out OUT --epochs 2", "flows", EXAMPLES, FEWEST_EXAMPLES),
-    _cli("train IN --out OUT", "rows", FLOWS // 20, FEWEST_EXAMPLES),
+    _cli("train IN --out OUT --epochs 20 --folds 2", "flows", EXAMPLES, FEWEST_EXAMPLES),
+    _cli("train IN --out OUT", "rows", EXAMPLES, FEWEST_EXAMPLES),
     _cli("federate IN --out OUT --terminals 2 --edges 1 --rounds 10", "flows", EXAMPLES, FEWEST_EXAMPLES),
 ]

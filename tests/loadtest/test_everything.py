@@ -6,9 +6,12 @@ from loadtest.everything.inputs import MAKERS
 
 
 def test_growth_is_told_from_start_up_and_from_noise():
-    assert not outgrows(0.3, 1.3, 11.0, NOISE_S)
-    assert not outgrows(0.4, 0.35, 1.0, NOISE_S)
-    assert outgrows(5.0, 5.5, 36.0, NOISE_S)  # as the size to the power of 1.8, but only 6.5 times in all
+    sizes = 0, 100, 1000
+    assert not outgrows(sizes, (0.3, 1.3, 11.0), NOISE_S)
+    assert not outgrows(sizes, (0.4, 0.35, 1.0), NOISE_S)
+    assert outgrows(
+        sizes, (5.0, 5.5, 36.0), NOISE_S
+    )  # as the size to the power of 1.8, but only 6.5 times in all
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ import threading
 from array import array
 from collections.abc import Callable, Sequence
 from functools import cache, update_wrapper
+from types import ModuleType
 from typing import Any, Generic, ParamSpec, TypeVar
 
 import numpy as np
@@ -78,11 +79,11 @@ class kernel(Generic[Parameters]):
         return words[0]
 
 
-def prepare(*kernels: kernel[...]) -> None:
-    """Load these kernels now, and compile side by side those that need it."""
+def prepare(*kernels: kernel[...] | ModuleType) -> None:
+    """Load these kernels, or modules of them, now. Any to compile go side by side: name the slowest first."""
+    modules = (each.function.__module__ if isinstance(each, kernel) else each.__name__ for each in kernels)
     with _loading:
-        modules = {each.function.__module__ for each in kernels} - _engines.keys()
-        objects = {module: store.saved(module) for module in modules}
+        objects = {module: store.saved(module) for module in modules if module not in _engines}
         missing = [module for module, code in objects.items() if code is None]
         if missing:
             _announce()

@@ -30,7 +30,7 @@ def build(modules: Sequence[str]) -> dict[str, bytes]:
         return {}
     from concurrent.futures import ThreadPoolExecutor
 
-    with ThreadPoolExecutor() as threads:
+    with ThreadPoolExecutor(os.cpu_count()) as threads:
         return dict(zip(modules, threads.map(_build, modules), strict=True))
 
 

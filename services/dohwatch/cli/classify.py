@@ -17,7 +17,8 @@ from dohwatch.cli.options import (
     ResolverList,
     check_for_agent,
 )
-from dohwatch.cli.output import Format, notice, printable, started, write_csv, write_jsonl
+from dohwatch.cli.output import Format, notice, started, write_csv, write_jsonl
+from dohwatch.text import printable
 
 if TYPE_CHECKING:
     from dohwatch.findings.result import Result

@@ -14,8 +14,10 @@ def demo(model: Model = DEFAULT_MODEL) -> None:
     from dohwatch.agent.server import running_pair
     from dohwatch.cli.summary import show_findings
     from dohwatch.client import AsyncClient
+    from dohwatch.findings.judge import Judge
+    from dohwatch.scanning import Scan
     from dohwatch.serving import process
-    from dohwatch_flows.meter import Meter
+    from dohwatch_models.bundle import load
     from dohwatch_scheduler.decision import Policy, Settings
 
     async def scan() -> None:
@@ -33,5 +35,5 @@ def demo(model: Model = DEFAULT_MODEL) -> None:
         print("\nNext: dohwatch scan YOUR.pcap")
 
     notice("starting an agent and an edge on loopback, and posting a capture recorded from real software")
-    Meter()  # so that a first run compiles before the upload, not during it
+    Scan(Judge(load(model))).report()  # an empty one, so that a first run compiles everything side by side
     process.run(scan)

@@ -10,6 +10,8 @@ from itertools import chain, islice
 from operator import attrgetter
 from typing import Any, TypeVar
 
+from dohwatch.text import printable
+
 Batch = TypeVar("Batch")
 Row = TypeVar("Row")
 
@@ -24,11 +26,6 @@ class Format(StrEnum):
     TABLE = "table"
     JSONL = "jsonl"
     CSV = "csv"
-
-
-def printable(text: str) -> str:
-    """With control characters spelled out, so that a terminal cannot take them for commands."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def cell(text: str) -> str:

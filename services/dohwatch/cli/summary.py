@@ -8,9 +8,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from dohwatch.cli.output import printable
 from dohwatch.findings.groups import Group, Groups
 from dohwatch.findings.result import Connection
+from dohwatch.text import printable
 
 MAX_LINES = 200
 _PIPE_WIDTH = 200

@@ -10,10 +10,12 @@ import numpy as np
 from dohwatch.findings.seen import Connections, Seen
 from dohwatch.findings.verdicts import Decision
 from dohwatch.scanning.scoring import Reading, whole
-from dohwatch_flows.meter import Meter
+from dohwatch_flows.meter import KERNELS, Meter
+from dohwatch_flows.native import prepare
 from dohwatch_flows.slices import Slices
+from dohwatch_models import evidence, trees
 from dohwatch_models.evidence import Evidence, weigh
-from dohwatch_models.features import MIN_JUDGED, Floats, Ints, Windows
+from dohwatch_models.features import MIN_JUDGED, VERSIONS, Floats, Ints, Windows, sequence
 from dohwatch_models.split import SplitModel
 
 Scorer = Callable[[Windows, Ints], Floats]
@@ -29,6 +31,8 @@ class RecordScoring:
     passes = 1
 
     def __init__(self, model: SplitModel, score: Scorer | None, threads: int | None) -> None:
+        # All at once, so that a first run compiles the model's kernels while the meter's take their time.
+        prepare(*KERNELS, VERSIONS[model.manifest.features], sequence, trees, evidence)
         self._model = model
         self._score = score
         self._threads = threads or min(os.cpu_count() or 1, MAX_THREADS)
@@ -59,16 +63,16 @@ class RecordScoring:
             for batch in batches:
                 waiting.append((batch, pool.submit(self._evidence, batch)))
                 while waiting and (len(waiting) > self._threads or waiting[0][1].done()):
-                    slices, evidence = waiting.popleft()
-                    yield slices, evidence.result()
-            for slices, evidence in waiting:
-                yield slices, evidence.result()
+                    slices, scored = waiting.popleft()
+                    yield slices, scored.result()
+            for slices, scored in waiting:
+                yield slices, scored.result()
 
 
 def record_evidence(model: SplitModel, score: Scorer | None, slices: Slices) -> Evidence:
     facts, windows = slices.facts, model.windows(slices.flows)
     scores = score(windows, facts["connection"][windows.owner]) if score else model.score(windows)
-    evidence = weigh(windows, scores, len(slices))
+    weighed = weigh(windows, scores, len(slices))
     # As in one long flow, a few records left over at the end make no window of their own.
-    evidence["records"][(facts["slice"] > 0) & (slices.flows.lengths < MIN_JUDGED)] = 0
-    return evidence
+    weighed["records"][(facts["slice"] > 0) & (slices.flows.lengths < MIN_JUDGED)] = 0
+    return weighed
