@@ -107,6 +107,7 @@ class Bench:
         env = {
             "PYTHONPATH": ":".join(str(ROOT / folder) for folder in (".", "flows", "models")),
             "PEER_GRAPH": str(graph),
+            "PEER_MODEL": model,
             "PEER_PORT": str(port),
             "MOSEC_ADDRESS": "127.0.0.1",
             "MOSEC_PORT": str(port),
