@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from dohwatch.findings.judge import Judge
@@ -20,6 +21,13 @@ def test_a_records_bundle_of_format_1_opens_whole_and_scores_flows_as_it_did():
         (logits,) = model.score(model.windows(FlowBatch.of([Flow(**case["flow"])])))
         assert logits.tolist() == pytest.approx(case["logits"], abs=1e-3)
     assert load_network(STORED / "records-format-1").architecture.filters == 4
+
+
+def test_a_bundle_of_features_2_with_trees_scores_flows_as_it_did():
+    model = bundle.load(STORED / "records-features-2")
+    for case in json.loads((STORED / "records-features-2.json").read_text()):
+        logits = model.score(model.windows(FlowBatch.of([Flow(**case["flow"])])))
+        np.testing.assert_allclose(logits, case["logits"], atol=1e-3)
 
 
 def test_a_columns_bundle_of_format_1_opens_whole_and_judges_rows_as_it_did():

@@ -20,7 +20,7 @@ _SLOPES = 0.25, 2.0  # beyond these, too few flows were held out to trust the fi
 class Rates(NamedTuple):
     """The false alarms to allow: other flows called DNS, and ordinary DNS called a tunnel."""
 
-    dns: float = 0.002
+    dns: float = 0.001
     tunnel: float = 0.004
 
 

@@ -11,7 +11,8 @@ from typer import Option
 from dohwatch.cli import labelled
 from dohwatch.cli.labelled import Architecture, Data, Epochs, Folds, LabelsFile, Seed, Simulated, Size
 from dohwatch.cli.options import DEFAULT_MODEL, Model
-from dohwatch.cli.output import notice, printable, progress
+from dohwatch.cli.output import notice, progress
+from dohwatch.text import printable
 from dohwatch_flows.errors import InputError
 
 if TYPE_CHECKING:

@@ -29,7 +29,7 @@ def train(
         float | None,
         Option(
             envvar="DOHWATCH_FALSE_ALARMS",
-            show_default="0.002; for CSV, a threshold of 0.5",
+            show_default="0.001; for CSV, a threshold of 0.5",
             help="Share of other flows that may be called DNS.",
         ),
     ] = None,
@@ -49,7 +49,7 @@ def train(
     from dohwatch_models import manifest
 
     if false_alarms is not None and not 0 < false_alarms < 1:
-        raise InputError("--false-alarms is a share between 0 and 1, such as 0.002")
+        raise InputError("--false-alarms is a share between 0 and 1, such as 0.001")
     manifest.check_target(out)
     with labelled.opened(data, labels) as found:
         if isinstance(found, list):

@@ -21,7 +21,7 @@ from dohwatch_models.features import MIN_JUDGED
 MAX_TALLIES = 200_000  # of each kind; the one that has been quiet longest makes room
 
 MIN_SHORT, MIN_LONG = 10, 3  # connections that make a finding, by whether each is long enough to judge
-AGREEMENT = 1.5  # logits by which the bar drops for the mean of very many connections
+AGREED = 0.2  # the logit that the mean of very many connections must reach: a little over even odds
 TUNNEL_SHARE = 0.1  # of a pair's DNS-like connections; below it, they are the model's usual errors
 
 
@@ -97,9 +97,9 @@ class Pool:
     def _bar(self, tally: _Server) -> float:
         """For the mean logit: one connection's own bar, falling as more of them agree."""
         chance = 1 / sqrt(tally.near)
-        # A handful agree by chance: one page load opens that many.
-        agreement = (1 - chance) * AGREEMENT if tally.near >= MIN_SHORT else 0
-        return self._rule.dns + chance * tally.near_doubt / tally.near - agreement
+        if tally.near < MIN_SHORT:  # a handful agree by chance: one page load opens that many
+            return self._rule.dns + chance * tally.near_doubt / tally.near
+        return chance * self._rule.dns + (1 - chance) * min(self._rule.dns, AGREED)
 
     def _keep(self, tallies: OrderedDict[Hashable, Tally], key: Hashable, tally: Tally) -> None:
         tallies[key] = tally

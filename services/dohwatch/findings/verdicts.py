@@ -10,7 +10,7 @@ from dohwatch_models.features import MIN_JUDGED, STRETCH
 from dohwatch_models.manifest import Thresholds
 
 # Logits by which outside evidence lowers the model's bar.
-LEAN = 2.5
+LEAN = 3.5
 UNRELATED = -4.0  # below this logit are page loads and downloads, whose tunnel score means nothing
 # A longer connection has more stretches in which to look like a tunnel by chance, so its bar rises.
 _CHANCE_FROM, _CHANCE_LOGITS = 2 * STRETCH, 0.5
