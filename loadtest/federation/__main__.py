@@ -12,9 +12,7 @@ def main() -> None:
     parser.add_argument("experiment", choices=("budgets", "faults", "stack", "tiers"))
     parser.add_argument("--rows", type=Path, help="for budgets and faults: labelled DoHLyzer CSV, gzipped")
     parser.add_argument("--repeats", type=int, default=3, help="the noise is never the same twice")
-    parser.add_argument(
-        "--stack", default="kdig", help="the lab's client that the starting bundle never sees"
-    )
+    parser.add_argument("--stack", default="go", help="the lab's client that the starting bundle never sees")
     parser.add_argument("--mbit", type=float, default=10, help="of each site's link to the cloud")
     given = parser.parse_args()
     with TemporaryDirectory() as folder:

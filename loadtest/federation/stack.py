@@ -45,7 +45,16 @@ class Experiment:
             (work / f"{part}.jsonl").write_text("".join(lines[(self._part == part) & ~self._new]))
         self.start = work / "start"
         if not (self.start / manifest.FILE).exists():
-            train = "train", work / "public.jsonl", "--folds", "2", "--false-alarms", str(FALSE_ALARMS)
+            train = (
+                "train",
+                work / "public.jsonl",
+                "--folds",
+                "2",
+                "--simulated",
+                "0",
+                "--false-alarms",
+                str(FALSE_ALARMS),
+            )
             subprocess.run(
                 [SCRIPTS / "dohwatch", *train, "--out", self.start], check=True, capture_output=True
             )

@@ -78,14 +78,13 @@ def run(
 
     async def lead() -> None:
         async with serving_cloud(cloud) as (address, coordinator):
-            for edge in edges:
-                edge.join(address)
-            addresses = [str(await edge.reply()) for edge in edges]
-            for number, terminal in enumerate(terminals):
-                terminal.join(addresses[number % len(edges)])
-            with progress() as advance:
+            with stack, progress() as advance:  # they end before the cloud, or would report its absence
+                for edge in edges:
+                    edge.join(address)
+                addresses = [str(await edge.reply()) for edge in edges]
+                for number, terminal in enumerate(terminals):
+                    terminal.join(addresses[number % len(edges)])
                 await until_done(coordinator, [*edges, *terminals], advance)
-            stack.close()  # before the cloud stops, or they would report its absence
             done.append(coordinator)
 
     with ExitStack() as stack:
