@@ -6,13 +6,14 @@ import numpy as np
 import torch
 
 from dohwatch_models.boost import Boost
-from dohwatch_models.evidence import OUTPUTS
+from dohwatch_models.evidence import DNS, OUTPUTS, TUNNEL
 from dohwatch_models.features import Floats, Windows
 from dohwatch_models.training import fit
 from dohwatch_models.training.network import Network
 from dohwatch_models.training.pruned import Pruned
 
-_TREES_SAY = 0.65  # of a logit, where there are trees; the network has the rest
+# The trees' share of each logit. On sources left out, the network adds recall of DNS but misplaces tunnels.
+_TREES_SAY = {DNS: 0.65, TUNNEL: 0.9}
 
 
 class Trained(NamedTuple):
@@ -23,7 +24,7 @@ class Trained(NamedTuple):
     def blend(cls, network: Network, boost: Boost) -> "Trained":
         """From two parts that were each trained to answer alone."""
         say = np.zeros(OUTPUTS, np.float32)
-        say[list(boost.trees)] = _TREES_SAY
+        say[list(boost.trees)] = [_TREES_SAY[output] for output in boost.trees]
         blended = cls(network, boost)
         blended._scale(1 - say, say)
         return blended

@@ -22,7 +22,9 @@ MAX_TALLIES = 200_000  # of each kind; the one that has been quiet longest makes
 
 MIN_SHORT, MIN_LONG = 10, 3  # connections that make a finding, by whether each is long enough to judge
 AGREED = 0.2  # the logit that the mean of very many connections must reach: a little over even odds
-TUNNEL_SHARE = 0.1  # of a pair's DNS-like connections; below it, they are the model's usual errors
+# Of a pair's DNS-like connections, by whether many or only a few look like a tunnel. Below it, they are
+# the model's usual errors.
+SHARE_OF_MANY, SHARE_OF_FEW = 1 / 10, 1 / 3
 
 
 class _Server(Struct, gc=False):
@@ -80,7 +82,8 @@ class Pool:
         if enough and not outvoted and tally.near_total / tally.near >= self._bar(tally):
             resolver = f"{tally.near:,} connections to this server look like DNS together"
         pair = self._pairs.get((client, server)) or _Pair()
-        tunnelling = pair.tunnels >= max(MIN_SHORT, TUNNEL_SHARE * pair.near)
+        share = SHARE_OF_MANY if pair.tunnels >= MIN_SHORT else SHARE_OF_FEW
+        tunnelling = pair.tunnels >= max(MIN_LONG, share * pair.near)
         if tunnelling and self._rule.looks_like_tunnel(scores, LEAN):
             tunnel = f"{pair.tunnels:,} connections from this client look like a tunnel together"
         return Pooled(resolver, tunnel)

@@ -41,6 +41,12 @@ def test_hosts_behind_one_address_neither_hide_a_tunnel_nor_share_its_verdict():
     assert found == {(ONE_POLL, "tunnel"): 30, (ONE_QUERY, "dns"): 200}
 
 
+def test_a_few_tunnel_connections_count_only_where_they_are_a_third_of_the_clients():
+    resolver = [("b", "s", ONE_QUERY)] * 20
+    assert verdicts(*resolver, *[("a", "s", ONE_POLL)] * 3)[ONE_POLL, "tunnel"] == 3
+    assert verdicts(*resolver, *[("b", "s", ONE_POLL)] * 3)[ONE_POLL, "tunnel"] == 0
+
+
 def test_a_busy_clients_few_odd_queries_are_no_tunnel():
     assert (ONE_POLL, "tunnel") not in verdicts(*[("a", "s", ONE_POLL)] * 12, *[("a", "s", ONE_QUERY)] * 2000)
 
