@@ -16,6 +16,8 @@ from dohwatch_models.federated.records import Labelled
 from dohwatch_models.manifest import Thresholds
 
 PUBLIC_FLOWS = Path(__file__).with_name("validation.jsonl.gz")  # from the lab
+_FOLLOWED = 16
+_MARGIN = 1e-3  # of a logit; more than rounding can move it
 
 
 class Figures(NamedTuple):
@@ -50,11 +52,8 @@ class Gate:
         if not isinstance(model, ColumnsModel):
             for question, (_, negatives) in self._logits(model).items():
                 bar, earlier = logit(moved[question]), self._start_logits[question].negatives
-                # The highest negative that stayed below the bar keeps its distance from it.
-                place = min(int(np.sum(earlier >= bar)), len(earlier) - 1)
                 if np.isfinite(bar):
-                    bar = np.clip(bar + negatives[place] - earlier[place], -SURE, SURE)
-                    moved[question] = float(sigmoid(np.array(bar)))
+                    moved[question] = float(sigmoid(np.array(_moved(bar, earlier, negatives))))
         return Thresholds(**moved)
 
     def figures(self, model: Model, thresholds: Thresholds) -> dict[str, Figures]:
@@ -92,3 +91,12 @@ class Gate:
             if len(yes) and len(no):
                 found[question] = _Logits(yes, -np.sort(-no))
         return found
+
+
+def _moved(bar: float, before: NDArray[np.float64], now: NDArray[np.float64]) -> float:
+    """The bar follows the highest negatives, and lets no more of them pass than it did."""
+    alarms = int(np.sum(before >= bar))
+    # Not by one flow alone, which may move far more than its like in real traffic do.
+    top = slice(alarms + _FOLLOWED)
+    bar += float(np.mean(now[top] - before[top]))
+    return max(bar, *(now[alarms : alarms + 1] + _MARGIN), -SURE)

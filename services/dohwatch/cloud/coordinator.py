@@ -64,7 +64,7 @@ class Coordinator:
         settings, plan, aggregate = self._settings, self._settings.plan, Aggregator()
         rate = settings.learning_rate or LEARNING_RATES[self._start.manifest.kind]
         if self.rounds:
-            log.info("resuming after round %d of %d", self.rounds, plan.rounds)
+            log.warning("resuming after round %d of %d", self.rounds, plan.rounds)
             advance(self.rounds)
         await self._publish_if_due()
         while self.rounds < plan.rounds:

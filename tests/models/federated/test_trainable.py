@@ -8,6 +8,7 @@ from dohwatch_flows.errors import InputError
 from dohwatch_models import bundle, manifest
 from dohwatch_models.federated.plan import Layers
 from dohwatch_models.federated.trainable import Trainable
+from dohwatch_models.runtime import Graph
 from dohwatch_models.training.federated.gradients import Learner
 from dohwatch_models.training.store import load_network
 from tests.models.federated.samples import KINDS, flows, prepared, rows
@@ -42,9 +43,13 @@ def test_the_torch_weights_follow_the_graphs(model, layers, tmp_path):
     moved(Trainable.open(model, layers), tmp_path)
     served = bundle.load(tmp_path)
     windows = served.windows(flows().data)
+    # Without the trees that a bundle may add.
+    graphs = Graph((tmp_path / "fuse.onnx").read_bytes())(
+        served.tail(served.head(windows.steps)), windows.local
+    )
     with torch.no_grad():
         logits = load_network(tmp_path)(torch.from_numpy(windows.steps), torch.from_numpy(windows.local))
-    assert np.median(np.abs(logits.numpy() - served.score(windows))) < 0.03
+    assert np.median(np.abs(logits.numpy() - graphs)) < 0.03
 
 
 def test_what_is_not_trained_is_carried_over_and_names_the_family(tmp_path):

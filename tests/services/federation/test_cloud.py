@@ -5,6 +5,7 @@ import json
 import shutil
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import pytest
 
@@ -24,8 +25,10 @@ from dohwatch_models import bundle
 from dohwatch_models.federated.gate import PUBLIC_FLOWS, Gate
 from dohwatch_models.federated.plan import Layers, Plan
 from dohwatch_models.federated.trainable import Trainable
+from tests.models import samples
 
 STORED = Path(__file__).with_name("stored")
+WITHOUT_TREES = Path(__file__).parents[2] / "models" / "stored" / "records-format-1"
 START = Trainable.open("compact", Layers.FUSE)
 
 
@@ -46,11 +49,13 @@ def test_a_ruined_model_is_not_released(publisher):
 
 
 def test_part_of_a_change_is_released_if_the_whole_forgets_too_much(tmp_path):
-    publisher = Publisher(tmp_path, "compact", START, None, 0.4)
-    turned, last = START.weights.copy(), START.layers[-1]
-    last.of(turned)[:] *= -0.5  # at half the stride, every logit has its sign again
-    assert publisher.consider(turned, "new", {}).stride == 0.5
-    assert last.of(publisher.weights_in_force()) == pytest.approx(last.of(START.weights) / 4)
+    start = Trainable.open(WITHOUT_TREES, Layers.FUSE)
+    (tmp_path / "flows").write_bytes(msgspec.json.Encoder().encode_lines(samples.rows(sources=1)))
+    publisher = Publisher(tmp_path, WITHOUT_TREES, start, tmp_path / "flows", 0.4)
+    turned, last = start.weights.copy(), start.layers[-1]
+    last.of(turned)[:] *= -1  # half of this change leaves no logits, and a quarter halves them
+    assert publisher.consider(turned, "new", {}).stride == 0.25
+    assert last.of(publisher.weights_in_force()) == pytest.approx(last.of(start.weights) / 2)
 
 
 def test_a_shift_of_all_logits_moves_the_threshold_and_no_alarm(publisher):
