@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from dohwatch_flows.native import compiled, kernel
 from dohwatch_models.features import MIN_JUDGED, STRETCH, WINDOW, Floats, Ints, Windows
+from dohwatch_models.features.sequence import digest
 
 # The columns of a model's scores, all logits. The last two suppose that the window is DNS.
 DNS, TUNNEL, HTTP = range(3)
@@ -23,10 +24,17 @@ class Scores(NamedTuple):
     dns: float
     tunnel: float
     http: float
+    digest: int = 0  # of the sizes that it begins with: equal for connections that say the same
 
 
 EVIDENCE = np.dtype(
-    [("records", np.int64), ("dns", np.float64), ("tunnel", np.float64), ("http", np.float64)]
+    [
+        ("records", np.int64),
+        ("dns", np.float64),
+        ("tunnel", np.float64),
+        ("http", np.float64),
+        ("digest", np.int64),
+    ]
 )
 Evidence = NDArray[np.void]  # `Scores` for many flows
 
@@ -34,7 +42,9 @@ Evidence = NDArray[np.void]  # `Scores` for many flows
 def weigh(windows: Windows, scores: Floats, flows: int) -> Evidence:
     evidence = np.zeros(flows, EVIDENCE)
     counts, logits = evidence.view(np.int64), evidence.view(np.float64)
-    _weigh(windows.owner, windows.start, windows.records, scores.ravel(), counts, logits)
+    _weigh(
+        windows.owner, windows.start, windows.records, windows.steps.ravel(), scores.ravel(), counts, logits
+    )
     return evidence
 
 
@@ -69,6 +79,7 @@ def joined(earlier: Scores, later: Scores) -> Scores:
         earlier.dns + (later.dns - earlier.dns) * share,
         max(earlier.tunnel, later.tunnel) if later.records >= WINDOW else earlier.tunnel,
         earlier.http + (later.http - earlier.http) * share,
+        earlier.digest,
     )
 
 
@@ -79,21 +90,29 @@ def _clipped(scores: Floats, row: int, column: int) -> float:
 
 @kernel
 def _weigh(
-    owner: Ints, start: Ints, records: Ints, scores: Floats, counts: Ints, logits: NDArray[np.float64]
+    owner: Ints,
+    start: Ints,
+    records: Ints,
+    steps: Floats,
+    scores: Floats,
+    counts: Ints,
+    logits: NDArray[np.float64],
 ) -> int:
-    whole = Scores(0, 0.0, 0.0, 0.0)
-    count, dns, tunnel, http = 0, 0.0, 0.0, 0.0
+    whole = Scores(0, 0.0, 0.0, 0.0, 0)
+    count, dns, tunnel, http, opening = 0, 0.0, 0.0, 0.0, 0
     for row in range(len(owner)):
+        if start[row] == 0:
+            opening = digest(steps, row)
         count += records[row]
         dns += records[row] * _clipped(scores, row, DNS)
         tunnel += records[row] * _clipped(scores, row, TUNNEL)
         http += records[row] * _clipped(scores, row, HTTP)
         following = start[row + 1] if row + 1 < len(owner) else 0
         if following % STRETCH == 0:
-            whole = joined(whole, Scores(count, dns / count, tunnel / count, http / count))
+            whole = joined(whole, Scores(count, dns / count, tunnel / count, http / count, opening))
             count, dns, tunnel, http = 0, 0.0, 0.0, 0.0
         if following == 0:
             at = owner[row] * len(whole)
-            counts[at], logits[at + 1], logits[at + 2], logits[at + 3] = whole
-            whole = Scores(0, 0.0, 0.0, 0.0)
+            counts[at], logits[at + 1], logits[at + 2], logits[at + 3], counts[at + 4] = whole
+            whole = Scores(0, 0.0, 0.0, 0.0, 0)
     return 0

@@ -12,7 +12,7 @@ def evidence(records, logits):
 
 
 def test_windows_count_by_their_records():
-    assert evidence(40, [1, 6]) == pytest.approx((40, 2, 2, 2))
+    assert evidence(40, [1, 6])[:4] == pytest.approx((40, 2, 2, 2))
 
 
 def test_one_window_cannot_outvote_many():
@@ -32,3 +32,11 @@ def test_slices_join_to_what_the_whole_flow_gives():
     logits = np.random.default_rng(0).normal(0, 4, 19)
     parts = evidence(256, logits[:8]), evidence(256, logits[8:16]), evidence(80, logits[16:])
     assert joined(joined(*parts[:2]), parts[2]) == pytest.approx(evidence(592, logits))
+
+
+def test_the_digest_follows_the_messages_sizes_and_nothing_else():
+    same = [[150, -271, -180], [150, -180, -271, 24], [31, 150, -271, -180]]
+    flows = [Flow(sizes=sizes) for sizes in (*same, [151, -271, -180], [180, -271, -150])]
+    flows.append(Flow(sizes=same[0], times_ms=[0, 5, 900]))
+    digests = weigh(windows_of(*flows), np.zeros((6, 3), np.float32), 6)["digest"].tolist()
+    assert [digest == digests[0] for digest in digests] == [True, True, True, False, False, True]

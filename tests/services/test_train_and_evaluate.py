@@ -114,7 +114,7 @@ def test_figures_are_means_over_sources_of_flows_long_enough():
     examples = Examples.of(
         [example(label, random, records, source=source) for label, source, records, _ in cases]
     )
-    evidence = np.array([(records, dns, -9, 0) for _, _, records, dns in cases], EVIDENCE)
+    evidence = np.array([(records, dns, -9, 0, 0) for _, _, records, dns in cases], EVIDENCE)
     counted = figures(judged(examples, evidence, Thresholds()), None)
     rates = counted.rates["flow by flow"]
     assert (rates.mean_recall, rates.recall.rate, rates.false_alarms.rate) == (0.5, 0.75, 0.25)

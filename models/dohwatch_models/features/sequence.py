@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from dohwatch_flows.native import compiled, kernel
 from dohwatch_models.features.common import (
+    CONTROL_BYTES,
     MIN_JUDGED,
     MIN_SCORED,
     WINDOW,
@@ -80,6 +81,16 @@ def _sequence(sizes: Sizes, times: Times, quic: bool, out: Floats) -> None:
         step[10] = quic
         step[11] = timed
         block_waves(size, from_client, step[12:])
+
+
+@compiled
+def digest(steps: Floats, row: int) -> int:
+    """Equal for windows whose messages have the same sizes, whatever their order and times."""
+    total = 0
+    for at in range(row * _STEP_VALUES, (row + 1) * _STEP_VALUES, STEP_CHANNELS):
+        if steps[at + 5] * 128 > CONTROL_BYTES:
+            total += int(1e6 * steps[at + 2]) + int(3e6 * steps[at + 3])
+    return total
 
 
 @kernel

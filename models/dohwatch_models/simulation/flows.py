@@ -27,7 +27,15 @@ _ASKING: dict[Label, dict[Callable[[Resolving, Random], Talk], float]] = {
 }
 # Browsers and systems pad their queries. A tunnel is padded only if it borrows such a stub.
 _PADDED = {"dns": 0.5, "tunnel": 0.25}
-_WEB = {web.objects: 7, web.api: 6, web.beacons: 3, web.polling: 2.5, web.batch: 2, web.autocomplete: 0.7}
+_WEB = {
+    web.objects: 7,
+    web.api: 6,
+    web.beacons: 3,
+    web.polling: 2.5,
+    web.batch: 2,
+    web.health: 1.5,
+    web.autocomplete: 0.7,
+}
 _STREAMS = {web.messaging: 6, web.calls: 1}
 
 
@@ -39,15 +47,17 @@ def simulated(count: int, seed: int) -> Examples:
 def _flow(rng: Random) -> Example:
     label, wire = weighted(rng, _LABELS), weighted(rng, _WIRES)
     http, quic = wire.startswith("h"), wire in ("h3", "quic")
+    application = False
     if label == "other":
-        talk = weighted(rng, _WEB if http else _STREAMS)(rng)
+        workload = weighted(rng, _WEB if http else _STREAMS)
+        talk, application = workload(rng), workload is not web.health
     else:
         talk = weighted(rng, _ASKING[label])(Resolving(rng, http, _PADDED[label]), rng)
     # Most connections are short, but a tunnel needs many exchanges.
     brief = rng.random() < (0.2 if label == "tunnel" else 0.4)
     before = rng.randint(1, 25) * (rng.random() < (0.7 if brief else 0.3))  # went by earlier connections
     exchanges = islice(talk, before, before + (size(rng, 1, 4) + (not http) if brief else size(rng, 3, 80)))
-    headers = Headers.draw(rng, application=label == "other")
+    headers = Headers.draw(rng, application)
     if quic:
         records = datagrams.quic(exchanges, rng, headers if http else None)
     elif http:

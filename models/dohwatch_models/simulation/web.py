@@ -21,7 +21,7 @@ class _Sizes:
 class _Endpoint:
     def __init__(self, rng: Random, posts: float, answers: tuple[float, float] = (2, 3000)) -> None:
         self._rng = rng
-        self._body = _Sizes(rng, 20, 2500) if rng.random() < posts else None
+        self._body = _Sizes(rng, 45, 2500) if rng.random() < posts else None
         self._path, self._same_path = _Sizes(rng, 8, 400 if rng.random() < 0.4 else 70), rng.random() < 0.4
         self._fixed_path, self._used = self._path(), False
         self._answer = _Sizes(rng, *answers) if rng.random() < 0.85 else None
@@ -81,6 +81,13 @@ def batch(rng: Random) -> Talk:
     while True:
         for endpoint in endpoints:
             yield endpoint.call(near(rng, gap, 0.4), True)
+
+
+def health(rng: Random) -> Talk:
+    """A probe or a connectivity check: a short path, few headers and next to no answer."""
+    path, answer, period = size(rng, 1, 24), size(rng, 1, 150) - 1, spread(rng, 1000, 60_000)
+    while True:
+        yield Exchange(period, False, 0, answer, spread(rng, 0.2, 5), path, repeated=True)
 
 
 def autocomplete(rng: Random) -> Talk:

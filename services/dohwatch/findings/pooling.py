@@ -25,6 +25,7 @@ AGREED = 0.2  # the logit that the mean of very many connections must reach: a l
 # Of a pair's DNS-like connections, by whether many or only a few look like a tunnel. Below it, they are
 # the model's usual errors.
 SHARE_OF_MANY, SHARE_OF_FEW = 1 / 10, 1 / 3
+_KINDS = 61  # bits in a tally's `kinds`
 
 
 class _Server(Struct, gc=False):
@@ -34,6 +35,7 @@ class _Server(Struct, gc=False):
     near_judged: int = 0  # those of them that are long enough to judge
     far: int = 0  # the other connections
     unrelated: int = 0  # those of them that are nothing like DNS
+    kinds: int = 0  # a bit for the sizes of each near connection, so that those that say the same set one
 
 
 class _Pair(Struct, gc=False):
@@ -64,6 +66,7 @@ class Pool:
         tally.near += 1
         tally.near_total += scores.dns
         tally.near_doubt += doubt(scores.records)
+        tally.kinds |= 1 << scores.digest % _KINDS
         tally.near_judged += scores.records >= MIN_JUDGED
         pair = self._pairs.pop((client, server), None) or _Pair()
         self._keep(self._pairs, (client, server), pair)
@@ -98,11 +101,14 @@ class Pool:
         self._servers, self._pairs = OrderedDict(servers), OrderedDict(pairs)
 
     def _bar(self, tally: _Server) -> float:
-        """For the mean logit: one connection's own bar, falling as more of them agree."""
-        chance = 1 / sqrt(tally.near)
+        """For the mean logit: one connection's own bar, falling as more of them agree.
+
+        A resolver is asked many things. A health check proves no more by repeating its one exchange.
+        """
+        chance, short = 1 / sqrt(tally.kinds.bit_count()), tally.near_doubt / tally.near
         if tally.near < MIN_SHORT:  # a handful agree by chance: one page load opens that many
-            return self._rule.dns + chance * tally.near_doubt / tally.near
-        return chance * self._rule.dns + (1 - chance) * min(self._rule.dns, AGREED)
+            return self._rule.dns + chance * short
+        return chance * (self._rule.dns + chance * short) + (1 - chance) * min(self._rule.dns, AGREED)
 
     def _keep(self, tallies: OrderedDict[Hashable, Tally], key: Hashable, tally: Tally) -> None:
         tallies[key] = tally

@@ -11,11 +11,11 @@ ONE_QUERY, ONE_POLL = Scores(4, 2.7, -4, 1), Scores(4, 2.7, 4, 1)
 BORDERLINE, WEB = Scores(20, 3.2, -5, 1), Scores(60, -9, 0, 0)
 
 
-def verdicts(*connections, named=True):
+def verdicts(*connections, named=True, kinds=1000):
     """Each connection is (client, server, scores); the verdicts come counted by their scores."""
     pool = Pool(RULE)
-    for connection in connections:
-        pool.add(*connection)
+    for number, (client, server, scores) in enumerate(connections):
+        pool.add(client, server, scores._replace(digest=number % kinds))
     return Counter(
         (scores, RULE.decide(scores, False, NO_CLUE, pool.about(client, server, scores, named=named)).verdict)
         for client, server, scores in connections
@@ -25,6 +25,12 @@ def verdicts(*connections, named=True):
 def test_twenty_one_query_connections_make_a_finding_and_three_do_not():
     assert verdicts(*[("a", "s", ONE_QUERY)] * 20) == {(ONE_QUERY, "dns"): 20}
     assert verdicts(*[("a", "s", ONE_QUERY)] * 3) == {(ONE_QUERY, "undecided"): 3}
+
+
+def test_a_health_check_proves_nothing_by_repeating_itself():
+    probe = Scores(4, 1.5, -4, 1)
+    assert verdicts(*[("a", "s", probe)] * 500, kinds=2) == {(probe, "undecided"): 500}
+    assert verdicts(*[("a", "s", probe)] * 20) == {(probe, "dns"): 20}
 
 
 def test_connections_to_different_servers_do_not_add_up():
@@ -64,7 +70,7 @@ def test_a_resolver_and_web_sites_on_one_nameless_address_keep_their_own_verdict
 def test_a_full_pool_forgets_the_quietest_and_counts_it():
     pool = Pool(RULE, capacity=5)
     for quiet in range(20):
-        pool.add("a", "busy", ONE_QUERY)
+        pool.add("a", "busy", ONE_QUERY._replace(digest=quiet))
         pool.add("a", quiet, WEB)
     assert pool.about("a", "busy", ONE_QUERY, named=True).resolver.startswith("20 connections")
     assert pool.evictions == 16
