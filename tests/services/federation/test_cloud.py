@@ -53,9 +53,9 @@ def test_part_of_a_change_is_released_if_the_whole_forgets_too_much(tmp_path):
     (tmp_path / "flows").write_bytes(msgspec.json.Encoder().encode_lines(samples.rows(sources=1)))
     publisher = Publisher(tmp_path, WITHOUT_TREES, start, tmp_path / "flows", 0.4)
     turned, last = start.weights.copy(), start.layers[-1]
-    last.of(turned)[:] *= -1  # half of this change leaves no logits, and a quarter halves them
+    last.of(turned)[:] = 0  # a quarter of this change leaves three quarters of each logit
     assert publisher.consider(turned, "new", {}).stride == 0.25
-    assert last.of(publisher.weights_in_force()) == pytest.approx(last.of(start.weights) / 2)
+    assert last.of(publisher.weights_in_force()) == pytest.approx(last.of(start.weights) * 0.75)
 
 
 def test_a_shift_of_all_logits_moves_the_threshold_and_no_alarm(publisher):
