@@ -29,14 +29,14 @@ class _TreeGraph(Graph):
 
     def __init__(self, inputs: bytes, trees: bytes) -> None:
         super().__init__(inputs, rows=_ROWS)
-        self._trees = Trees.from_bytes(trees)
+        self._walk = Trees.from_bytes(trees).walker()
 
     def __call__(self, *inputs: NDArray[Any]) -> NDArray[Any]:
         (values,) = inputs
         logits = np.empty((len(values), 1), np.float32)
         for first in range(0, len(values), _ROWS):
             part = slice(first, first + _ROWS)
-            logits[part, 0] = self._trees.logits(super().__call__(values[part]))
+            logits[part, 0] = self._walk(super().__call__(values[part]))
         return logits
 
 

@@ -14,7 +14,7 @@ from dohwatch_flows.native import Bytes, new
 from dohwatch_flows.packets import PACKET, SECOND_US
 
 # Small enough to be still in the processor's cache when the packets are decoded.
-READ_BYTES = 1 << 19
+READ_BYTES = 1 << 20
 PACKETS_AT_ONCE = 8192
 # How long a slow pipe may take to fill the buffer before what has come is handed on.
 PATIENCE_S = 0.1
