@@ -183,8 +183,10 @@ def test_lists_reload_and_a_broken_one_leaves_the_old_in_force(network, tmp_path
 def test_capture_goes_on_while_the_agent_stands_still_and_a_tunnel_is_found_in_the_backlog(network):
     with watching("--buffer-mib", 128) as agent, ThreadPoolExecutor() as threads:
         agent.popen.send_signal(signal.SIGSTOP)
+        # These block the way to the agent, so the tunnel's pair is still unseen when the backlog fills.
+        sent = replay(flood(1024), 2000)
         office = threads.submit(replay, chunks_of(DEMO))
-        sent = replay(flood(3 * CAPACITY // 8), 20_000) + office.result()
+        sent += replay(flood(2 * CAPACITY // 8, first=1024), 15_000) + office.result()
         agent.popen.send_signal(signal.SIGCONT)
         agent.alert_for(DEMO_TUNNEL, "tunnel")
         agent.says("slices were skipped")
