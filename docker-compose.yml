@@ -31,7 +31,7 @@ x-service: &service
       - -c
       - |
         import http.client, os, ssl
-        port = os.environ.get("DOHWATCH_METRICS_PORT", "8000")
+        port = os.environ.get("DOHWATCH_METRICS_PORT") or os.environ.get("DOHWATCH_PORT", "8000")
         service = http.client.HTTPSConnection("127.0.0.1:" + port, context=ssl._create_unverified_context())
         service.request("GET", "/readyz")
         raise SystemExit(service.getresponse().status != 200)
@@ -42,6 +42,8 @@ x-settings: &settings
   DOHWATCH_HOST: 0.0.0.0
   DOHWATCH_CREDENTIALS: /credentials
   DOHWATCH_STATE: /var/lib/dohwatch/state
+
+x-lists: &lists ${DOHWATCH_LISTS:-./k8s/base/lists}:/lists:ro
 
 x-edge: &edge
   <<: *service
@@ -80,11 +82,12 @@ services:
       <<: *settings
       DOHWATCH_REDIS: rediss://redis:6379
       DOHWATCH_POLICY: ${DOHWATCH_POLICY:-dpsa}
+      DOHWATCH_RESOLVERS: /lists/resolvers.txt
       DOHWATCH_TAKE_BUNDLES: "true"
       DOHWATCH_KEEP_FLOWS: "100000"
     cpuset: "0" # a terminal is a small machine, and `stress` competes for this core
     ports: ["127.0.0.1:8000:8000"]
-    volumes: ["terminal:/credentials/terminal:ro", "agent-state:/var/lib/dohwatch"]
+    volumes: ["terminal:/credentials/terminal:ro", "agent-state:/var/lib/dohwatch", *lists]
 
   edge-1:
     <<: *edge
@@ -115,20 +118,23 @@ services:
       test: [CMD, redis-cli, --tls, --cacert, /credentials/redis/ca.crt, ping]
     volumes: ["redis:/credentials/redis:ro"]
 
-  # Watches this machine's own traffic, by itself, with its page on http://localhost:8001. Linux only.
+  # Watches this machine's own traffic, by itself, with its page on https://localhost:8001. Linux only.
+  # It listens on every address, with TLS and the key, since Prometheus cannot reach this machine's loopback.
   watch:
-    <<: *serving
-    profiles: [watch]
-    depends_on: [credentials] # which builds the image
-    restart: unless-stopped
+    <<: *service
+    profiles: [watch, monitoring]
     entrypoint: [dohwatch-capture]
-    command: [agent, --port, "8001", --state, /var/lib/dohwatch/state]
+    command: [agent]
     environment:
+      <<: *settings
+      DOHWATCH_PORT: "8001"
       DOHWATCH_INTERFACE: ${DOHWATCH_INTERFACE:-any}
+      DOHWATCH_ALLOW: /lists/allow.csv
+      DOHWATCH_RESOLVERS: /lists/resolvers.txt
     network_mode: host
     cap_add: [NET_RAW]
     security_opt: [] # some engines ignore a file's capability under no-new-privileges
-    volumes: ["watch-state:/var/lib/dohwatch"]
+    volumes: ["terminal:/credentials/terminal:ro", "watch-state:/var/lib/dohwatch", *lists]
 
   trainer:
     <<: *service
@@ -173,6 +179,7 @@ services:
     command: [--config.file=/etc/prometheus/prometheus.yml, --storage.tsdb.path=/tmp/data]
     depends_on:
       credentials: { condition: service_completed_successfully }
+    extra_hosts: ["watch:host-gateway"]
     volumes: ["./monitoring:/etc/prometheus:ro", "monitor:/credentials/monitor:ro"]
 
   # To look at only, on http://localhost:3000. It has no accounts.

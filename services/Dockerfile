@@ -52,8 +52,13 @@ USER 10001:10001
 ENTRYPOINT ["locust", "-f", "/opt/dohwatch/locustfile.py", "--flows", "/opt/dohwatch/flows.jsonl"]
 
 
+# Compiled kernels load without numba.
+FROM serving-build AS serving-trimmed
+RUN pip uninstall -y numba pip
+
+
 FROM python AS serving
-COPY --from=serving-build /opt/dohwatch /opt/dohwatch
+COPY --from=serving-trimmed /opt/dohwatch /opt/dohwatch
 # A process that is not root gets CAP_NET_RAW only from a file. It has to be a copy of the interpreter, for
 # `dohwatch-capture` alone: such a file will not run at all in a container that has dropped the capability.
 RUN cd /opt/dohwatch/bin \

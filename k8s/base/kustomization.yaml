@@ -16,3 +16,6 @@ configMapGenerator:
       - DOHWATCH_CREDENTIALS=/credentials
       - DOHWATCH_STATE=/var/lib/dohwatch/state
       - DOHWATCH_LOG_FORMAT=json
+  - name: lists
+    files: [lists/allow.csv, lists/resolvers.txt]
+    options: { disableNameSuffixHash: true } # agents read a change without a restart

@@ -122,6 +122,11 @@ class Kubelet:
         group = pod["spec"]["securityContext"]["fsGroup"]
         if "hostPath" in volume:  # root's, whatever the group
             return self._node_folder((pod["spec"]["nodeName"], volume["hostPath"]["path"]))
+        if "configMap" in volume:
+            folder = self._engine.new_folder()
+            for name, content in self._maps[volume["configMap"]["name"]]["data"].items():
+                (folder / name).write_text(content)
+            return folder
         if "secret" not in volume:
             return self._engine.new_folder(0o2777 if "emptyDir" in volume else 0o2775, group=group)
         folder = self._engine.new_folder(group=group)

@@ -27,7 +27,7 @@ class Project:
         self.services = json.loads(done.stdout)["services"]
         self.volumes = {}
         self.hosts = {
-            name: network.isolated() if "network_mode" in service else network.host()
+            name: network.isolated() if service.get("network_mode") == "none" else network.host()
             for name, service in self.services.items()
         }
         self._engine = engine
@@ -43,6 +43,11 @@ class Project:
                 return True
 
         process.until(lambda: self.hosts[name].run("ss", "-Hltn") and healthy())
+
+    def _named_in(self, service):
+        """Compose names only what is on its own network. The machine itself is the host of `watch`."""
+        networked = [name for name, other in self.services.items() if "network_mode" not in other]
+        return networked + ["watch"] * ("watch=host-gateway" in service.get("extra_hosts", []))
 
     def _container(self, name):
         service = self.services[name]
@@ -67,7 +72,7 @@ class Project:
             command=(service["entrypoint"] or image.entrypoint) + (service["command"] or []),
             env=service.get("environment", {}),
             host=self.hosts[name],
-            names=[(host.address, other) for other, host in self.hosts.items()],
+            names=[(self.hosts[other].address, other) for other in self._named_in(service)],
             user=user,
             group=group,
             capabilities=service.get("cap_add", []),
@@ -89,11 +94,11 @@ def test_the_services_make_their_credentials_and_classify_through_an_edge(engine
     engine.run(project.container("credentials"))
     usual = {name for name, service in project.services.items() if "profiles" not in service}
     assert usual == {"credentials", "agent", "edge-1", "edge-2", "redis", "cloud"}
-    running = {name: project.start(name) for name in usual - {"credentials"}}
+    running = {name: project.start(name) for name in usual - {"credentials"} | {"watch"}}
     for name, process in running.items():
         project.until_healthy(name, process)
         status = status_of(process)
-        assert (status["Uid"], status["CapBnd"]) == (["10001"] * 4, [NOTHING])
+        assert (status["Uid"], status["CapBnd"]) == (["10001"] * 4, [NET_RAW if name == "watch" else NOTHING])
 
     caller = Caller(project.hosts["agent"], project.volumes["client"], "https://localhost:8000")
     caller.until_edges([f"{project.hosts[name].address}:50051" for name in ("edge-1", "edge-2")])
@@ -102,7 +107,7 @@ def test_the_services_make_their_credentials_and_classify_through_an_edge(engine
     assert "up to date" in engine.run(project.container("credentials"))  # as each later `up` runs it
 
     if shutil.which("prometheus"):
-        project.start("prometheus").until(lambda: scraped(project) == usual - {"credentials", "redis"})
+        project.start("prometheus").until(lambda: scraped(project) == running.keys() - {"redis"})
 
     trainer, load = project.start("trainer"), project.start("locust")
     load.popen.wait(120)
@@ -117,16 +122,20 @@ def test_the_services_make_their_credentials_and_classify_through_an_edge(engine
 
 
 def test_the_watch_profile_captures_without_root_and_keeps_its_findings(engine, network):
-    project = Project(engine, network)
-    feed = network.mirror(project.hosts["watch"], "eth0")
-    caller = Caller(project.hosts["watch"], None, "http://localhost:8001")
+    lists = engine.new_folder()
+    (lists / "allow.csv").write_text("client,server\n")
+    (lists / "resolvers.txt").write_text("dot.example\n")
+    project = Project(engine, network, DOHWATCH_LISTS=str(lists))
+    engine.run(project.container("credentials"))
+    feed = network.mirror(project.hosts["watch"], "eth1")
+    caller = Caller(project.hosts["watch"], project.volumes["client"], "https://localhost:8001")
     watch = project.start("watch")
-    assert watch.address == "http://127.0.0.1:8001"
-    status = status_of(watch)
-    assert (status["Uid"], status["CapEff"]) == (["10001"] * 4, [NET_RAW])
+    assert watch.address
+    assert status_of(watch)["CapEff"] == [NET_RAW]
     finding_on(feed, caller)
     watch.popen.terminate()
     assert watch.popen.wait(60) == 0
 
     assert project.start("watch").address
-    assert [finding["sni"] for finding in caller.ask("/findings")["findings"]] == ["dot.example"]
+    findings = caller.ask("/findings")["findings"]
+    assert [(finding["sni"], finding["listed"]) for finding in findings] == [("dot.example", True)]

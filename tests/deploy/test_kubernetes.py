@@ -6,7 +6,7 @@ from collections import defaultdict
 import pytest
 
 from tests.deploy.cluster import NAMESPACE, Cluster
-from tests.deploy.containers import status_of
+from tests.deploy.containers import request, status_of
 from tests.deploy.kubelet import Kubelet, app_of
 from tests.deploy.use import NET_RAW, NOTHING, Caller, finding_on
 from tests.services.command import run
@@ -21,6 +21,7 @@ NODES = {  # role and zone
     "sensor-b": ("sensor", "b"),
     "general": (None, "a"),
 }
+PROBES = 60  # five minutes of them
 TRAINS = "terminal-a"
 PODS = {
     "agent": 2,
@@ -122,6 +123,9 @@ def test_the_pods_run_capture_and_classify_through_an_edge(cluster, pods, creden
     # As through `kubectl port-forward`.
     callers = {app_of(pod): Caller(kubelet.host_of(pod), credentials / "client") for pod in (agent, sensor)}
     callers["agent"].until_edges([f"{kubelet.host_of(pod).address}:50051" for pod in pods["edge"]])
+    node = kubelet.host_of(agent)
+    for _ in range(PROBES):
+        assert request(node, f"https://{node.address}:8000/healthz")
     callers["agent"].classify_through_an_edge()
     for app, feed in feeds.items():
         finding_on(feed, callers[app])
@@ -141,3 +145,5 @@ def test_the_pods_run_capture_and_classify_through_an_edge(cluster, pods, creden
     load, _ = kubelet.start(locust)
     load.popen.wait(120)
     callers["agent"].assert_answered_locust(load.log)
+    # The agent has watched its own probes, callers, edges and Redis all this time.
+    assert [finding["sni"] for finding in callers["agent"].ask("/findings")["findings"]] == ["dot.example"]

@@ -32,6 +32,8 @@ spec:
           env:
             - { name: DOHWATCH_INTERFACE, value: any }
             - { name: DOHWATCH_NO_PROMISCUOUS, value: "true" }
+            - { name: DOHWATCH_ALLOW, value: /lists/allow.csv }
+            - { name: DOHWATCH_RESOLVERS, value: /lists/resolvers.txt }
             - { name: DOHWATCH_EDGE, value: "edge:50051" }
             - { name: DOHWATCH_REDIS, value: "rediss://redis:6379" }
             - { name: DOHWATCH_TAKE_BUNDLES, value: "true" }
@@ -65,6 +67,7 @@ spec:
           volumeMounts:
             - { name: credentials, mountPath: /credentials/terminal, readOnly: true }
             - { name: state, mountPath: /var/lib/dohwatch }
+            - { name: lists, mountPath: /lists, readOnly: true }
             - { name: uploads, mountPath: /tmp }
       volumes:
         - name: credentials
@@ -72,6 +75,8 @@ spec:
         # Findings and the privacy ledger stay with the node when a pod is replaced.
         - name: state
           hostPath: { path: /var/lib/dohwatch, type: DirectoryOrCreate }
+        - name: lists
+          configMap: { name: lists }
         - name: uploads
           emptyDir: { sizeLimit: 2Gi }
 ---

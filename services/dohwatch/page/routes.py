@@ -40,20 +40,22 @@ def page_router(watch: "Watch | None") -> APIRouter:
         tag = f'"{run}-{watch.book.changes if watch else 0}"'
         if request.headers.get("if-none-match") == tag:
             return Response(status_code=304, headers={"ETag": tag})
-        answer = _json(await asyncio.to_thread(_summary, watch.book.ranked() if watch else []))
+        summary = await asyncio.to_thread(live_summary, watch.book.ranked() if watch else [])
+        answer = _json(encode(summary))
         answer.headers["ETag"] = tag
         return answer
 
     return router
 
 
-def _summary(pairs: "Sequence[Pair]") -> bytes:
+def live_summary(pairs: "Sequence[Pair]") -> Summary:
     findings = [_finding(pair) for pair in pairs[:MAX_FINDINGS]]
-    return encode(Summary(findings, sum(pair.connections for pair in pairs[MAX_FINDINGS:]), None))
+    return Summary(findings, sum(pair.connections for pair in pairs[MAX_FINDINGS:]), None)
 
 
 def _finding(pair: "Pair") -> Finding:
-    group = Group(replace(pair.telling, sample=pair.sample), pair.first_ts, pair.last_ts, pair.connections)
+    connections = pair.tunnels or pair.connections  # a tunnel's client may also make ordinary look-ups there
+    group = Group(replace(pair.telling, sample=pair.sample), pair.first_ts, pair.last_ts, connections)
     return replace(group.finding(), bytes=None, alert_id=pair.id)
 
 

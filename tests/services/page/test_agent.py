@@ -3,11 +3,18 @@
 import re
 
 import pytest
+from msgspec.json import encode
+from msgspec.structs import fields
 from playwright.sync_api import expect
 
 from dohwatch.agent.schema import MAX_CAPTURE_BYTES
+from dohwatch.alerts.book import Pair
 from dohwatch.findings.sample import SAMPLE_RECORDS
+from dohwatch.live.status import InterfaceStatus, SinkStatus, Status
+from dohwatch.page.routes import live_summary
+from dohwatch.scanning import Scan
 from loadtest.processes import dohwatch
+from tests.services.agent.helpers import judge
 from tests.services.command import run
 from tests.services.page.browser import DEMO, HOSTILE_NAMES, hostile_capture, opened, overflows, server_names
 
@@ -88,6 +95,30 @@ def test_a_scan_by_the_agent_gives_a_report_with_plots(browser, url, tmp_path):
     assert run("scan", DEMO, "--agent", url, "--report", report).returncode == 0
     with opened(browser, report.as_uri()) as page:
         expect(page.locator(".tunnel .bars rect")).to_have_count(SAMPLE_RECORDS)
+
+
+def test_every_count_of_a_watch_in_trouble_is_shown(browser, url):
+    counts = {field.name: 7001 + n for n, field in enumerate(fields(Status)) if field.type is int}
+    status = Status(
+        interfaces=[InterfaceStatus("eth1", "silent", 8001, 8002)],
+        flawed={"gaps": 8003},
+        sinks=[SinkStatus("webhook", 8004, 8005, 8006)],
+        lists=["allow"],
+        broken_lists={"allow": "line 2 is <b>wrong"},
+        **counts,
+    )
+    del counts["slices"]  # the work done, which the placement panel shows
+    with opened(browser, url) as page:
+        page.route("**/watching", lambda route: route.fulfill(body=encode(status)))
+        for count in (*counts.values(), *range(8001, 8007)):
+            expect(page.locator("#status")).to_contain_text(f"{count:,}")
+        expect(page.get_by_role("alert")).to_contain_text(re.compile("eth1 carries no.*line 2 is <b>wrong"))
+
+
+def test_a_live_tunnel_counts_only_its_own_connections():
+    row = next(row for row in Scan(judge()).read([DEMO]).rows() if row.verdict == "tunnel")
+    pair = Pair(id="a", telling=row, sample=b"", vlan=0, first_ts=0, last_ts=1, connections=31, tunnels=1)
+    assert [finding.connections for finding in live_summary([pair]).findings] == [1]
 
 
 def test_the_page_may_not_be_framed_and_tells_of_a_lost_agent(browser, url):

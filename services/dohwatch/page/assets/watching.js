@@ -7,13 +7,23 @@ const LINK_STATES = {
   missing: { tone: "bad", trouble: "is gone. Capture resumes when it returns." },
 };
 const FLAWS = { gaps: "With gaps", one_way: "Seen one way", snapped: "Cut short", evicted: "Evicted" };
+const STRAINS = {
+  queued_slices: "Slices waiting",
+  skipped_slices: "Slices skipped",
+  forgotten: "Forgotten for room",
+  restarts: "Capture restarts",
+  capped_alerts: "Alerts held by the cap",
+  save_failures: "Failed saves of state",
+};
 
 function watchingPanel(status) {
   const links = status.interfaces.map(({ name, state, packets, dropped }) =>
     element("div", {}, titled(name, state, LINK_STATES[state].tone), small(`${counted(packets, "packet")}, ${number(dropped)} dropped`)));
-  const some = (count) => count > 0 && number(count);
-  const flaws = Object.entries(FLAWS).map(([flaw, label]) => [label, some(status.flawed[flaw])]);
-  const counts = { "Connections": number(status.connections), ...Object.fromEntries(flaws), "Slices skipped in overload": some(status.skipped_slices) };
+  const losses = [
+    ...Object.entries(FLAWS).map(([flaw, label]) => [label, status.flawed[flaw]]),
+    ...Object.entries(STRAINS).map(([field, label]) => [label, status[field]]),
+  ].filter(([, count]) => count > 0);
+  const counts = Object.fromEntries([["Connections", status.connections], ...losses].map(([label, count]) => [label, number(count)]));
   const sinks = status.sinks.map(({ name, sent, waiting, dropped }) =>
     small(`Alerts to ${name}: ${number(sent)} sent`, waiting > 0 && `, ${number(waiting)} waiting`, dropped > 0 && `, ${number(dropped)} dropped`));
   return panel("Watching", links, facts(counts), sinks);
