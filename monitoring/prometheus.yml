@@ -10,7 +10,7 @@ scrape_configs:
     scheme: https
     authorization: { credentials_file: /credentials/monitor/metrics-key }
     tls_config: { ca_file: /credentials/monitor/ca.crt, server_name: agent.dohwatch.internal }
-    static_configs: [{ targets: ["agent:8000"] }]
+    static_configs: [{ targets: ["agent:8000", "watch:8001"] }]
 
   - job_name: dohwatch-edge
     scheme: https

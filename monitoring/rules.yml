@@ -3,7 +3,10 @@ groups:
   - name: dohwatch-detection
     rules:
       - alert: DohwatchTunnelFound
-        expr: dohwatch_findings{severity="high"} > min_over_time(dohwatch_findings{severity="high"}[1h])
+        # The second half is for a tunnel that was there by the first scrape.
+        expr: >-
+          dohwatch_findings{severity="high"} > min_over_time(dohwatch_findings{severity="high"}[1h])
+          or (dohwatch_findings{severity="high"} > 0 unless dohwatch_findings{severity="high"} offset 10m)
         labels: { severity: critical }
         annotations:
           summary: "{{ $labels.instance }} has found a new DNS tunnel. Its page names the hosts."
@@ -74,7 +77,7 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} refuses over 5% of requests. Add an edge or cores."
       - alert: DohwatchNoUsableEdge
-        expr: max without (edge) (dohwatch_edge_usable) == 0
+        expr: dohwatch_usable_edges == 0
         for: 5m
         labels: { severity: warning }
         annotations:

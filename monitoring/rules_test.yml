@@ -6,6 +6,7 @@ tests:
   - interval: 1m
     input_series:
       - { series: 'dohwatch_findings{instance="ill",severity="high"}', values: 0x20 1x9 }
+      - { series: 'dohwatch_findings{instance="new",severity="high"}', values: _x25 1x5 }
       - { series: 'dohwatch_findings{instance="well",severity="high"}', values: 2x30 }
       - { series: 'dohwatch_findings{instance="well",severity="low"}', values: 9x30 }
       - { series: 'dohwatch_capture_state{instance="ill",state="silent"}', values: 1x30 }
@@ -36,10 +37,8 @@ tests:
       - { series: 'dohwatch_requests_total{instance="well",status="429"}', values: 0+2x30 }
       - { series: 'dohwatch_requests_total{instance="ill",status="500"}', values: 0x25 1x4 }
       - { series: 'dohwatch_requests_total{instance="well",status="500"}', values: 0x30 }
-      - { series: 'dohwatch_edge_usable{instance="ill",edge="1"}', values: 0x30 }
-      - { series: 'dohwatch_edge_usable{instance="well",edge="1"}', values: 0x30 }
-      - { series: 'dohwatch_edge_usable{instance="ill",edge="2"}', values: 0x30 }
-      - { series: 'dohwatch_edge_usable{instance="well",edge="2"}', values: 1x30 }
+      - { series: 'dohwatch_usable_edges{instance="ill"}', values: 2x20 0x9 }
+      - { series: 'dohwatch_usable_edges{instance="well"}', values: 2x20 1x9 }
       - { series: 'dohwatch_tail_replies_total{instance="ill",status="ok"}', values: 0+100x30 }
       - { series: 'dohwatch_tail_replies_total{instance="well",status="ok"}', values: 0+100x30 }
       - { series: 'dohwatch_tail_replies_total{instance="ill",status="full"}', values: 0+10x30 }
@@ -61,6 +60,7 @@ tests:
         eval_time: 30m
         exp_samples:
           - { labels: '{alertname="DohwatchTunnelFound",instance="ill"}', value: 1 }
+          - { labels: '{alertname="DohwatchTunnelFound",instance="new"}', value: 1 }
           - { labels: '{alertname="DohwatchInterfaceNotWatched",instance="ill"}', value: 1 }
           - { labels: '{alertname="DohwatchPacketsDropped",instance="ill"}', value: 1 }
           - { labels: '{alertname="DohwatchMirrorLosesPackets",instance="ill"}', value: 1 }

@@ -41,6 +41,7 @@ class Fleet:
     def __init__(self, model: SplitModel, scheduler: Scheduler, sources: Sources) -> None:
         self.links: dict[str, EdgeLink] = {}
         self.tried = asyncio.Event()
+        self.expected = bool(sources.given or sources.directory)
         self.any_bundle = False  # whether an edge without this model is worth a link, for its releases
         self._model = model
         self._scheduler = scheduler

@@ -60,6 +60,9 @@ def _scheduling(pipeline: Pipeline) -> Iterator[Metric]:
         yield GaugeMetricFamily(
             f"dohwatch_{name}_windows_per_second", f"Speed of the {what}", station.capacity
         )
+    if pipeline.fleet.expected:  # a lost edge takes its own series away with it
+        usable = sum(edge.usable for edge in scheduler.edges.values())
+        yield GaugeMetricFamily("dohwatch_usable_edges", "Edges that answer and hold this model", usable)
     for name, (meaning, read) in _EDGE_GAUGES.items():
         gauge = GaugeMetricFamily(f"dohwatch_edge_{name}", meaning, labels=["edge"])
         for edge in scheduler.edges.values():

@@ -20,11 +20,11 @@ from dohwatch_flows.batch import FlowBatch
 from dohwatch_flows.errors import InputError
 from dohwatch_flows.flow import Flow
 from dohwatch_flows.slices import Flag, Slices
-from dohwatch_models.features import MIN_SCORED
+from dohwatch_models.features import MIN_SCORED, Ints
 
 RECORDS_KEPT = 256  # of each connection, from its first
 WRITE_S = 1.0
-# Flows or slices taken between two writes. More would cost the agent's core more than they are worth.
+# Connections taken between two writes. More would cost the agent's core more than they are worth.
 MAX_WAITING = 1000
 
 # As `dohwatch flows` numbers them: the connection, then the slice.
@@ -50,15 +50,18 @@ class Keeper:
         self._failing = False
 
     def add_flows(self, flows: Sequence[Flow]) -> None:
-        self._offer(self._posted(flows), len(flows))
+        if room := self._room(len(flows)):
+            self._waiting.append(self._posted(flows[:room]))
 
     def add_slices(self, slices: Slices) -> None:
-        self._offer(self._metered(slices), len(slices))
+        openings = _openings(slices)
+        if room := self._room(len(openings)):
+            self._waiting.append(self._metered(slices, openings[:room]))
 
     def add_capture(self, batches: Iterable[Slices]) -> None:
         """Blocks, and skips nothing."""
         for slices in batches:
-            self._write(self._metered(slices))
+            self._write(self._metered(slices, _openings(slices)))
 
     async def run(self) -> None:
         """Runs until cancelled, and then writes what is left."""
@@ -70,12 +73,11 @@ class Keeper:
         finally:
             self._write(self._taken())
 
-    def _offer(self, connections: Iterable[Kept], count: int) -> None:
-        if self._offered >= MAX_WAITING:
-            self.skipped += count
-        elif count:
-            self._offered += count
-            self._waiting.append(connections)
+    def _room(self, count: int) -> int:
+        room = max(min(count, MAX_WAITING - self._offered), 0)
+        self._offered += room
+        self.skipped += count - room
+        return room
 
     def _taken(self) -> Iterable[Kept]:
         self._offered = 0
@@ -93,10 +95,8 @@ class Keeper:
                     log.warning("flows are not being kept: %s", error)
                 self._failing = True
 
-    def _metered(self, slices: Slices) -> Iterator[Kept]:
+    def _metered(self, slices: Slices, wanted: Ints) -> Iterator[Kept]:
         flows, facts = slices.flows, slices.facts
-        two_way = facts["flags"] & Flag.ONE_WAY.value == 0  # half a conversation teaches nothing true
-        wanted = np.flatnonzero((facts["slice"] == 0) & two_way & (flows.lengths >= MIN_SCORED))
         pairs = facts[["client_ip", "client_port", "server_ip", "server_port"]][wanted].tolist()
         for at, (client, client_port, server, port) in zip(wanted.tolist(), pairs, strict=True):
             names = slices.names[at]
@@ -120,6 +120,11 @@ class Keeper:
         return Kept(
             ends, hint(self._resolvers(), ends, alpn, quic, sizes), quic, sizes, flows.times_ms[records]
         )
+
+
+def _openings(slices: Slices) -> Ints:
+    two_way = slices.facts["flags"] & Flag.ONE_WAY.value == 0  # half a conversation teaches nothing true
+    return np.flatnonzero((slices.facts["slice"] == 0) & two_way & (slices.flows.lengths >= MIN_SCORED))
 
 
 def plain_name(name: str | None) -> str | None:

@@ -34,7 +34,7 @@ END AS basis FROM connections
 
 
 @dataclass(frozen=True)
-class Labelled:
+class LabelledConnections:
     """Row `i` of each field describes one connection, oldest first."""
 
     flows: FlowBatch
@@ -48,7 +48,7 @@ class Labelled:
         return len(self.ids)
 
 
-def read_labelled(folder: Path) -> Labelled:
+def read_labelled(folder: Path) -> LabelledConnections:
     with opened(folder) as database:
         rows = database.execute(f"{_WITH_BASIS} WHERE basis != '{UNLABELLED}' ORDER BY id").fetchall()
     ids, quic, sizes, times_ms, bases = zip(*rows, strict=True) if rows else [()] * 5
@@ -62,7 +62,7 @@ def read_labelled(folder: Path) -> Labelled:
     def by(*wanted: str) -> Mask:
         return np.array([basis in wanted for basis in bases], np.bool_)
 
-    return Labelled(
+    return LabelledConnections(
         flows,
         np.array(ids, np.int64),
         by(RESOLVER, _DNS, _TUNNEL),

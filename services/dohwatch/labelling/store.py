@@ -72,6 +72,8 @@ CREATE TABLE IF NOT EXISTS connections (
     hint INTEGER NOT NULL, {_ENDS}, quic INTEGER NOT NULL,
     opening BLOB NOT NULL UNIQUE, sizes BLOB NOT NULL, times_ms BLOB NOT NULL
 );
+-- A long connection opens anew in each rotated capture, and after each restart of the agent.
+CREATE UNIQUE INDEX IF NOT EXISTS once ON connections (community_id);
 CREATE INDEX IF NOT EXISTS by_kind ON connections (kind, id);
 PRAGMA user_version = {FORMAT};
 COMMIT;

@@ -9,6 +9,7 @@ import redis
 
 from dohwatch.agent import fleet
 from dohwatch.agent.core import Agent, AgentSettings
+from dohwatch.agent.metrics import Metrics
 from dohwatch.security.credentials import load_credentials
 from dohwatch.security.issuing import issue
 from dohwatch.security.roles import Role
@@ -54,6 +55,11 @@ def test_an_agent_uses_its_own_zone_until_that_is_gone():
             assert await edges_used(agent, near.address, far.address) == {near.address}
             near.kill()
             assert await edges_used(agent, far.address) == {far.address}
+            Metrics(agent.pipeline, agent.registry)
+            assert agent.registry.get_sample_value("dohwatch_usable_edges") == 1
+            far.kill()
+            await until_edges_are(agent)
+            assert agent.registry.get_sample_value("dohwatch_usable_edges") == 0
 
     with redis_server(port), ExitStack() as stack, redis.Redis(port=port) as store:
         store.sadd(INDEX_KEY, "an edge that died")

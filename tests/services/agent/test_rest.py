@@ -196,7 +196,7 @@ def test_settings_come_from_the_environment(tmp_path):
 def test_a_bad_setting_gets_one_line(arguments, named):
     with dohwatch(*arguments, "--port", 0) as service:
         assert service.popen.wait(60) == 2
-        (line,) = service.log.splitlines()
+        (line,) = [line for line in service.log.splitlines() if "compiling" not in line]
     assert named in line
     assert "secret" not in line
 

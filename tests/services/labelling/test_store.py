@@ -140,6 +140,13 @@ def test_a_connection_is_one_row_however_long_it_is_and_however_often_it_comes(k
     assert flows.times_ms == pytest.approx(times_ms[:RECORDS_KEPT], abs=0.01)
 
 
+def test_a_connection_that_runs_through_rotated_captures_is_one_row(keeper, folder):
+    for part in range(3):
+        packets = tls_connection([101 + part, *DOWNLOAD], handshake=not part, closes=False)
+        keeper.add_capture(slices_of(packets))
+    assert found(folder) == {101: "other"}
+
+
 def test_the_store_is_bounded_and_browsing_does_not_push_resolvers_out(keeper, folder):
     post(keeper, flow(101, sni="dns.google"))
     sizes = []
@@ -156,8 +163,8 @@ def test_the_store_is_bounded_and_browsing_does_not_push_resolvers_out(keeper, f
 
 
 def test_what_comes_too_fast_is_skipped_and_counted(keeper):
-    for mark in range(MAX_WAITING + 50):
-        keeper.add_flows([flow(100 + mark)])
+    for marks in range(100, 110), range(110, MAX_WAITING + 140), range(5000, 5010):
+        keeper.add_flows([flow(mark) for mark in marks])
     settle(keeper)
     assert (keeper.kept, keeper.skipped) == (MAX_WAITING, 50)
 
