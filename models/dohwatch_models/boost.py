@@ -10,7 +10,7 @@ import numpy as np
 
 from dohwatch_models.evidence import DNS, TUNNEL
 from dohwatch_models.features import Floats
-from dohwatch_models.trees import Trees
+from dohwatch_models.trees import Trees, Walker
 
 FILES = {DNS: "dns.trees.npz", TUNNEL: "tunnel.trees.npz"}
 
@@ -19,12 +19,16 @@ class Boost:
     def __init__(self, trees: Mapping[int, Trees]) -> None:
         """`trees` holds an ensemble for each of the outputs that has one."""
         self.trees = trees
+        self._walkers: dict[int, Walker] = {output: own.logits for output, own in trees.items()}
 
     @classmethod
     def from_files(cls, contents: Mapping[str, bytes]) -> Self:
-        return cls(
+        """Ready to serve: faster than in training, but deaf to later changes of `trees`."""
+        boost = cls(
             {output: Trees.from_bytes(contents[name]) for output, name in FILES.items() if name in contents}
         )
+        boost._walkers = {output: own.walker() for output, own in boost.trees.items()}
+        return boost
 
     def to_files(self) -> dict[str, bytes]:
         return {FILES[output]: trees.to_bytes() for output, trees in self.trees.items()}
@@ -36,6 +40,6 @@ class Boost:
             fresh = np.ones(len(local), np.bool_)
             (local[1:] != local[:-1]).any(1, out=fresh[1:])
             distinct, rows = local[fresh], fresh.cumsum() - 1
-            for output, trees in self.trees.items():
-                logits[:, output] += trees.logits(distinct)[rows]
+            for output, walk in self._walkers.items():
+                logits[:, output] += walk(distinct)[rows]
         return logits

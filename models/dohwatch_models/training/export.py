@@ -55,8 +55,10 @@ class _Builder:
     def reshape(self, name: str, *shape: int) -> str:
         return self.op("Reshape", name, np.array([-1, *shape], np.int64))
 
-    def standardise(self, name: str, layer: Standardise) -> str:
-        return self.op("Mul", self.op("Sub", name, _array(layer.mean)), _array(layer.scale))
+    def standardise(self, name: str, layer: Standardise, steps: int = 1) -> str:
+        """For rows of `steps` steps side by side: broadcasting over a few channels is slow."""
+        mean, scale = (np.tile(_array(part), steps) for part in (layer.mean, layer.scale))
+        return self.op("Mul", self.op("Sub", name, mean), scale)
 
     def gather(self, x: _Value, steps: Steps, backs: Steps = (0,)) -> _Value:
         """For each of `steps`, the channels of the steps `backs` before it, side by side."""
@@ -169,7 +171,8 @@ def export(network: Network, sample: Floats) -> dict[str, bytes]:
     half = shape.cut_levels // 2
 
     head = _Builder(shape.int8)
-    standardised = head.reshape(head.standardise("steps", network.standardise_steps), STEP_CHANNELS)
+    flat = head.reshape("steps", WINDOW * STEP_CHANNELS)
+    standardised = head.reshape(head.standardise(flat, network.standardise_steps, WINDOW), STEP_CHANNELS)
     x = _Value(standardised, range(WINDOW), _array(network.standardise_steps(torch.from_numpy(sample))))
     for block, steps in planned[: shape.k]:
         x = head.block(x, block, steps)
