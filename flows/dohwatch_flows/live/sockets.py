@@ -94,7 +94,13 @@ class Sockets:
     @property
     def bound(self) -> bool:
         """False once the interface is gone, even if another has taken its name."""
-        return self._name in (ANY, self.each[0].getsockname()[0])
+        try:
+            # The socket gives the interface's first name, and the user may have given another.
+            return self._name == ANY or (
+                self.each[0].getsockname()[0] == socket.if_indextoname(socket.if_nametoindex(self._name))
+            )
+        except OSError:
+            return False
 
     def counts(self) -> tuple[int, int]:
         """Since the last call: the packets that passed the filter, and those of them that found no room."""

@@ -6,6 +6,7 @@ and `parcel.Message`s go back. When the other end stops writing, it hands over w
 
 import os
 import select
+import signal
 import socket
 import sys
 import threading
@@ -106,4 +107,6 @@ def capture(channel: socket.socket, interfaces: int, ring_bytes: int) -> None:
 
 
 if __name__ == "__main__":
+    # systemd sends it to every process at once, but the agent still wants what is left.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
     capture(socket.socket(fileno=sys.stdin.fileno()), *map(int, sys.argv[1:]))

@@ -48,6 +48,7 @@ class Sighting(Struct):
     segment: int  # as `Seen` has it
     vlan: int
     last_ts: float
+    mid_stream: bool = False
 
 
 def pair_id(row: Connection, segment: int) -> str:
@@ -92,9 +93,12 @@ class Book:
             if after is None:
                 return
             pair = Pair(id=key, telling=row, sample=b"", vlan=sighting.vlan, first_ts=row.ts, last_ts=row.ts)
+        if before is None and after and pair.connections and _resumes(sighting, pair.telling):
+            before = "dns" if after == "dns" else pair.telling.verdict
         # A count falls short if the pair was forgotten while this connection stayed open.
         pair.tunnels = max(pair.tunnels - (before == "tunnel"), 0) + (after == "tunnel")
         pair.connections = max(pair.connections - (before is not None), 0) + (after is not None)
+        pair.tunnels = min(pair.tunnels, pair.connections)
         pair.first_ts = min(pair.first_ts, row.ts)
         if pair.telling.verdict == "tunnel" and not pair.tunnels and after is None:
             pair.telling = _as_dns(pair.telling)
@@ -167,10 +171,17 @@ class Book:
         self.changes += 1
 
 
+def _resumes(sighting: Sighting, counted: Connection) -> bool:
+    """Whether it is the rest of a connection that was counted before a restart."""
+    return sighting.mid_stream and sighting.row.community_id == counted.community_id
+
+
 def _show(pair: Pair, sighting: Sighting, *, afresh: bool) -> None:
     """Let the sighting stand for the pair, unless a longer connection does and no alert is about this one."""
     row, shown = sighting.row, pair.telling
     same_verdict = row.verdict == shown.verdict
+    if same_verdict and shown.sni and not row.sni:  # without its name, a known resolver would seem unknown
+        return
     same = same_verdict and row.community_id == shown.community_id
     if same or afresh or not same_verdict or row.records >= min(shown.records, SAMPLE_RECORDS):
         pair.telling = row

@@ -38,7 +38,15 @@ class Webhook:
         if self._url.scheme not in (("https", "http") if local else ("https",)):
             raise InputError("the webhook's URL must start with https://, or with http:// for this machine")
         logging.getLogger("httpx").setLevel(logging.WARNING)  # it logs each request's URL
-        self._client = httpx.Client(timeout=TIMEOUT_S, trust_env=not local or self._url.scheme == "https")
+        try:
+            self._client = httpx.Client(timeout=TIMEOUT_S, trust_env=self._url.scheme == "https")
+        except OSError:
+            raise InputError("the webhook cannot use the certificates that SSL_CERT_FILE names") from None
+        except (ImportError, ValueError, httpx.InvalidURL):  # their words may hold the proxy's password
+            raise InputError(
+                "the webhook cannot use the proxy in HTTPS_PROXY, HTTP_PROXY or ALL_PROXY; "
+                "give an http:// URL, with any password percent-encoded"
+            ) from None
 
     def __call__(self, body: bytes) -> None:
         headers = {"Content-Type": "application/json"}

@@ -1,5 +1,6 @@
 """The options with which `dohwatch agent` and `dohwatch up` watch interfaces and send alerts."""
 
+import os
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -96,8 +97,13 @@ class WatchOptions:
     def settings(self) -> "WatchSettings | None":
         alerting = self.alerting
         if not self.interface:
-            if self.filter or alerting != AlertOptions():
-                raise InputError("a filter and alerts are for live traffic; add --interface")
+            # As variables, these two may be meant for `scan`.
+            shared = {"DOHWATCH_ALLOW": self.allow, "DOHWATCH_NO_NAMES": self.no_names}
+            typed = any(value and name not in os.environ for name, value in shared.items())
+            if typed or self.filter or alerting != AlertOptions():
+                raise InputError(
+                    "--filter, --allow, --no-names and alerts are for live traffic; add --interface"
+                )
             return None
         if sys.platform != "linux":
             raise InputError("--interface needs Linux; elsewhere, pipe tcpdump into `dohwatch scan -`")

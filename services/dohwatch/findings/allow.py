@@ -1,5 +1,6 @@
 """Which clients may use which resolvers. It silences ordinary DNS, never a tunnel."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from functools import lru_cache
 from ipaddress import IPv4Network, IPv6Network, ip_address
@@ -12,11 +13,16 @@ class AllowList:
 
     def __init__(self, rules: Iterable[tuple[Network, Network]] = ()) -> None:
         """Each rule is a range of clients and the range of their resolver."""
-        self._rules = list(rules)
+        # By both IP versions and both masks, so that a look-up does not grow with the number of rules.
+        self._rules: defaultdict[tuple[int, int, int, int], set[tuple[int, int]]] = defaultdict(set)
+        for clients, servers in rules:
+            shape = clients.version, servers.version, int(clients.netmask), int(servers.netmask)
+            self._rules[shape].add((int(clients.network_address), int(servers.network_address)))
+        self._count = sum(map(len, self._rules.values()))
         self.allows = lru_cache(maxsize=1 << 14)(self._allows)
 
     def __len__(self) -> int:
-        return len(self._rules)
+        return self._count
 
     def _allows(self, client_ip: str, server_ip: str, target: str | None = None) -> bool:
         """Behind a proxy the destination counts, so allowing the proxy allows nothing through it."""
@@ -25,4 +31,8 @@ class AllowList:
             server = ip_address(target.rpartition(":")[0].strip("[]") if target else server_ip)
         except ValueError:  # the proxy was asked for a name
             return False
-        return any(client in clients and server in servers for clients, servers in self._rules)
+        versions, client_bits, server_bits = [client.version, server.version], int(client), int(server)
+        return any(
+            (client_bits & client_mask, server_bits & server_mask) in ranges and own == versions
+            for (*own, client_mask, server_mask), ranges in self._rules.items()
+        )

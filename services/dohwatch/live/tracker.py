@@ -151,7 +151,8 @@ class Tracker:
 
     def _sighting(self, look: _Look, decision: Decision) -> Sighting:
         row = self.judge.result(look.seen, decision)
-        return Sighting(row, look.sample, look.seen.segment, look.vlan, look.last_ts)
+        mid_stream = bool(look.seen.flags & Flag.MID_STREAM.value)
+        return Sighting(row, look.sample, look.seen.segment, look.vlan, look.last_ts, mid_stream)
 
     def _set_undecided(self, look: _Look, undecided: bool) -> None:
         server = self.judge.ends(look.seen)[1]

@@ -22,6 +22,7 @@ from dohwatch.alerts.webhook import Webhook
 from dohwatch.findings.connections import ConnectionJudge
 from dohwatch.lists import read_allow_list, read_resolvers
 from dohwatch.live.capture import Capture
+from dohwatch.live.own import own_rows
 from dohwatch.live.reloading import Reloading
 from dohwatch.live.state import StateFile
 from dohwatch.live.status import LossWarnings, SinkStatus, Status, WatchMetrics
@@ -30,7 +31,7 @@ from dohwatch.scanning.records import record_evidence
 from dohwatch.serving.process import background
 from dohwatch_flows.errors import InputError
 from dohwatch_flows.live.parcel import Parcel
-from dohwatch_flows.live.sockets import CaptureSettings, check
+from dohwatch_flows.live.sockets import ANY, CaptureSettings, check
 from dohwatch_flows.meter import MAX_FLOWS
 from dohwatch_models.features import Floats, Ints, Windows
 from dohwatch_models.split import SplitModel
@@ -66,11 +67,12 @@ class Watch:
         *,
         resolvers: Path | None,
         state: Path | None,
+        listening: tuple[str, int] = ("", 0),
     ) -> None:
         if pipeline is None:
             raise InputError("--interface needs a model that reads records, such as compact or paper")
         check(settings.capture)
-        self._settings, self._pipeline = settings, pipeline
+        self._settings, self._pipeline, self._listening = settings, pipeline, listening
         self._resolvers = Reloading(resolvers, read_resolvers, pipeline.judge.resolvers)
         self._allow = Reloading(settings.allow, read_allow_list, read_allow_list(settings.allow))
         self._model = pipeline.judge.model
@@ -96,6 +98,8 @@ class Watch:
             async with background(*self._capture.loops(), self._keep_up(), self._keep_saving()):
                 await self._capture.start()
                 log.info("watching %s", ", ".join(self._settings.capture.interfaces))
+                if ANY in self._settings.capture.interfaces and self._settings.capture.promiscuous:
+                    log.info("`any` is never promiscuous; to watch a mirror port, name it")
                 if not self._file:
                     log.info("findings last until the agent stops; --state DIR keeps them")
                 try:
@@ -133,6 +137,11 @@ class Watch:
             judge.pool.restore(before.state())  # every bundle's scores are calibrated alike
             judge.pool.evictions = before.evictions
 
+        edges = [name for name, edge in self._pipeline.scheduler.edges.items() if edge.usable]
+        if (own := own_rows(parcel.rows, self._listening, edges)).any():
+            parcel = parcel.take(np.flatnonzero(~own))
+        if not len(parcel):
+            return
         slices, unfilled = parcel.slices(), parcel.rows["unfilled"]
         if keeper := self._pipeline.keeper:
             keeper.add_slices(parcel.take(np.flatnonzero(~unfilled)).slices())

@@ -183,3 +183,13 @@ def test_a_full_ring_counts_what_it_drops_and_goes_on(tap):
 def test_what_could_never_work_is_refused(network, chosen, words):
     with pytest.raises(InputError, match=words):
         check(chosen)
+
+
+def test_sockets_stay_bound_under_another_name_until_the_interface_goes(tap):
+    ip(f"link property add dev {WATCHED} altname enp9s0")
+    (sockets,) = tap("enp9s0").sockets
+    assert sockets.bound
+    ip(f"link del {WATCHED}")
+    assert not sockets.bound
+    add_cable("enp9s0")
+    assert not sockets.bound

@@ -1,3 +1,5 @@
+import pytest
+
 from dohwatch.alerts.book import Book, pair_id
 from tests.services.alerts.samples import NOW, sighting
 
@@ -88,3 +90,17 @@ def test_a_flood_of_pairs_pushes_out_no_tunnel_and_is_counted():
         add(book, client=client)
     assert book.counts() == {"high": 1, "medium": 10}
     assert (book.evictions, book.lost_alerts, book.waiting) == (20, 20, 11)
+
+
+@pytest.mark.parametrize(
+    "verdicts", [("dns", "dns"), ("tunnel", "dns"), ("tunnel", "tunnel"), ("dns", "tunnel")]
+)
+def test_the_rest_of_a_connection_after_a_restart_is_not_counted_again_and_keeps_its_name(verdicts):
+    book = Book(QUIET_S, 100)
+    add(book, verdicts[0], listed=True)
+    rest = sighting(verdicts[1], sni=None, records=500)
+    rest.mid_stream = True
+    book.note(rest, None, verdicts[1])
+    (pair,) = book.ranked()
+    assert (pair.connections, pair.tunnels) == (1, "tunnel" in verdicts)
+    assert pair.severity == ("high" if "tunnel" in verdicts else "low")

@@ -110,3 +110,19 @@ def test_a_pipe_waits_for_its_reader_and_an_unwritable_place_is_refused(tmp_path
     assert (tmp_path / "pipe").read_bytes() == json_line(alert())
     with pytest.raises(InputError, match="cannot write alerts"):
         Appender(tmp_path / "missing" / "alerts")
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("ALL_PROXY", f"gopher://user:{SECRET}@127.0.0.1:1"),
+        ("HTTPS_PROXY", f"http://user:{SECRET}/x@127.0.0.1:1"),
+        ("SSL_CERT_FILE", "/missing"),
+    ],
+)
+def test_an_unusable_variable_is_named_but_not_shown(monkeypatch, name, value):
+    monkeypatch.delenv(name.lower(), raising=False)
+    monkeypatch.setenv(name, value)
+    with pytest.raises(InputError, match=name) as refused:
+        Webhook("https://localhost/")
+    assert SECRET not in str(refused.value)

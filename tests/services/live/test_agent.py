@@ -73,10 +73,12 @@ def watching(*options, command="agent", prefix=(), env=None):
     with Agent(*program, *options, env=env) as agent:
         assert agent.address
         yield agent
-        agent.popen.send_signal(signal.SIGTERM)
+        for process in (*(children(agent) if command == "agent" else ()), agent.popen.pid):  # as systemd does
+            os.kill(process, signal.SIGTERM)
         assert agent.popen.wait(120) == 0, agent.log
         agent.said = agent.log
         assert "Traceback" not in agent.log
+        assert "status -15" not in agent.log
 
 
 def look_up(client, server=DOT, sizes=(80, -200), **options):
@@ -148,8 +150,10 @@ def test_findings_and_evidence_survive_a_restart(network, tmp_path):
     with watching("--state", tmp_path) as agent:
         send(look_up("10.0.0.1", sni="first.example"))
         first = agent.alert_for("10.0.0.1")
+        send(look_up("10.0.0.3"))  # too late for anything but the last look
+    assert "10.0.0.3" in [alert["client_ip"] for alert in agent.alerts()]
     with watching("--state", tmp_path) as agent:
-        assert [finding["alert_id"] for finding in agent.get("/findings")["findings"]] == [first["id"]]
+        assert first["id"] in [finding["alert_id"] for finding in agent.get("/findings")["findings"]]
         send(look_up("10.0.0.1", seed=1) + look_up("10.0.0.2", sni="second.example"))
         agent.alert_for("10.0.0.2")
     assert [alert["client_ip"] for alert in agent.alerts()] == ["10.0.0.2"]
@@ -218,6 +222,7 @@ def test_without_the_capability_it_says_how_to_grant_it(network):
     ("options", "words"),
     [
         (["--eve", "eve.json"], "add --interface"),
+        (["--no-names"], "add --interface"),
         (["--interface", WATCHED, "--model", "trees"], "reads records"),
     ],
 )
@@ -248,3 +253,11 @@ def test_a_new_model_takes_over_open_connections_and_the_flow_store_is_fed(netwo
     pairs = StateFile(tmp_path).load(Follower().tracker.judge.pool)
     assert [(pair.telling.model, pair.connections) for pair in pairs] == [("paper", 1)] * 2
     assert len(read_labelled(tmp_path / "flows")) == 2
+
+
+def test_connections_to_the_agent_itself_are_left_out(network):
+    with watching() as agent:
+        port = httpx.URL(agent.address).port
+        send(look_up("10.0.0.1", ("127.0.0.1", port), sni="dns.google"))
+        send(look_up("10.0.0.2", ("192.0.2.1", port), sni="dns.google"))
+    assert [alert["client_ip"] for alert in agent.alerts()] == ["10.0.0.2"]
