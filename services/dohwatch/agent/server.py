@@ -36,7 +36,11 @@ async def running_agent(settings: AgentSettings, dialer: Dialer | None = None) -
             from dohwatch.live.watch import Watch  # only Linux can import it
 
             watch = Watch(
-                settings.watch, agent.pipeline, resolvers=settings.resolvers_file, state=settings.state
+                settings.watch,
+                agent.pipeline,
+                resolvers=settings.resolvers_file,
+                state=settings.state,
+                listening=listener.getsockname()[:2],
             )
             agent.registry.register(watch.metrics)
             await stack.enter_async_context(watch.running())
