@@ -67,7 +67,7 @@ class Watch:
         *,
         resolvers: Path | None,
         state: Path | None,
-        listening: tuple[str, int] = ("", 0),
+        listening: tuple[str, int],
     ) -> None:
         if pipeline is None:
             raise InputError("--interface needs a model that reads records, such as compact or paper")
