@@ -19,8 +19,13 @@ def main() -> None:
     for label, count in COUNTS.items():
         for flow in draw.sample([flow for flow in flows if flow["label"] == label], count):
             times = [round(time, 1) for time in flow["times_ms"][:STRETCH]]
-            kept = {"label": label, "transport": flow["transport"], "sizes": flow["sizes"][:STRETCH]}
-            picked.append(json.dumps(kept | {"times_ms": times}, separators=(",", ":")) + "\n")
+            kept = {name: flow[name] for name in ("label", "protocol", "transport")}
+            picked.append(
+                json.dumps(
+                    kept | {"sizes": flow["sizes"][:STRETCH], "times_ms": times}, separators=(",", ":")
+                )
+                + "\n"
+            )
     PUBLIC_FLOWS.write_bytes(gzip.compress("".join(picked).encode(), mtime=0))
 
 

@@ -113,7 +113,8 @@ class Aggregator:
         if width != updates.shape[1] or known > 2 * MOST_MEMBERS:
             self._standing = _Standing(updates.shape[1])
         lengths = np.linalg.norm(updates, axis=1)
-        updates = updates * np.minimum(np.median(lengths) / np.maximum(lengths, _TINY), 1)[:, None]
+        median = np.quantile(lengths, 0.5, method="lower")  # the mean of two would be either's to choose
+        updates = updates * np.minimum(median / np.maximum(lengths, _TINY), 1)[:, None]
         kept = self._standing.kept(names, updates)
         self.left_out = [name for name, stays in zip(names, kept, strict=True) if not stays]
         return fedavg(updates[kept])

@@ -33,13 +33,16 @@ def read(path: Path, kind: type[Stored], known_format: int) -> Stored | None:
 def write(path: Path, stored: Versioned) -> None:
     """Returns once it is on the disk."""
     fresh = path.with_name(f"{path.name}.new")
-    with fresh.open("wb") as file:
-        file.write(msgspec.json.encode(stored) + b"\n")
-        file.flush()
-        os.fsync(file.fileno())
+    fresh.write_bytes(msgspec.json.encode(stored) + b"\n")
+    sync(fresh)
     fresh.replace(path)
-    folder = os.open(path.parent, os.O_RDONLY)
+    sync(path.parent)
+
+
+def sync(path: Path) -> None:
+    """Waits until a file, or a folder's list of names, is on the disk."""
+    descriptor = os.open(path, os.O_RDONLY)
     try:
-        os.fsync(folder)
+        os.fsync(descriptor)
     finally:
-        os.close(folder)
+        os.close(descriptor)

@@ -10,12 +10,15 @@ from numpy.typing import NDArray
 from dohwatch_flows.errors import InputError
 from dohwatch_models.bundle import Model
 from dohwatch_models.columns import STAGES, ColumnsModel
-from dohwatch_models.evidence import DNS, SURE, doubt, logit, sigmoid, weigh
+from dohwatch_models.evidence import DNS, HTTP, SURE, doubt, logit, sigmoid, weigh
+from dohwatch_models.examples import Mask
 from dohwatch_models.features import MIN_JUDGED
 from dohwatch_models.federated.records import Labelled
 from dohwatch_models.manifest import Thresholds
 
 PUBLIC_FLOWS = Path(__file__).with_name("validation.jsonl.gz")  # from the lab
+_QUESTIONS = {**STAGES, "http": HTTP}
+_NAMING_LATITUDE = 5  # times the tolerance: "http" only names the protocol, and raises no alarm
 _FOLLOWED = 16
 _MARGIN = 1e-3  # of a logit; more than rounding can move it
 
@@ -29,68 +32,68 @@ class Figures(NamedTuple):
         return self.recall - self.false_alarms
 
 
-class _Logits(NamedTuple):
-    positives: NDArray[np.float64]
-    negatives: NDArray[np.float64]  # highest first
-
-
 class Gate:
-    def __init__(self, validation: Labelled, start: Model, tolerance: float) -> None:
-        self._validation, self._start, self._tolerance = validation, start, tolerance
-        self._start_logits = self._logits(start)
-        if not self._start_logits:
+    """For one decision: `reference` is the bundle in force, whose false alarms are those to keep."""
+
+    def __init__(self, validation: Labelled, reference: Model, tolerance: float) -> None:
+        self._validation, self._tolerance = validation, tolerance
+        self._thresholds = reference.manifest.thresholds
+        self._reference, judged = self._logits(reference)
+        answers = validation.answers
+        self._sides: dict[str, tuple[Mask, Mask]] = {}  # the positives and the negatives
+        for question, output in list(_QUESTIONS.items())[: answers.shape[1]]:
+            asked = judged if output == DNS else judged & (answers[:, DNS] == 1)
+            yes, no = (asked & (answers[:, output] == side) for side in (1, 0))
+            if yes.any() and no.any():
+                self._sides[question] = yes, no
+        if not self._sides.keys() & STAGES:
             raise InputError("the validation data needs both answers to a question, such as DNS and other")
 
-    def thresholds(self, model: Model) -> Thresholds:
-        """Those at which `model` raises no more false alarms here than the starting bundle does.
+    def trial(self, model: Model) -> tuple[Thresholds, dict[str, Figures]]:
+        """The thresholds at which `model` raises no more false alarms than the reference, and its figures.
 
         Training moves all logits with the terminals' mix of classes, which nobody is told. Models of
         columns keep their thresholds, since they start from scratch.
         """
-        before = self._start.manifest.thresholds
-        moved = {question: getattr(before, question) for question in STAGES}
-        if not isinstance(model, ColumnsModel):
-            for question, (_, negatives) in self._logits(model).items():
-                bar, earlier = logit(moved[question]), self._start_logits[question].negatives
-                if np.isfinite(bar):
-                    moved[question] = float(sigmoid(np.array(_moved(bar, earlier, negatives))))
-        return Thresholds(**moved)
-
-    def figures(self, model: Model, thresholds: Thresholds) -> dict[str, Figures]:
-        found = {}
-        for question, logits in self._logits(model).items():
-            bar = logit(getattr(thresholds, question))
-            found[question] = Figures(*(round(float(np.mean(side >= bar)), 4) for side in logits))
-        return found
+        logits, _ = self._logits(model)
+        chosen = {question: getattr(self._thresholds, question) for question in STAGES}
+        for question in () if isinstance(model, ColumnsModel) else self._sides.keys() & STAGES:
+            no = self._sides[question][1]
+            before, now = (-np.sort(-each[no, STAGES[question]]) for each in (self._reference, logits))
+            if np.isfinite(bar := logit(chosen[question])):
+                chosen[question] = float(sigmoid(np.array(_moved(bar, before, now))))
+        called = {
+            question: logits[:, _QUESTIONS[question]] >= logit(chosen.get(question, 0.5))
+            for question in ("dns", *self._sides)
+        }
+        if "tunnel" in called:
+            called["tunnel"] &= called["dns"]  # as in a verdict
+        return Thresholds(**chosen), {
+            question: Figures(*(round(float(called[question][side].mean()), 4) for side in sides))
+            for question, sides in self._sides.items()
+        }
 
     def objection(self, figures: dict[str, Figures], rivals: Iterable[Model]) -> str | None:
         for rival in rivals:
-            for question, before in self.figures(rival, rival.manifest.thresholds).items():
-                if not (now := figures[question]).merit >= before.merit - self._tolerance:
+            for question, before in self.trial(rival)[1].items():
+                allowed = self._tolerance * (1 if question in STAGES else _NAMING_LATITUDE)
+                if not (now := figures[question]).merit >= before.merit - allowed:
                     return (
                         f"it finds {now.recall:.1%} of `{question}` at {now.false_alarms:.1%} false alarms, "
                         f"and {rival.name} finds {before.recall:.1%} at {before.false_alarms:.1%}"
                     )
         return None
 
-    def _logits(self, model: Model) -> dict[str, _Logits]:
-        """For each question that the data holds both answers to."""
-        validation, judged = self._validation, np.ones(len(self._validation), np.bool_)
+    def _logits(self, model: Model) -> tuple[NDArray[np.float64], Mask]:
+        """For each flow, and whether it is long enough to judge."""
+        validation = self._validation
         if isinstance(model, ColumnsModel):
-            scores = model.score(validation.values_for(model)).astype(np.float64)
-        else:
-            windows = model.windows(validation.flows_for(model.name))
-            evidence = weigh(windows, model.score(windows), len(validation))
-            doubts = list(map(doubt, evidence["records"]))
-            scores = np.column_stack([evidence["dns"] - doubts, evidence["tunnel"]])
-            judged = evidence["records"] >= MIN_JUDGED
-        found = {}
-        for question, output in STAGES.items():
-            asked = judged if output == DNS else judged & (validation.answers[:, DNS] == 1)
-            yes, no = (scores[asked & (validation.answers[:, output] == side), output] for side in (1, 0))
-            if len(yes) and len(no):
-                found[question] = _Logits(yes, -np.sort(-no))
-        return found
+            scores = model.score(validation.values_for(model))
+            return scores.astype(np.float64), np.ones(len(validation), np.bool_)
+        windows = model.windows(validation.flows_for(model.name))
+        evidence = weigh(windows, model.score(windows), len(validation))
+        dns = evidence["dns"] - list(map(doubt, evidence["records"]))
+        return np.column_stack([dns, evidence["tunnel"], evidence["http"]]), evidence["records"] >= MIN_JUDGED
 
 
 def _moved(bar: float, before: NDArray[np.float64], now: NDArray[np.float64]) -> float:

@@ -29,13 +29,14 @@ class Labelled:
     answers: NDArray[np.int8]  # [row, output]: 1, 0 or UNKNOWN
     connection: NDArray[np.uint64]
     columns: tuple[str, ...] = ()
+    unit: str = "one connection"  # what rows of equal `connection` are known to be
 
     def __len__(self) -> int:
         return len(self.answers)
 
     def take(self, rows: Ints) -> Self:
         data = self.data.take(rows) if isinstance(self.data, FlowBatch) else self.data[rows]
-        return type(self)(data, self.answers[rows], self.connection[rows], self.columns)
+        return type(self)(data, self.answers[rows], self.connection[rows], self.columns, self.unit)
 
     def flows_for(self, name: str) -> FlowBatch:
         if not isinstance(self.data, FlowBatch):

@@ -146,8 +146,10 @@ def _summarise(report: dict[str, Any]) -> None:
     if report["epsilon"] is not None:
         notice(
             f"no terminal spent more than epsilon {report['epsilon']:.3f} at delta {report['delta']:g}: "
-            f"{report['steps']} steps at noise {report['noise']:g}"
+            f"{report['steps']} steps at noise {report['noise']:g}, protecting {report['protects']}"
         )
+    if earlier := [math.inf if each is None else each for each in report["earlier_epsilons"]]:
+        notice(f"flows that also went into --model have epsilon {sum(earlier):.3f} more than that")
     if not (gate := report["gate"]):
         return
     for question, found in gate["validation"].items():

@@ -58,7 +58,7 @@ def trainer(
     from dohwatch.security.rpc import Dialer
     from dohwatch.serving.process import background, serve
     from dohwatch.serving.state import claimed
-    from dohwatch.trainer.sources import STORE_REFRESH_S, Refreshed, from_store
+    from dohwatch.trainer.sources import STORE_REFRESH_S, STORE_SENSITIVITY, Refreshed, from_store
     from dohwatch_models import bundle
     from dohwatch_models.federated.ledger import Budget
 
@@ -75,7 +75,10 @@ def trainer(
     async def running() -> AsyncIterator[str]:
         from dohwatch.trainer.terminal import Terminal, TerminalSettings
 
-        terminal = Terminal(TerminalSettings(address, dialer, model, state, budget, noise), source)
+        sensitivity = 1 if data else STORE_SENSITIVITY
+        terminal = Terminal(
+            TerminalSettings(address, dialer, model, state, budget, noise, sensitivity), source
+        )
 
         async def train() -> None:
             await terminal.run()

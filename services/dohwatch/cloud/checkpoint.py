@@ -36,7 +36,7 @@ class Checkpoint(durable.Versioned):
         if found and found.family != trainable.family:
             raise InputError(
                 f"{state / FILE} is of a federation with another --model or --layers; "
-                "give those, or remove it to start anew"
+                "give those, or remove it and bundles/ to start anew"
             )
         if found and len(found.vectors) != 3 * trainable.weights.nbytes:
             raise InputError(f"{state / FILE} is damaged: it does not hold the model's weights")

@@ -13,7 +13,7 @@ import msgspec
 from prometheus_client import CollectorRegistry, Counter
 
 from dohwatch.cloud.checkpoint import Checkpoint
-from dohwatch.cloud.publisher import Publisher, Ruling
+from dohwatch.cloud.publisher import FOREIGN, Publisher, Ruling
 from dohwatch.federation.tier import Tier, new_round
 from dohwatch.security.roles import Role
 from dohwatch_models.federated.aggregators import Aggregator, cloud_rule_for
@@ -21,6 +21,7 @@ from dohwatch_models.federated.descent import LEARNING_RATES, Descent, rate_in
 from dohwatch_models.federated.plan import DEFAULT_TOLERANCE, Plan, Rule
 from dohwatch_models.federated.trainable import Trainable
 
+_RECHECK_S = 1.0
 _ROUND_SUFFIX = re.compile(r"-r\d+$")
 
 log = logging.getLogger(__name__)
@@ -52,6 +53,7 @@ class Coordinator:
         saved = saved or Checkpoint.of(start.family, 0, 0, "", Descent.at(start.weights))
         self.rounds, self._judged, self._release = saved.rounds, saved.judged, saved.release
         self._descent = saved.descent
+        self._trained = ""  # the last release that was found to be of this family
         self.ruling: Ruling | None = None
         self.rule = settings.rule or cloud_rule_for(settings.plan.edge_rule)
         self._tier = Tier(server, Role.EDGE, settings.edges, registry)
@@ -69,6 +71,7 @@ class Coordinator:
         await self._publish_if_due()
         while self.rounds < plan.rounds:
             began = time.monotonic()
+            await self._while_foreign()
             self._follow_operator()
             opened = new_round(self.rounds + 1, self._start.family, self._descent.weights, plan)
             # An edge may itself wait that long for a terminal.
@@ -84,6 +87,16 @@ class Coordinator:
             if self.rounds < plan.rounds:
                 await asyncio.sleep(began + settings.interval_s - time.monotonic())
         log.info("all %d rounds are done", plan.rounds)
+
+    async def _while_foreign(self) -> None:
+        """Terminals must not pay for rounds of which nothing could be published."""
+        while (release := self.publisher.release) != self._trained:
+            if self.publisher.weights_in_force() is not None:
+                self._trained = release
+                return
+            log.warning("training waits: %s", FOREIGN)
+            while self.publisher.release == release:  # noqa: ASYNC110
+                await asyncio.sleep(_RECHECK_S)
 
     def _follow_operator(self) -> bool:
         """After a rollback, training goes on from the bundle in force, not from what was withdrawn."""

@@ -13,6 +13,7 @@ from dohwatch_models.federated.gate import PUBLIC_FLOWS, Figures, Gate
 from dohwatch_models.federated.trainable import Trainable
 
 LATEST = "latest"  # within the state: the last bundle that passed
+FOREIGN = "the bundle in force is not one that this federation trains"
 _CANDIDATE = "candidate"
 # Of the way from the bundle in force to the new weights. Less of a change forgets less.
 _STRIDES = (1.0, 0.5, 0.25)
@@ -32,7 +33,8 @@ class Publisher:
         self._first = bundle.load(model)
         self._split = start.manifest.kind == "records"  # no others are rolled out
         validation = validation or (PUBLIC_FLOWS if self._split else None)
-        self._gate = Gate(read_data([validation]), self._first, tolerance) if validation else None
+        self._validation, self._tolerance = read_data([validation]) if validation else None, tolerance
+        self._gate(self._first)  # so that unusable data is refused before any round
         if self._split and self.shelf.current is None:
             self.shelf.publish(bundle.locate(model))
         if not self._split and not (state / LATEST / manifest.FILE).exists():
@@ -55,20 +57,20 @@ class Publisher:
     def consider(self, weights: Vector, name: str, notes: dict[str, Any]) -> Ruling:
         release, before = self.release, self.weights_in_force()
         if before is None:
-            return Ruling(0, {}, "the bundle in force is not one that this federation trains")
-        rivals = self._first, bundle.load(self.in_force)
-        start, refusals = self._start, []
+            return Ruling(0, {}, FOREIGN)
+        in_force, start, refusals = bundle.load(self.in_force), self._start, []
+        gate, training = self._gate(in_force), {"start": start.manifest.training, "federation": notes}
         described = replace(
-            start.manifest, name=name, training={**start.manifest.training, "federation": notes}
+            start.manifest, name=name, thresholds=in_force.manifest.thresholds, training=training
         )
         for stride in _STRIDES:
             files = start.files_with(before + stride * (weights - before))
             manifest.write(self._state / _CANDIDATE, described, files)
             model, ruling = bundle.load(self._state / _CANDIDATE), Ruling(stride, {}, None)
-            if self._gate:
-                described = replace(described, thresholds=self._gate.thresholds(model))
-                figures = self._gate.figures(model, described.thresholds)
-                ruling = Ruling(stride, figures, self._gate.objection(figures, rivals))
+            if gate:
+                thresholds, figures = gate.trial(model)
+                described = replace(described, thresholds=thresholds)
+                ruling = Ruling(stride, figures, gate.objection(figures, (self._first, in_force)))
             if ruling.objection:
                 refusals.append(ruling._replace(stride=0))
                 continue
@@ -79,3 +81,6 @@ class Publisher:
                 self.shelf.publish(self._state / LATEST)
             return ruling
         return refusals[0]
+
+    def _gate(self, reference: bundle.Model) -> Gate | None:
+        return Gate(self._validation, reference, self._tolerance) if self._validation else None

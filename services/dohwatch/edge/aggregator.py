@@ -45,7 +45,7 @@ async def relaying(
 async def _relay(tier: Tier, upstream: Upstream) -> None:
     aggregate = Aggregator()
     while True:
-        await tier.wanted()  # or the cloud would wait in each round for an edge with no terminals
+        await tier.wanted()  # or the cloud would wait in each round for an edge with too few terminals
         opened, plan = await upstream.next()
         if (updates := await tier.gather(opened, plan.patience_s)) is None:
             continue

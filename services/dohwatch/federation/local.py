@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import logging
 import math
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack
@@ -13,6 +14,7 @@ import msgspec
 import numpy as np
 
 from dohwatch.cloud.coordinator import CloudSettings, Coordinator
+from dohwatch.cloud.publisher import FOREIGN
 from dohwatch.cloud.server import serving_cloud
 from dohwatch.federation import members
 from dohwatch.federation.members import Member
@@ -23,13 +25,16 @@ from dohwatch.trainer.terminal import TerminalSettings
 from dohwatch_flows.errors import InputError
 from dohwatch_models import bundle, manifest
 from dohwatch_models.features import Ints
-from dohwatch_models.federated.ledger import Budget, Ledger
+from dohwatch_models.federated.ledger import Budget, Ledger, Spending
 from dohwatch_models.federated.records import Labelled, Records
 from dohwatch_models.federated.trainable import Trainable
 from dohwatch_models.training.federated import accounting
 
 REPORT_FILE = "report.json"
 REPORT_FORMAT = 1
+_EPSILONS = "epsilons"  # in a manifest: of each run that went into the bundle, null for no privacy
+
+log = logging.getLogger(__name__)
 
 Advance = Callable[[int], object]
 
@@ -74,10 +79,16 @@ def run(
     noise = accounting.noise_for(budget, cloud.plan.sample_rate, cloud.plan.rounds)
     if math.isinf(noise):
         raise InputError(f"epsilon {budget.epsilon:g} cannot pay for {cloud.plan.rounds} rounds")
+    if (spent := _most_spent(federation)[0]) > budget.epsilon:
+        raise InputError(f"{cloud.state} has spent epsilon {spent:.3f} already, more than {budget.epsilon:g}")
     done: list[Coordinator] = []
 
     async def lead() -> None:
         async with serving_cloud(cloud) as (address, coordinator):
+            if coordinator.publisher.weights_in_force() is None:
+                raise InputError(f"{cloud.state}: {FOREIGN}")
+            if coordinator.rounds >= cloud.plan.rounds > 0:
+                log.warning("%s has done its rounds, so DATA is not used; raise --rounds", cloud.state)
             with stack, progress() as advance:  # they end before the cloud, or would report its absence
                 for edge in edges:
                     edge.join(address)
@@ -99,9 +110,14 @@ def run(
             terminals.append(stack.enter_context(Member(members.terminal(own, records))))
         process.run(lead, "cloud")
 
+    report = _report(federation, done[0], noise, data.unit)
+    # What went into the start was paid for then. On the same flows, the two add up.
+    report["earlier_epsilons"] = earlier = trainable.manifest.training.get(_EPSILONS, [])
     described, contents = manifest.read(done[0].publisher.in_force)
-    manifest.write(out, msgspec.structs.replace(described, name=out.resolve().name), contents)
-    report = _report(federation, done[0], noise)
+    training = described.training | {_EPSILONS: [*earlier, report["epsilon"]] if report["steps"] else earlier}
+    manifest.write(
+        out, msgspec.structs.replace(described, name=out.resolve().name, training=training), contents
+    )
     (out / REPORT_FILE).write_text(json.dumps(report, indent=2) + "\n")
     return report
 
@@ -120,13 +136,16 @@ async def until_done(coordinator: Coordinator, others: Sequence[Member], advance
     await coordinator.publish()
 
 
-def _report(federation: Federation, coordinator: Coordinator, noise: float) -> dict[str, Any]:
+def _most_spent(federation: Federation) -> tuple[float, Sequence[Spending]]:
+    histories = {tuple(Ledger(federation.folder_of(at)).history) for at in range(federation.terminals)}
+    costs = ((accounting.epsilon_of(history, federation.budget.delta), history) for history in histories)
+    return max(costs, key=lambda cost: cost[0])
+
+
+def _report(federation: Federation, coordinator: Coordinator, noise: float, unit: str) -> dict[str, Any]:
     """Nothing in it comes from the terminals' flows, but through the private updates."""
     cloud, delta, ruling = federation.cloud, federation.budget.delta, coordinator.ruling
-    histories = {tuple(Ledger(federation.folder_of(at)).history) for at in range(federation.terminals)}
-    epsilon, history = max(
-        ((accounting.epsilon_of(each, delta), each) for each in histories), key=lambda pair: pair[0]
-    )
+    epsilon, history = _most_spent(federation)
     return {
         "format": REPORT_FORMAT,
         "epsilon": epsilon if math.isfinite(epsilon) else None,
@@ -135,7 +154,7 @@ def _report(federation: Federation, coordinator: Coordinator, noise: float) -> d
         "sample_rate": max((entry.sample_rate for entry in history), default=cloud.plan.sample_rate),
         "steps": sum(entry.steps for entry in history),
         "ledger": msgspec.to_builtins(history),
-        "protects": "one connection" if math.isfinite(epsilon) else "nothing",
+        "protects": unit if math.isfinite(epsilon) else "nothing",
         "terminals": federation.terminals,
         "edges": cloud.edges,
         "rounds": coordinator.rounds,

@@ -35,7 +35,7 @@ class _Slice(Example, kw_only=True, gc=False):
 
     @property
     def key(self) -> object:
-        """Equal for the slices of one connection. In doubt it joins too many, which costs no privacy."""
+        """Equal for the slices of one connection."""
         if self.connection is not None:
             return self.source, self.capture, self.connection
         if self.community_id:
@@ -88,7 +88,9 @@ def _rows(texts: Iterable[Text]) -> Labelled:
     values = [np.empty((0, len(columns)), np.float32)]
     answers = [np.empty((0, 2), np.int8)]
     keys: list[object] = []
+    known = {*_ENDS[0], *_ENDS[1]}
     for rows in (rows for table in tables for rows in table.batches(columns)):
+        known &= rows.notes.keys()
         values.append(as_input(rows.values))
         # What is not DoH is no tunnel, so labels that name no tunnels give a model that finds none.
         answers.append(np.column_stack([rows.dns, np.where(rows.dns == 0, 0, rows.tunnel)]))
@@ -97,9 +99,17 @@ def _rows(texts: Iterable[Text]) -> Labelled:
         for row, *pair in zip(values[-1], *ends, strict=True):
             keys.append(sorted(pair) if any(port for _, port in pair) else row.tobytes())
     labelled = Labelled(
-        np.concatenate(values), np.concatenate(answers, dtype=np.int8), _hashes(keys), columns
+        np.concatenate(values), np.concatenate(answers, dtype=np.int8), _hashes(keys), columns, _unit(known)
     )
     return labelled.take(np.flatnonzero(labelled.answers[:, 0] != UNKNOWN))
+
+
+def _unit(known: set[str]) -> str:
+    """What the headers' identifying columns can tell apart."""
+    addresses, ports = zip(*_ENDS, strict=True)
+    if not known.issuperset(ports):
+        return "one row"
+    return "one connection" if known.issuperset(addresses) else "the rows of one pair of ports"
 
 
 def _hashes(keys: Iterable[object]) -> NDArray[np.uint64]:

@@ -74,8 +74,8 @@ class Tier(federation_pb2_grpc.FederationServicer):
             self._outcomes.labels(outcome_name(outcome))
 
     async def wanted(self) -> None:
-        """Waits until some member asks for a round."""
-        await _until(self._heard, lambda: self._asking > 0, None)
+        """Waits until enough members ask for a round. Fewer would pay for one that cannot close."""
+        await _until(self._heard, lambda: self._asking >= self.quorum, None)
 
     async def gather(self, opened: pb.Round, patience_s: float) -> dict[str, Floats] | None:
         """The sound updates, once every member that is about has voted or the time is up.

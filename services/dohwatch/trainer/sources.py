@@ -15,6 +15,8 @@ from dohwatch_models.federated.records import Labelled, Records
 from dohwatch_models.federated.trainable import Trainable
 
 STORE_REFRESH_S = 60.0
+# A connection that enters a full store pushes another out, so it both adds a gradient and takes one away.
+STORE_SENSITIVITY = 2
 
 
 def from_store(folder: Path, *, private: bool) -> Labelled:

@@ -33,6 +33,7 @@ class TerminalSettings:
     state: Path
     budget: Budget
     noise: float | None = None  # by default, what makes the budget last to the federation's end
+    sensitivity: int = 1  # by how many clipped gradients one connection can move a sum
 
 
 class Terminal:
@@ -77,11 +78,12 @@ class Terminal:
         records, noise = self._source(trainable), self._allowed.noise
         self._ledger.spend(noise, plan.sample_rate)
         self._left -= 1
-        return self._learner.update(unpacked(opened.weights), records, plan.sample_rate, noise)
+        scale = noise * self._settings.sensitivity
+        return self._learner.update(unpacked(opened.weights), records, plan.sample_rate, scale)
 
     def _allow(self, plan: Plan, rounds: int) -> None:
         budget, history = self._settings.budget, self._ledger.history
-        self._allowed = accounting.allowance(budget, history, plan.sample_rate, rounds, self._settings.noise)
+        self._allowed = accounting.allowance(budget, history, plan, rounds, self._settings.noise)
         self._left = self._allowed.steps
         spent = f"epsilon {accounting.epsilon_of(history, budget.delta):.3f} of {budget.epsilon:g} is spent"
         if self._left:

@@ -6,15 +6,17 @@ import dp_accounting
 import pytest
 from dp_accounting.pld import PLDAccountant
 
+from dohwatch.trainer.sources import STORE_SENSITIVITY
 from dohwatch_flows.errors import InputError
 from dohwatch_models.federated.ledger import FILE, Budget, Ledger, Spending
+from dohwatch_models.federated.plan import Plan
 from dohwatch_models.training.federated.accounting import allowance, epsilon_of, noise_for
 
 STORED = Path(__file__).with_name("stored")
 
 
-def by_another_library(history, delta=1e-5):
-    accountant = PLDAccountant(value_discretization_interval=1e-3)
+def by_another_library(history, delta=1e-5, **options):
+    accountant = PLDAccountant(**options, value_discretization_interval=1e-3)
     for each in history:
         step = dp_accounting.PoissonSampledDpEvent(
             each.sample_rate, dp_accounting.GaussianDpEvent(each.noise)
@@ -36,6 +38,12 @@ def test_epsilon_is_just_above_that_of_dp_accounting(history):
     assert 0 <= epsilon_of(history, 1e-5) - by_another_library(history) < 0.04
 
 
+def test_twice_the_noise_covers_a_connection_that_pushes_another_out():
+    replaced = dp_accounting.NeighboringRelation.REPLACE_ONE
+    found = by_another_library([Spending(2.596 * STORE_SENSITIVITY, 0.1, 300)], neighboring_relation=replaced)
+    assert 2.5 < found <= epsilon_of([Spending(2.596, 0.1, 300)], 1e-5)
+
+
 def test_a_known_value_and_the_extremes():
     assert epsilon_of([Spending(1.5, 0.04, 2250)], 1e-5) == pytest.approx(6.78, abs=0.03)
     assert epsilon_of([], 1e-5) == 0
@@ -51,15 +59,18 @@ def test_the_noise_spends_nearly_all_of_a_budget_and_no_more(epsilon, delta, rat
 
 
 def test_a_given_noise_buys_steps_up_to_the_budget():
-    steps = allowance(Budget(1), [], 0.1, 40, noise=2).steps
+    steps = allowance(Budget(1), [], Plan(40), 40, noise=2).steps
     assert epsilon_of([Spending(2, 0.1, steps)], 1e-5) <= 1 < epsilon_of([Spending(2, 0.1, steps + 1)], 1e-5)
 
 
 def test_a_restart_keeps_the_noise_and_refunds_nothing():
-    first = allowance(Budget(1), [], 0.1, 20)
-    assert allowance(Budget(1), [Spending(first.noise, 0.1, 8)], 0.1, 12) == Spending(first.noise, 0.1, 12)
-    assert allowance(Budget(1), [first], 0.1, 20).steps == 0
-    assert allowance(Budget(1), [Spending(0, 0.1, 1)], 0.1, 20).steps == 0
+    first = allowance(Budget(1), [], Plan(20), 20)
+    assert allowance(Budget(1), [Spending(first.noise, 0.1, 8)], Plan(20), 12) == Spending(
+        first.noise, 0.1, 12
+    )
+    assert allowance(Budget(1), [first], Plan(20), 20).steps == 0
+    assert allowance(Budget(1), [Spending(0, 0.1, 1)], Plan(20), 20).steps == 0
+    assert allowance(Budget(1), [], Plan(20), 2) == Spending(first.noise, 0.1, 2)  # it joins late
 
 
 @pytest.mark.parametrize("given", [(0,), (-1,), (math.nan,), (1e6,), (3, 0), (3, 1), (3, math.nan)])

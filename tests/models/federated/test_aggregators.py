@@ -53,6 +53,10 @@ def test_the_default_finds_faulty_members_under_noise(fault, members, faulty):
     assert left_out == [str(at) for at in range(faulty)]
 
 
+def test_one_of_two_members_cannot_lengthen_the_joint_update():
+    assert Aggregator()(named([[1, 0], [0, 1e30]]), Rule.FILTERED) == pytest.approx([0.5, 0.5])
+
+
 def test_a_noiseless_member_wins_the_medoid():
     assert pull(Rule.MEDOID, 8, 2, FAULTS["noiseless"])[0] == pytest.approx(-1)
 

@@ -77,6 +77,15 @@ def test_no_weights_let_one_connection_move_the_sum_by_more_than_the_clip(kind, 
     assert np.linalg.norm(with_it - without) <= CLIP
 
 
+@pytest.mark.parametrize("power", [9, 15, 22.2, 22.4, 22.6, 30])
+def test_nor_do_layers_scaled_against_each_other(power, tmp_path):
+    trainable, records = prepared("fuse", tmp_path)
+    weights = trainable.weights.copy()
+    for layer, sign in zip(trainable.layers, (1, -1, 1), strict=True):
+        layer.of(weights)[:] *= 10 ** (sign * power)
+    assert np.linalg.norm(each_clipped(Learner(trainable), weights, records), axis=1).max() <= CLIP
+
+
 def test_a_connection_of_many_slices_counts_once(tmp_path):
     trainable, records = prepared("tcn", tmp_path)
     copies = records.take(np.zeros(500, np.int64))

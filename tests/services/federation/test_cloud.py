@@ -20,12 +20,16 @@ from dohwatch.federation.upstream import Upstream
 from dohwatch.rollout.shelf import FOLDER, Shelf
 from dohwatch.security.roles import Role
 from dohwatch.security.rpc import Dialer
+from dohwatch.serving.process import background
 from dohwatch_flows.errors import InputError
 from dohwatch_models import bundle
+from dohwatch_models.evidence import HTTP
 from dohwatch_models.federated.gate import PUBLIC_FLOWS, Gate
 from dohwatch_models.federated.plan import Layers, Plan
 from dohwatch_models.federated.trainable import Trainable
+from dohwatch_models.manifest import Thresholds
 from tests.models import samples
+from tests.services.rollout.bundles import variant
 
 STORED = Path(__file__).with_name("stored")
 WITHOUT_TREES = Path(__file__).parents[2] / "models" / "stored" / "records-format-1"
@@ -63,7 +67,7 @@ def test_a_shift_of_all_logits_moves_the_threshold_and_no_alarm(publisher):
     START.layers[-1].of(shifted)[-1, 0] += 2
     ruling = publisher.consider(shifted, "new", {})
     start = bundle.load("compact")
-    before = Gate(read_data([PUBLIC_FLOWS]), start, 0).figures(start, start.manifest.thresholds)
+    before = Gate(read_data([PUBLIC_FLOWS]), start, 0).trial(start)[1]
     assert ruling.stride == 1
     assert ruling.figures["dns"] == pytest.approx(before["dns"], abs=0.005)
     assert bundle.load(publisher.in_force).manifest.thresholds.dns > start.manifest.thresholds.dns
@@ -73,6 +77,39 @@ def test_an_operators_own_bundle_is_not_replaced(publisher):
     release = publisher.shelf.publish(bundle.locate("paper"))
     assert "not one that this federation trains" in publisher.consider(START.weights, "new", {}).objection
     assert publisher.shelf.current == release
+
+
+@pytest.mark.parametrize("threshold", [0.7, 0.99])
+def test_an_operators_threshold_is_kept(threshold, publisher, tmp_path):
+    publisher.shelf.publish(variant(tmp_path / "edited", thresholds=Thresholds(threshold, 0.9)))
+    assert publisher.consider(START.weights, "new", {}).stride == 1
+    assert bundle.load(publisher.in_force).manifest.thresholds.dns == pytest.approx(threshold, abs=1e-3)
+
+
+def test_a_model_that_misnames_protocols_is_not_released_whole(publisher):
+    turned = START.weights.copy()
+    START.layers[-1].of(turned)[:, HTTP] *= -1
+    assert publisher.consider(turned, "new", {}).stride == 0.25
+
+
+def test_no_round_is_opened_while_nothing_could_be_published(tmp_path, caplog):
+    shelf = Shelf(tmp_path / FOLDER)
+    shelf.publish(bundle.locate("paper"))
+
+    async def scenario():
+        async with (
+            serving_cloud(CloudSettings("compact", tmp_path, Plan())) as (address, coordinator),
+            Upstream(Dialer(Role.CLOUD), address, "e") as edge,
+            background(coordinator.run()),
+        ):
+            asking = asyncio.ensure_future(edge.next())
+            await asyncio.sleep(0.5)
+            assert "training waits" in caplog.text
+            assert not asking.done()
+            shelf.publish(bundle.locate("compact"))
+            assert (await asking).round.number == 1
+
+    asyncio.run(asyncio.wait_for(scenario(), 120))
 
 
 def test_validation_of_one_class_is_refused(tmp_path):

@@ -3,6 +3,7 @@
 import json
 import sys
 from contextlib import ExitStack
+from dataclasses import replace
 
 import msgspec
 import numpy as np
@@ -59,6 +60,8 @@ def test_federate_learns_rows_within_the_budget_and_never_spends_it_twice(tmp_pa
     report = json.loads((out / "report.json").read_text())
     assert report["epsilon"] <= 3
     assert report["rounds"] < 45
+    assert report["protects"] == "one row"
+    assert "already, more than 1" in run(*command, "--epsilon", 1, "--out", out).stderr
 
 
 def test_federate_takes_few_flows_and_splits_the_budget(flows, tmp_path):
@@ -69,6 +72,7 @@ def test_federate_takes_few_flows_and_splits_the_budget(flows, tmp_path):
     assert 0.95 < report["epsilon"] <= 1
     assert report["edge_noise"] == report["cloud_noise"] > report["noise"]
     model = bundle.load(tmp_path / "out")
+    assert model.manifest.training["epsilons"] == [report["epsilon"]]
     assert model.hash != bundle.load("compact").hash
     assert model.manifest.sources == bundle.load("compact").manifest.sources
 
@@ -102,6 +106,22 @@ def test_a_terminal_books_each_step_before_it_answers_and_stops_at_its_budget(tm
         assert Ledger(tmp_path).history == [Spending(1.6, 0.1, answers)]
     assert 0.85 < by_another_library(Ledger(tmp_path).history) <= 1
     assert Terminal(settings, lambda _: records).answer(task) is None
+
+
+@pytest.mark.parametrize("sensitivity", [1, 2])
+def test_a_terminal_samples_and_adds_noise_as_it_books(sensitivity, tmp_path):
+    trainable, records = prepared("tcn", tmp_path)
+    copies = replace(records.take(np.zeros(3000, np.int64)), connection=np.arange(3000, dtype=np.uint64))
+    copies.targets[:] = 1  # so each has the same gradient, at the full length
+    held = [copies, copies.take(slice(0)), copies]
+    settings = TerminalSettings(
+        "", Dialer(Role.EDGE), tmp_path / "tcn", tmp_path, Budget(8), 1.6, sensitivity
+    )
+    terminal, plan = Terminal(settings, lambda _: held.pop()), Plan(2, sample_rate=0.5)
+    task = Task(new_round(1, trainable.family, trainable.weights, plan), plan)
+    assert terminal.answer(task).std() == pytest.approx(1.6 * sensitivity, rel=0.15)
+    assert np.linalg.norm(terminal.answer(task)) == pytest.approx(3000 * 0.5, rel=0.15)
+    assert Ledger(tmp_path).history == [Spending(1.6, 0.5, 2)]
 
 
 def test_the_services_finish_a_federation_though_each_is_killed_on_the_way(flows, tmp_path):

@@ -46,6 +46,7 @@ def test_rows_are_joined_by_their_ends_which_are_no_inputs(tmp_path):
         + "5,443,1,2,Benign\n443,5,3,4,Malicious\n6,443,5,6,NonDoH\n,,7,8,DoH\n,,9,9,DoH\n7,443,1,1,\n",
     )
     assert numbered(found.connection.tolist()).tolist() == [0, 0, 1, 2, 3]
+    assert found.unit == "the rows of one pair of ports"
     assert found.columns == ("Duration", "FlowBytesSent")
     assert found.answers.tolist() == [[1, 0], [1, 1], [0, 0], [1, -1], [1, -1]]
 

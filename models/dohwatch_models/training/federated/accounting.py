@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from opacus.accountants import PRVAccountant, RDPAccountant
 
 from dohwatch_models.federated.ledger import Budget, Spending
-from dohwatch_models.federated.plan import MOST_NOISE
+from dohwatch_models.federated.plan import MOST_NOISE, Plan
 
 # Past this, the PRV accountant's grid takes gigabytes. Rényi's bound is looser, but as true.
 _LARGEST_FOR_PRV = 40.0
@@ -86,18 +86,18 @@ def affordable(budget: Budget, history: Sequence[Spending], wanted: Spending) ->
 
 
 def allowance(
-    budget: Budget, history: Sequence[Spending], sample_rate: float, rounds: int, noise: float | None = None
+    budget: Budget, history: Sequence[Spending], plan: Plan, left: int, noise: float | None = None
 ) -> Spending:
-    """The steps that a terminal may take in the `rounds` to come, and at what noise."""
+    """The steps that a terminal may take in the `left` rounds of a federation, and at what noise."""
     if noise is None and history and history[-1].noise and math.isfinite(budget.epsilon):
-        last = Spending(history[-1].noise, sample_rate, rounds)
-        # After a restart it goes on as it began. The last of a budget buys only useless updates.
-        spent = epsilon_of(history, budget.delta) / budget.epsilon
-        total = epsilon_of(last.after(history), budget.delta) / budget.epsilon
-        if spent >= _NEARLY_SPENT or _NEARLY_SPENT <= total <= 1:
-            noise = last.noise
-    if noise is None:
-        noise = noise_for(budget, sample_rate, rounds, history)
+        resumed = left < plan.rounds and history[-1].sample_rate == plan.sample_rate
+        # The last of a budget would buy only useless updates.
+        if resumed or epsilon_of(history, budget.delta) >= _NEARLY_SPENT * budget.epsilon:
+            noise = history[-1].noise
+    if noise is None:  # for the whole federation, or one who joins late would spend all on the last rounds
+        noise = noise_for(budget, plan.sample_rate, plan.rounds, history)
     if math.isinf(noise):
-        return Spending(MOST_NOISE, sample_rate, 0)
-    return Spending(noise, sample_rate, affordable(budget, history, Spending(noise, sample_rate, rounds)))
+        return Spending(MOST_NOISE, plan.sample_rate, 0)
+    return Spending(
+        noise, plan.sample_rate, affordable(budget, history, Spending(noise, plan.sample_rate, left))
+    )

@@ -19,7 +19,8 @@ from dohwatch_models.federated.records import Records
 from dohwatch_models.federated.trainable import Layer, Trainable, constants
 
 _ROWS_AT_ONCE = 1024
-_ROUNDING = 1 - 1e-5  # keeps a clipped gradient within `CLIP` in single precision
+_LONGEST = 1e20  # of a gradient that is used. Far beyond, the factor that clips it would be too coarse
+_ROUNDING = 1 - 2e-4  # keeps a clipped gradient within `CLIP` in single precision
 
 
 def _square(rows: Tensor) -> Tensor:
@@ -97,7 +98,7 @@ class Learner:
             squares = [_square(left) * _square(right) for left, right in factors.values()]
             lengths = torch.stack(squares).sum(0).sqrt()
             # Whatever the weights are. A NaN would pass through the noise, and tell that a row caused it.
-            sound = lengths.isfinite()
+            sound = lengths < _LONGEST
             shrink = (CLIP * _ROUNDING / lengths[sound]).clamp(max=1).float()[:, None]
             mask = torch.from_numpy(groups[:, part])[:, sound]
             for layer, (left, right) in factors.items():
