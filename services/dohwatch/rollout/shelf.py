@@ -128,14 +128,14 @@ class Shelf:
         try:
             for name, content in files.items():
                 (incoming / name).write_bytes(content)
-                _sync(incoming / name)
+                durable.sync(incoming / name)
             model = _checked(incoming)
             place.mkdir(exist_ok=True)
             for name in files:  # singly, since a copy that is there already may be in use
                 (incoming / name).replace(place / name)
         finally:
             shutil.rmtree(incoming, ignore_errors=True)
-        _sync(place)
+        durable.sync(place)
         return model
 
     def _promote(self, release: Release, proof: Proof) -> Release:
@@ -154,9 +154,12 @@ class Shelf:
     @contextmanager
     def _locked(self) -> Iterator[None]:
         self.folder.mkdir(0o700, parents=True, exist_ok=True)
-        with _opened(self.folder) as descriptor:
+        descriptor = os.open(self.folder, os.O_RDONLY)
+        try:
             fcntl.flock(descriptor, fcntl.LOCK_EX)
             yield
+        finally:
+            os.close(descriptor)
 
 
 def _files(folder: Path) -> Files:
@@ -180,17 +183,3 @@ def _checked(folder: Path) -> SplitModel:
     except Exception as error:  # onnxruntime's errors have no other base in common
         raise InputError(f"the bundle does not run: {' '.join(str(error).split())[:300]}") from None
     return model
-
-
-def _sync(path: Path) -> None:
-    with _opened(path) as descriptor:
-        os.fsync(descriptor)
-
-
-@contextmanager
-def _opened(path: Path) -> Iterator[int]:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        yield descriptor
-    finally:
-        os.close(descriptor)
