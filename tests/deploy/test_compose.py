@@ -13,7 +13,7 @@ import pytest
 from loadtest.processes import ROOT
 from tests.deploy.containers import Container, request, status_of
 from tests.deploy.images import TARGETS
-from tests.deploy.use import NET_RAW, NOTHING, Caller, finding_on
+from tests.deploy.use import NET_RAW, NOTHING, PUBLISH, Caller, finding_on
 
 
 class Project:
@@ -90,7 +90,7 @@ def scraped(project):
 
 
 def test_the_services_make_their_credentials_and_classify_through_an_edge(engine, network):
-    project = Project(engine, network, DOHWATCH_POLICY="edge", LOCUST_RUN_TIME="2s")
+    project = Project(engine, network, LOCUST_RUN_TIME="2s")
     engine.run(project.container("credentials"))
     usual = {name for name, service in project.services.items() if "profiles" not in service}
     assert usual == {"credentials", "agent", "edge-1", "edge-2", "redis", "cloud"}
@@ -101,8 +101,8 @@ def test_the_services_make_their_credentials_and_classify_through_an_edge(engine
         assert (status["Uid"], status["CapBnd"]) == (["10001"] * 4, [NET_RAW if name == "watch" else NOTHING])
 
     caller = Caller(project.hosts["agent"], project.volumes["client"], "https://localhost:8000")
-    caller.until_edges([f"{project.hosts[name].address}:50051" for name in ("edge-1", "edge-2")])
-    caller.classify_through_an_edge()
+    engine.run(project.container("cloud"), PUBLISH)
+    caller.classify_through_an_edge([project.hosts["edge-1"], project.hosts["edge-2"]])
     assert request(caller.host, f"{caller.url}/findings") is None  # without the key
     assert "up to date" in engine.run(project.container("credentials"))  # as each later `up` runs it
 
@@ -113,8 +113,6 @@ def test_the_services_make_their_credentials_and_classify_through_an_edge(engine
     load.popen.wait(120)
     caller.assert_answered_locust(load.log)
     trainer.until(partial(project.hosts["trainer"].run, "ss", "-Htn", "state", "established"))
-    engine.run(project.container("cloud"), ["dohwatch", "rollout", "publish", "paper"])
-    running["agent"].until(lambda: caller.ask("/readyz")["model"] == "paper")
     for process in (trainer, *running.values()):
         assert "Traceback" not in process.log
         process.popen.terminate()

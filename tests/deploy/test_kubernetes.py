@@ -8,7 +8,7 @@ import pytest
 from tests.deploy.cluster import NAMESPACE, Cluster
 from tests.deploy.containers import request, status_of
 from tests.deploy.kubelet import Kubelet, app_of
-from tests.deploy.use import NET_RAW, NOTHING, Caller, finding_on
+from tests.deploy.use import NET_RAW, NOTHING, PUBLISH, Caller, finding_on
 from tests.services.command import run
 
 ZONE = "topology.kubernetes.io/zone"
@@ -122,11 +122,11 @@ def test_the_pods_run_capture_and_classify_through_an_edge(cluster, pods, creden
 
     # As through `kubectl port-forward`.
     callers = {app_of(pod): Caller(kubelet.host_of(pod), credentials / "client") for pod in (agent, sensor)}
-    callers["agent"].until_edges([f"{kubelet.host_of(pod).address}:50051" for pod in pods["edge"]])
+    engine.run(next(container for pod, _, container in running if app_of(pod) == "cloud"), PUBLISH)
     node = kubelet.host_of(agent)
     for _ in range(PROBES):
         assert request(node, f"https://{node.address}:8000/healthz")
-    callers["agent"].classify_through_an_edge()
+    callers["agent"].classify_through_an_edge(map(kubelet.host_of, pods["edge"]))
     for app, feed in feeds.items():
         finding_on(feed, callers[app])
 

@@ -1,6 +1,7 @@
 """What a user does with a deployed agent."""
 
 import re
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,6 +15,10 @@ from tests.services.agent.helpers import judge, some_flows
 
 NET_RAW, NOTHING = f"{1 << 13:016x}", f"{0:016x}"  # as /proc shows a set of capabilities
 PATIENCE_S = 60
+CALLERS = 8
+# On an idle machine the scheduler rightly keeps the small model local.
+MODEL = "paper"
+PUBLISH = ["dohwatch", "rollout", "publish", MODEL]
 
 
 @dataclass(frozen=True)
@@ -26,21 +31,23 @@ class Caller:
         reply = request(self.host, self.url + path, self.credentials, **options)
         return reply and reply.json()
 
-    def until_edges(self, addresses):
-        wanted = dict.fromkeys(addresses, True)
-        wait_for(lambda: self.ask("/readyz")["edges"] == wanted, f"the edges {addresses}", PATIENCE_S)
-
-    def classify_through_an_edge(self):
-        """Gives the agent work until its scheduler sends some to an edge. That must change no answer."""
-        flows = some_flows(2000)
+    def classify_through_an_edge(self, edges):
+        """Waits for `PUBLISH` to reach the agent and these edges, then queues work until some moves."""
+        wanted = {"ready": True, "model": MODEL, "edges": {f"{edge.address}:50051": True for edge in edges}}
+        wait_for(lambda: wanted.items() <= self.ask("/readyz").items(), str(wanted), PATIENCE_S)
+        flows = some_flows(300)
         body = msgspec.json.encode({"flows": flows, "deadline_ms": 60_000})
 
         def offloaded():
-            results = self.ask("/classify", content=body)["results"]
-            return any(result["placement"] == "edge" for result in results) and results
+            with ThreadPoolExecutor(CALLERS) as callers:
+                answers = list(callers.map(lambda _: self.ask("/classify", content=body), range(CALLERS)))
+            batches = (answer["results"] for answer in answers)
+            return next(
+                (batch for batch in batches if any(row["placement"] == "edge" for row in batch)), None
+            )
 
         results = wait_for(offloaded, "an answer through an edge", PATIENCE_S)
-        expected = [(result.verdict, result.p_dns) for result in judge().classify(flows)]
+        expected = [(result.verdict, result.p_dns) for result in judge(MODEL).classify(flows)]
         assert [(result["verdict"], result["p_dns"]) for result in results] == expected
 
     def assert_answered_locust(self, log):
