@@ -19,7 +19,7 @@ from dohwatch_flows.dohlyzer.meter import DohlyzerMeter, Statistics
 from dohwatch_flows.meter import Meter
 from dohwatch_flows.slices import Slices
 from dohwatch_models.columns import ColumnsModel
-from dohwatch_models.evidence import DNS, EVIDENCE, TUNNEL, Evidence
+from dohwatch_models.evidence import DNS, EVIDENCE, TUNNEL, Evidence, Scores
 
 UNMETERED = "not TCP on port 443, which is all that a model of DoHLyzer's columns reads"
 PORT = 443
@@ -32,6 +32,7 @@ _ROW = np.dtype(
         ("first", np.float64),
         ("last", np.float64),
         ("packets", np.float32),
+        ("bytes", np.int64),  # stands in for the digest: equal for connections that say the same
         ("scores", np.float32, 2),
     ]
 )
@@ -54,7 +55,8 @@ class RowScores:
             began, ended = facts["ts"][at] - _SLACK_S, facts["last_ts"][at] + _SLACK_S
             if len(rows := rows[(rows["last"] >= began) & (rows["first"] <= ended)]):
                 dns = rows["scores"][:, DNS] @ rows["packets"] / rows["packets"].sum()
-                evidence[at] = lengths[at], dns, rows["scores"][:, TUNNEL].max(), ALWAYS_HTTP
+                tunnel = rows["scores"][:, TUNNEL].max()
+                evidence[at] = Scores(lengths[at], dns, tunnel, ALWAYS_HTTP, rows["bytes"][0])
         return evidence
 
 
@@ -90,11 +92,12 @@ def _is_unmetered(quic: Any, client_port: Any, server_port: Any) -> Any:
 
 def _scored(model: ColumnsModel, batch: Statistics) -> NDArray[np.void]:
     column = dict(zip(STATISTICS, batch.values.T, strict=True))
-    packets = np.rint((column["FlowBytesSent"] + column["FlowBytesReceived"]) / column["PacketLengthMean"])
+    total = column["FlowBytesSent"] + column["FlowBytesReceived"]
+    packets = np.rint(total / column["PacketLengthMean"])
     kept = packets >= LEAST_PACKETS
     rows = np.empty(kept.sum(), _ROW)
     rows["ends"], rows["packets"] = _ends(batch.keys[kept], "source", "destination"), packets[kept]
-    rows["first"] = batch.keys["ts"][kept]
+    rows["first"], rows["bytes"] = batch.keys["ts"][kept], total[kept]
     rows["last"] = rows["first"] + column["Duration"][kept]
     rows["scores"] = model.score(np.column_stack([column[name][kept] for name in model.columns]))
     return rows
