@@ -59,7 +59,7 @@ def test_dohlyzers_rows_are_classified_alike_from_a_file_a_frame_and_a_table():
 
 
 def test_gaps_in_a_frame_are_missing_values_and_the_callers_flows_stay_as_they_were():
-    sizes = [61, -357] * 4
+    sizes = [61, -357]  # too few for the model to decide
     frame = pd.DataFrame([{"sizes": sizes, "server_port": 853}, {"sizes": sizes, "sni": "dns.google"}])
     assert [row.basis for row in dohwatch.classify(frame)] == ["port", "name"]
     flow = dohwatch.Flow(sizes=sizes, sni="dns.google")

@@ -33,7 +33,7 @@ def new_forest(seed: int, **settings: Any) -> Any:
 
 def forest(inputs: Matrix, truth: Truth, seed: int) -> Fitted:
     # Every tree sees every row, of which under-sampling leaves few; the features drawn keep them apart.
-    estimator = new_forest(seed, bootstrap=False, max_features=0.25, min_samples_split=4).fit(inputs, truth)
+    estimator = new_forest(seed, bootstrap=False, max_features=0.25, min_samples_split=8).fit(inputs, truth)
     trees = [
         ensembles.from_sklearn(each, (each.tree_.value[:, 0, 1] - _TIE_BREAK) / TREE_COUNT)
         for each in estimator
