@@ -1,5 +1,6 @@
 """A flow as users write it: one JSON object, validated and documented by one schema."""
 
+import re
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
@@ -9,6 +10,7 @@ Transport = Literal["tcp", "quic"]
 MAX_RECORDS = 100_000
 MAX_RECORD_BYTES = 1 << 20
 MAX_TIME_MS = 1e13
+SLICE_ID = re.compile(r"(\d+)\.(\d+)")  # as `dohwatch flows` names a slice: the connection, then its number
 
 Size = Annotated[int, Meta(ge=-MAX_RECORD_BYTES, le=MAX_RECORD_BYTES)]
 TimeMs = Annotated[float, Meta(ge=-MAX_TIME_MS, le=MAX_TIME_MS)]
@@ -45,6 +47,7 @@ class Flow(Struct, omit_defaults=True, gc=False):
     stats: (
         Annotated[dict[str, float | None], Meta(description="DoHLyzer columns, in place of sizes.")] | None
     ) = None
+    community_id: Annotated[Name, Meta(description="Equal for the slices of one connection.")] | None = None
 
     def __post_init__(self) -> None:
         if self.sizes is None:

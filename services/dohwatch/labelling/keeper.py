@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
@@ -18,7 +17,7 @@ from dohwatch.labelling.store import Ends, Kept
 from dohwatch_flows.addresses import address_text, community_id
 from dohwatch_flows.batch import FlowBatch
 from dohwatch_flows.errors import InputError
-from dohwatch_flows.flow import Flow
+from dohwatch_flows.flow import SLICE_ID, Flow
 from dohwatch_flows.slices import Flag, Slices
 from dohwatch_models.features import MIN_SCORED, Ints
 
@@ -26,9 +25,6 @@ RECORDS_KEPT = 256  # of each connection, from its first
 WRITE_S = 1.0
 # Connections taken between two writes. More would cost the agent's core more than they are worth.
 MAX_WAITING = 1000
-
-# As `dohwatch flows` numbers them: the connection, then the slice.
-_LATER_SLICE = re.compile(r"\d+\.[1-9]\d*")
 
 log = logging.getLogger(__name__)
 
@@ -105,12 +101,12 @@ class Keeper:
             yield self._kept(flows, at, ends, names.alpn)
 
     def _posted(self, flows: Sequence[Flow]) -> Iterator[Kept]:
-        flows = [
-            f for f in flows if len(f.sizes or ()) >= MIN_SCORED and not _LATER_SLICE.fullmatch(str(f.id))
-        ]
+        flows = [f for f in flows if len(f.sizes or ()) >= MIN_SCORED and not _is_later_slice(f)]
         batch = FlowBatch.of(flows)
         for at, flow in enumerate(flows):
-            ends = Ends(server_port=flow.server_port, sni=plain_name(flow.sni))
+            ends = Ends(
+                server_port=flow.server_port, sni=plain_name(flow.sni), community_id=flow.community_id or None
+            )
             yield self._kept(batch, at, ends, (flow.alpn,) if isinstance(flow.alpn, str) else flow.alpn or ())
 
     def _kept(self, flows: FlowBatch, at: int, ends: Ends, alpn: Sequence[str]) -> Kept:
@@ -120,6 +116,11 @@ class Keeper:
         return Kept(
             ends, hint(self._resolvers(), ends, alpn, quic, sizes), quic, sizes, flows.times_ms[records]
         )
+
+
+def _is_later_slice(flow: Flow) -> bool:
+    named = SLICE_ID.fullmatch(str(flow.id))
+    return named is not None and named[2] != "0"
 
 
 def _openings(slices: Slices) -> Ints:

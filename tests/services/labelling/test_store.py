@@ -145,6 +145,8 @@ def test_a_connection_that_runs_through_rotated_captures_is_one_row(keeper, fold
         packets = tls_connection([101 + part, *DOWNLOAD], handshake=not part, closes=False)
         keeper.add_capture(slices_of(packets))
     assert found(folder) == {101: "other"}
+    post(keeper, *(flow(mark, DOWNLOAD, id="1.0", community_id="1:same") for mark in (201, 202)))
+    assert found(folder) == {101: "other", 201: "other"}
 
 
 def test_the_store_is_bounded_and_browsing_does_not_push_resolvers_out(keeper, folder):
