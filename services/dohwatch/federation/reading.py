@@ -1,7 +1,6 @@
 """Reads labelled flows or DoHLyzer rows, and tells which of them are slices of one connection."""
 
 import hashlib
-import re
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -13,7 +12,7 @@ from numpy.typing import NDArray
 from dohwatch_flows.batch import FlowBatch
 from dohwatch_flows.dohlyzer.columns import STATISTICS
 from dohwatch_flows.errors import InputError
-from dohwatch_flows.flow import Name, Port
+from dohwatch_flows.flow import SLICE_ID, Name, Port
 from dohwatch_flows.tables.dohlyzer import UNKNOWN, DohlyzerTable
 from dohwatch_flows.tables.jsonl import holds_json, read_jsonl
 from dohwatch_flows.tables.text import Text, open_text
@@ -23,13 +22,10 @@ from dohwatch_models.federated.records import Labelled
 from dohwatch_models.labelled import is_capture
 
 _ENDS = (("SourceIP", "SourcePort"), ("DestinationIP", "DestinationPort"))
-# `dohwatch flows` names a slice CONNECTION.SLICE.
-_SLICE_ID = re.compile(r"(\d+)\.\d+")
 
 
 class _Slice(Example, kw_only=True, gc=False):
     connection: Name | int | None = None
-    community_id: Name | None = None
     client_port: Port | None = None
     slice: int | None = None  # the lab's flows are named CONNECTION/SLICE
 
@@ -42,7 +38,7 @@ class _Slice(Example, kw_only=True, gc=False):
             return self.community_id
         if self.client_port is not None:
             return self.client_ip, self.client_port, self.server_ip, self.server_port
-        if named := _SLICE_ID.fullmatch(str(self.id)):
+        if named := SLICE_ID.fullmatch(str(self.id)):
             return self.source, self.capture, named[1]
         if self.slice is not None and self.id is not None:
             return self.source, self.capture, str(self.id).removesuffix(f"/{self.slice}")
