@@ -48,7 +48,9 @@ def test_the_table_of_settings_has_each_option_with_its_default_and_no_other(ser
 
 def test_each_alert_rule_is_tested_and_passes():
     rules = re.findall(r"alert: (\w+)", (MONITORING / "rules.yml").read_text())
-    assert rules == re.findall(r'alertname="(\w+)",instance="ill"', (MONITORING / "rules_test.yml").read_text())
+    assert rules == re.findall(
+        r'alertname="(\w+)",instance="ill"', (MONITORING / "rules_test.yml").read_text()
+    )
     promtool("test", "rules", MONITORING / "rules_test.yml")
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, cast
 
 from typer import Argument, Option, Typer
 
-from dohwatch.cli.output import printable
+from dohwatch.text import printable
 from dohwatch_flows.errors import InputError
 
 if TYPE_CHECKING:
