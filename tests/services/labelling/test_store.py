@@ -87,7 +87,9 @@ def test_names_and_large_objects_label_and_nothing_else_does(keeper, folder):
         flow(113, [-1200, -1200, 40] * 30, transport="quic"),
     )
     assert found(folder) == {
-        101: "dns", 102: "dns", 104: "borrowed",
+        101: "dns",
+        102: "dns",
+        104: "borrowed",
         **dict.fromkeys([103, 105, 111, 113], "other"),
     }
     assert labels.tally(folder)[labels.UNLABELLED] == 6
