@@ -12,7 +12,9 @@ from time import monotonic
 from dohwatch.live.status import InterfaceState, InterfaceStatus
 from dohwatch_flows.errors import InputError
 from dohwatch_flows.live.parcel import LENGTH, Message, Parcel
+from dohwatch_flows.live.rings import prepare_kernels
 from dohwatch_flows.live.sockets import CaptureSettings, Sockets, link_state
+from dohwatch_flows.meter import Meter
 
 CHECK_EVERY_S = 0.5
 STOP_S = 5.0  # for judging what is left
@@ -111,6 +113,9 @@ class Capture:
         silent_after_s: float,
         handle: Callable[[Parcel], Awaitable[None]],
     ) -> None:
+        # A first run compiles here: once for all the processes, and with its notice in the agent's log.
+        Meter(max_flows=1)
+        prepare_kernels()
         self.slices = self.skipped = self.restarts = 0
         self._settings = settings
         self._handle = handle
