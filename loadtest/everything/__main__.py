@@ -18,7 +18,9 @@ from loadtest.everything.inputs import MAKERS
 
 SCALE = 10
 # What ten times the input may cost beyond ten times as much: caches fill, and small differences are noise.
-TOLERANCE, NOISE_S, NOISE_MIB = 1.5, 0.1, 5.0
+TOLERANCE, NOISE_S = 1.5, 0.1
+# A peak that comes from starting up hides what a usual input adds later, so small rises show as none.
+HIDDEN_SHARE = 0.03
 
 
 def outgrows(sizes: Sequence[int], costs: Sequence[float], noise: float) -> bool:
@@ -40,7 +42,8 @@ def main(words: list[str], folder: Path) -> bool:
         least = min(feature.run(paths[0]) for _ in range(2))  # the first may have to compile
         usual, large = map(feature.run, paths[1:])
         slow = outgrows(sizes, (least.cpu_s, usual.cpu_s, large.cpu_s), NOISE_S)
-        fat = outgrows(sizes, (least.peak_mib, usual.peak_mib, large.peak_mib), NOISE_MIB)
+        peaks = least.peak_mib, usual.peak_mib, large.peak_mib
+        fat = outgrows(sizes, peaks, HIDDEN_SHARE * least.peak_mib)
         each_us = (large.cpu_s - least.cpu_s) / (sizes[2] - sizes[0]) * 1e6
         cells = [
             feature.title,
