@@ -86,10 +86,13 @@ def test_each_address_behind_a_name_is_an_edge_and_the_name_is_asked_again(tmp_p
         async with offloading_agent(credentials, edges=[f"edges.test:{port}"]) as agent:
             assert await edges_used(agent) == set()
             records[:] = hosts
-            assert await edges_used(agent, first.address, second.address) == {first.address, second.address}
-            records[:] = hosts[1:]
-            first.kill()
-            assert await edges_used(agent, second.address) == {second.address}
+            # Both are idle, so all the work may go to whichever seems faster.
+            used = await edges_used(agent, first.address, second.address)
+            gone, kept = (first, second) if first.address in used else (second, first)
+            assert gone.address in used
+            records[:] = [kept.address.rpartition(":")[0]]
+            gone.kill()
+            assert await edges_used(agent, kept.address) == {kept.address}
 
     with ExitStack() as stack:
         command = ("edge", "--port", port, "--credentials", tmp_path, "--host")
