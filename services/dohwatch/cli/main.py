@@ -46,6 +46,8 @@ app.add_typer(rollout, name="rollout", rich_help_panel="Federation")
 def main() -> None:
     # Importing NumPy would start a BLAS thread for each core, which spins and is never used.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Training's threads would spin while they wait for each other: ten times slower if one core is busy.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     gc.set_threshold(50_000)  # at the default, collecting takes a tenth of a scan
     # gRPC would write a line for each failed handshake, twice a second and in a format of its own.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
