@@ -18,7 +18,7 @@ LIST = "# resolvers\none.example\n\n  two.example  # ours\n"
         LIST.replace("\n", "\r\n"),
         LIST.replace("\n", "\r"),
         "\N{BYTE ORDER MARK}" + LIST,
-        gzip.compress(LIST.encode()),
+        gzip.compress(LIST.encode(), mtime=0),
     ],
 )
 def test_a_list_reads_the_same_however_it_was_saved(tmp_path, content):
@@ -38,7 +38,7 @@ def test_lines_and_characters_survive_the_edges_of_blocks(tmp_path):
     [
         ("a\nb\ncafé\n".encode("latin-1"), "line 3: not UTF-8"),
         ("a\n".encode("utf-16"), "line 1: not UTF-8"),
-        (gzip.compress(b"a\n" + b"x" * 3 * MAX_LINE), "line 2: longer than the limit"),
+        (gzip.compress(b"a\n" + b"x" * 3 * MAX_LINE, mtime=0), "line 2: longer than the limit"),
     ],
     ids=["latin-1", "utf-16", "endless line"],
 )

@@ -96,7 +96,7 @@ def test_each_result_says_where_it_ran(url):
         (b'{"%s": 1}' % (b"x" * 100_000), "unknown field"),
         (b'{"flows": [{"stats": {"nonsense": 1}}]}', "`stats`"),
         (b"\xd4\xc3\xb2\xa1", "capture"),
-        (gzip.compress(b"not a capture at all, whatever its wrapping"), "capture"),
+        (gzip.compress(b"not a capture at all, whatever its wrapping", mtime=0), "capture"),
     ],
     ids=lambda value: value[:30],
 )
