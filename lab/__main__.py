@@ -9,7 +9,7 @@ import typer
 from rich.console import Console
 from rich.progress import track
 
-from dohwatch_flows.errors import InputError
+from dohwatch_common.errors import InputError
 from lab import matrix, recorder
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)

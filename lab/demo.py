@@ -3,7 +3,7 @@
 import tempfile
 from pathlib import Path
 
-from dohwatch_flows.errors import InputError
+from dohwatch_common.errors import InputError
 from lab.link import read_capture, write_capture
 from lab.recorder import read_outcome, record
 from lab.run import CAPTURE

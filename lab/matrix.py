@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta, Struct
 
-from dohwatch_flows.errors import InputError
+from dohwatch_common.errors import InputError
 from dohwatch_models.simulation.draw import size, spread, weighted
 from lab.clients.catalog import CLIENTS
 from lab.draw import word

@@ -3,7 +3,7 @@
 import gzip
 from pathlib import Path
 
-from dohwatch_flows.errors import InputError
+from dohwatch_common.errors import InputError
 from lab.recorder import read_outcome
 from lab.run import CAPTURE
 from lab.scenario import Outcome

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import msgspec
 
-from dohwatch_flows.errors import InputError
+from dohwatch_common.errors import InputError
 from lab.certificates import rsa_key
 from lab.run import OUTCOME, fork, record_scenario
 from lab.scenario import Outcome, Scenario

@@ -84,7 +84,7 @@ class Bench:
             export = [sys.executable, "-W", "ignore", "-m", "loadtest.peers.plain_export", model, str(graph)]
             subprocess.run(export, check=True, cwd=ROOT)
         env = {
-            "PYTHONPATH": ":".join(str(ROOT / folder) for folder in (".", "flows", "models")),
+            "PYTHONPATH": ":".join(str(ROOT / folder) for folder in (".", "common", "flows", "models")),
             "PEER_GRAPH": str(graph),
             "PEER_MODEL": model,
             "PEER_PORT": str(port),

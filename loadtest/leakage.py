@@ -14,7 +14,7 @@ import torch
 from numpy.typing import NDArray
 from torch import nn
 
-from dohwatch_flows.tables.text import open_text
+from dohwatch_common.text.lines import open_text
 from dohwatch_models import bundle
 from dohwatch_models.examples import Examples, folds, numbered
 from dohwatch_models.features import STEP_NAMES, WINDOW, Floats

@@ -12,9 +12,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from dohwatch_common.native import Bytes
+from dohwatch_common.streams import Source
 from dohwatch_flows.capture.reader import read_packets
-from dohwatch_flows.capture.streams import Source
-from dohwatch_flows.native import Bytes
 from dohwatch_flows.packets import SECOND_US, Link
 from loadtest.processes import Process, metrics, wait_for
 

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from dohwatch_flows.capture.streams import Source
+from dohwatch_common.streams import Source
 from dohwatch_flows.dohlyzer.csv_text import csv_rows
 from dohwatch_flows.dohlyzer.meter import DohlyzerMeter
 from dohwatch_flows.meter import Meter

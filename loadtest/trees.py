@@ -12,8 +12,8 @@ from functools import partial
 
 import numpy as np
 
+from dohwatch_common.text.lines import open_texts
 from dohwatch_flows.dohlyzer.columns import STATISTICS
-from dohwatch_flows.tables.text import open_texts
 from dohwatch_models import bundle, manifest
 from dohwatch_models.columns import GRAPH_FILE, open_stage
 from dohwatch_models.runtime import Graph

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import dohwatch_flows
 import dohwatch_models
-from dohwatch_flows.native import kernel, prepare
+from dohwatch_common.native import kernel, prepare
 
 
 def main() -> None:

@@ -9,19 +9,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from dohwatch_common.native import Bytes, prepare
+from dohwatch_common.streams import Named, Progress, Source
 from dohwatch_flows.addresses import as_addresses
 from dohwatch_flows.batch import FlowBatch
 from dohwatch_flows.capture.formats import index_packets
 from dohwatch_flows.capture.series import Chunk, Series
-from dohwatch_flows.capture.streams import Progress, Source
 from dohwatch_flows.coverage import Count, Coverage, Kind
 from dohwatch_flows.flow import MAX_RECORDS
 from dohwatch_flows.names import NameBook
-from dohwatch_flows.native import Bytes, prepare
 from dohwatch_flows.packets import SECOND_US
 from dohwatch_flows.quic_hello import gather
 from dohwatch_flows.slices import FACTS, Flag, Slices
-from dohwatch_flows.sources import Named
 from dohwatch_flows.tracking.engine import add_packets, peek, sweep
 from dohwatch_flows.tracking.state import MIN_SLICE_RECORDS, NONE, new_state
 from dohwatch_flows.tracking.tcp import FOREVER_US
@@ -95,7 +94,7 @@ class Meter:
 
     @property
     def coverage(self) -> Coverage:
-        control, fragments = self._state.control, self._state.fragments
+        control, fragments = self._state.control, self._state.decoder.fragments
         counts = {
             kind: Count(int(control.kind_packets[kind]), int(control.kind_bytes[kind])) for kind in Kind
         }

@@ -2,7 +2,7 @@
 
 from enum import IntEnum
 
-from dohwatch_flows.native import Struct
+from dohwatch_common.native import Struct
 
 SECOND_US = 1_000_000
 

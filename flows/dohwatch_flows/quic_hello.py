@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dohwatch_flows.native import Bytes, compiled, kernel
-from dohwatch_flows.octets import be16, be64, copy, fill, find, u8
+from dohwatch_common.native import Bytes, compiled, kernel
+from dohwatch_common.native.octets import be16, be64, copy, fill, find, u8
 from dohwatch_flows.tracking.hello import NAMES_BYTES, write_names
 from dohwatch_flows.tracking.state import HELLO_BYTES
 

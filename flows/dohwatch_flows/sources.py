@@ -7,11 +7,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing
 from pathlib import Path
 
+from dohwatch_common.errors import InputError
+from dohwatch_common.streams import STANDARD_INPUT, Named, name_of
 from dohwatch_flows.capture.reader import BrokenCapture, NotACapture, read_packets
-from dohwatch_flows.capture.streams import STANDARD_INPUT, name_of
-from dohwatch_flows.errors import InputError
-
-Named = str | os.PathLike[str]
 
 # What differs between the files of one rotated capture: counters, dates, and compression of the older ones.
 # A word that comes before the counter, such as eth0, keeps its digits.

@@ -11,9 +11,9 @@ import numpy as np
 from msgspec import Raw
 from numpy.typing import NDArray
 
+from dohwatch_common.native import Bytes, compiled, kernel
 from dohwatch_flows.batch import FlowBatch
 from dohwatch_flows.flow import MAX_RECORD_BYTES, MAX_RECORDS, MAX_TIME_MS, Flow
-from dohwatch_flows.native import Bytes, compiled, kernel
 
 _OPEN, _CLOSE, _COMMA, _SPACE, _MINUS, _POINT, _ZERO, _NINE, _N = b"[], -.09n"
 _NULL = Raw(b"null")

@@ -9,7 +9,7 @@ from typing import Annotated, Any, NamedTuple, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from dohwatch_flows.native import Rows, Struct, compiled
+from dohwatch_common.native import Rows, Struct, compiled
 
 ROWS = 64
 MAX_DEPTH = 8  # a path through a tree fits in a byte

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from dohwatch_flows.errors import InputError
+from dohwatch_common.errors import InputError
 from dohwatch_models import manifest
 from dohwatch_models.columns import ColumnsModel
 from dohwatch_models.split import SplitModel

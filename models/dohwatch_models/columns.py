@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dohwatch_flows.errors import InputError
-from dohwatch_flows.tables.text import folded
+from dohwatch_common.errors import InputError
+from dohwatch_common.text.lines import folded
 from dohwatch_models.evidence import DNS, SURE, TUNNEL
 from dohwatch_models.manifest import Manifest
 from dohwatch_models.runtime import CHECKS_FILE, Graph, verify

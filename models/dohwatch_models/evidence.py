@@ -5,7 +5,7 @@ from typing import NamedTuple, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from dohwatch_flows.native import Rows, Struct, compiled, kernel
+from dohwatch_common.native import Rows, Struct, compiled, kernel
 from dohwatch_models.features import MIN_JUDGED, STRETCH, WINDOW, Floats, Ints, Windows
 from dohwatch_models.features.sequence import Step, as_rows, volumes
 

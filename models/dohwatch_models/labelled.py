@@ -9,13 +9,14 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import asdict
 
-from dohwatch_flows.errors import InputError
+from dohwatch_common.errors import InputError
+from dohwatch_common.streams import Named
+from dohwatch_common.text.jsonl import read_jsonl
+from dohwatch_common.text.lines import Text, open_text, quoted
+from dohwatch_common.text.table import Row, Table
 from dohwatch_flows.meter import Meter
 from dohwatch_flows.rows import FlowRow, flow_rows
-from dohwatch_flows.sources import Named, in_order, series_name
-from dohwatch_flows.tables.jsonl import read_jsonl
-from dohwatch_flows.tables.table import Row, Table
-from dohwatch_flows.tables.text import Text, open_text, quoted
+from dohwatch_flows.sources import in_order, series_name
 from dohwatch_models.examples import LABELS, Example
 
 RECORDS_KEPT = 1024  # of each connection in a capture

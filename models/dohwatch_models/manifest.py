@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta, Struct
 
-from dohwatch_flows.errors import InputError
+from dohwatch_common.errors import InputError
 
 FORMAT = 1
 FILE = "manifest.json"

@@ -6,8 +6,8 @@ from types import ModuleType
 import numpy as np
 from numpy.typing import NDArray
 
+from dohwatch_common.errors import InputError
 from dohwatch_flows.batch import FlowBatch
-from dohwatch_flows.errors import InputError
 from dohwatch_models import features, trees
 from dohwatch_models.boost import Boost
 from dohwatch_models.features import Floats, Windows, sequence

@@ -6,7 +6,7 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from dohwatch_flows.native import Rows, compiled, kernel
+from dohwatch_common.native import Rows, compiled, kernel
 from dohwatch_models.evidence import Evidence, EvidenceRow, Scores, doubt
 from dohwatch_models.features import MIN_JUDGED, STRETCH, Ints
 

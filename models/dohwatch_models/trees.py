@@ -7,7 +7,7 @@ from typing import Annotated, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from dohwatch_flows.native import Rows, Struct, compiled, kernel
+from dohwatch_common.native import Rows, Struct, compiled, kernel
 from dohwatch_models import bitwise
 from dohwatch_models.bitwise import ROWS, Block, Layout
 

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from dohwatch.api.calls import classify, flows, scan
     from dohwatch.api.table import Table
     from dohwatch.findings.result import Connection, Result
-    from dohwatch_flows.errors import InputError
+    from dohwatch_common.errors import InputError
     from dohwatch_flows.flow import Flow
 
     __version__: str
@@ -24,7 +24,7 @@ _HOMES = {
     **dict.fromkeys(["classify", "flows", "scan"], "dohwatch.api.calls"),
     **dict.fromkeys(["Connection", "Result"], "dohwatch.findings.result"),
     "Table": "dohwatch.api.table",
-    "InputError": "dohwatch_flows.errors",
+    "InputError": "dohwatch_common.errors",
     "Flow": "dohwatch_flows.flow",
 }
 

@@ -6,12 +6,12 @@ from typing import Protocol
 
 from dohwatch.findings.judge import Judge
 from dohwatch.findings.result import Result
-from dohwatch_flows.errors import InputError
+from dohwatch_common.errors import InputError
+from dohwatch_common.streams import Named
+from dohwatch_common.text.jsonl import holds_json, read_jsonl
+from dohwatch_common.text.lines import Text, open_text
+from dohwatch_flows.dohlyzer.csv_reader import ID, DohlyzerTable
 from dohwatch_flows.flow import Flow
-from dohwatch_flows.sources import Named
-from dohwatch_flows.tables.dohlyzer import ID, DohlyzerTable
-from dohwatch_flows.tables.jsonl import holds_json, read_jsonl
-from dohwatch_flows.tables.text import Text, open_text
 from dohwatch_models import bundle
 from dohwatch_models.columns import ColumnsModel
 

@@ -28,7 +28,7 @@ from dohwatch.findings.result import Result
 from dohwatch.security import roles
 from dohwatch.security.addresses import is_loopback
 from dohwatch.security.files import checked_secret, read_secret
-from dohwatch_flows.errors import InputError
+from dohwatch_common.errors import InputError
 from dohwatch_flows.flow import Flow
 
 Body = TypeVar("Body")

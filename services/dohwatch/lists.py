@@ -7,9 +7,9 @@ from urllib.parse import urlsplit
 
 from dohwatch.findings.allow import AllowList, Network
 from dohwatch.findings.names import Resolvers
+from dohwatch_common.text.lines import items, open_text, quoted
+from dohwatch_common.text.table import Row, Table
 from dohwatch_flows.addresses import packed
-from dohwatch_flows.tables.table import Row, Table
-from dohwatch_flows.tables.text import items, open_text, quoted
 
 _NAME = re.compile(r"(?:[\w-]{1,63}\.)+[a-z][\w-]{0,62}", re.ASCII)
 # Several servers, a range, or unbound's address@port: a URL parser would keep a part and drop the rest.

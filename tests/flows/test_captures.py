@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 import zstandard
 
+from dohwatch_common.errors import InputError
 from dohwatch_flows.capture.reader import TooLarge
-from dohwatch_flows.errors import InputError
 from dohwatch_flows.meter import Meter
 from dohwatch_flows.sources import series_name, total_bytes
 from tests.flows.metering import connections_of, metered, only

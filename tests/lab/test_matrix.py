@@ -3,7 +3,7 @@ from statistics import median
 
 import pytest
 
-from dohwatch_flows.errors import InputError
+from dohwatch_common.errors import InputError
 from lab import matrix
 from lab.clients.catalog import CLIENTS
 from lab.servers.catalog import SERVERS

@@ -11,7 +11,7 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from dohwatch_flows.errors import InputError
+from dohwatch_common.errors import InputError
 from dohwatch_flows.flow import Flow
 from lab import matrix, recorder
 from lab.run import CAPTURE, OUTCOME

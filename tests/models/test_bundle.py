@@ -5,7 +5,7 @@ import shutil
 import numpy as np
 import pytest
 
-from dohwatch_flows.errors import InputError
+from dohwatch_common.errors import InputError
 from dohwatch_models import bundle, manifest
 
 

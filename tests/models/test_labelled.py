@@ -1,6 +1,6 @@
 import pytest
 
-from dohwatch_flows.errors import InputError
+from dohwatch_common.errors import InputError
 from dohwatch_models.labelled import Labels, from_captures
 from tests.flows.traffic import tls_connection
 from tests.flows.wire import merged, pcap

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from dohwatch_flows.errors import InputError
+from dohwatch_common.errors import InputError
 from dohwatch_models import features
 from dohwatch_models.evidence import logit, weigh
 from dohwatch_models.examples import Examples

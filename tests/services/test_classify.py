@@ -9,8 +9,8 @@ import pytest
 
 from dohwatch.findings.judge import Judge
 from dohwatch.scanning import Scan
+from dohwatch_common.errors import InputError
 from dohwatch_flows.dohlyzer.columns import STATISTICS, VOLUMES
-from dohwatch_flows.errors import InputError
 from dohwatch_flows.flow import Flow
 from dohwatch_models.bundle import load
 from loadtest.processes import dohwatch

@@ -1,8 +1,8 @@
 import pytest
 
 from dohwatch.lists import read_allow_list, read_resolvers
+from dohwatch_common.errors import InputError
 from dohwatch_flows.addresses import packed
-from dohwatch_flows.errors import InputError
 
 
 @pytest.fixture

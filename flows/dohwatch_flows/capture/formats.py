@@ -5,8 +5,8 @@ from typing import Annotated
 
 import numpy as np
 
-from dohwatch_flows.native import CACHE_LINE_BYTES, Bytes, Rows, Struct, compiled, kernel, prefetch
-from dohwatch_flows.octets import be16, be32, le16, le32, u8
+from dohwatch_common.native import CACHE_LINE_BYTES, Bytes, Rows, Struct, compiled, kernel, prefetch
+from dohwatch_common.native.octets import be16, be32, le16, le32, u8
 from dohwatch_flows.packets import SECOND_US, Packet
 
 MAX_PACKET_BYTES = 1 << 20

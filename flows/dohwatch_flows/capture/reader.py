@@ -7,10 +7,10 @@ from time import monotonic
 import numpy as np
 from numpy.typing import NDArray
 
+from dohwatch_common.errors import InputError
+from dohwatch_common.native import Bytes, new
+from dohwatch_common.streams import BrokenStream, Progress, Source, name_of, opened
 from dohwatch_flows.capture.formats import MAX_PACKET_BYTES, SECTION_BLOCK, Cursor, Damage, index_packets
-from dohwatch_flows.capture.streams import BrokenStream, Progress, Source, name_of, opened
-from dohwatch_flows.errors import InputError
-from dohwatch_flows.native import Bytes, new
 from dohwatch_flows.packets import PACKET, SECOND_US
 
 # Small enough to be still in the processor's cache when the packets are decoded.

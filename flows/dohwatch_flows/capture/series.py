@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from dohwatch_common.errors import InputError
+from dohwatch_common.native import Bytes
+from dohwatch_common.streams import Named, Progress, Source
 from dohwatch_flows.capture.reader import read_packets
-from dohwatch_flows.capture.streams import Progress, Source
-from dohwatch_flows.errors import InputError
-from dohwatch_flows.native import Bytes
 from dohwatch_flows.packets import SECOND_US
-from dohwatch_flows.sources import Named, in_order, is_pipe
+from dohwatch_flows.sources import in_order, is_pipe
 
 MAX_OVERLAP_US = SECOND_US
 MAX_PAUSE_US = 3600 * SECOND_US

@@ -2,9 +2,9 @@
 
 from typing import Annotated
 
+from dohwatch_common.native import Bytes, Rows, Struct, compiled
+from dohwatch_common.native.octets import copy, mix
 from dohwatch_flows.decode.headers import Headers
-from dohwatch_flows.native import Bytes, Rows, Struct, compiled
-from dohwatch_flows.octets import copy, mix
 from dohwatch_flows.packets import SECOND_US
 
 DATAGRAMS = 128

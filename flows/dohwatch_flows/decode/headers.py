@@ -2,9 +2,9 @@
 
 from enum import IntEnum
 
+from dohwatch_common.native import Struct, compiled
+from dohwatch_common.native.octets import mix
 from dohwatch_flows.coverage import Kind
-from dohwatch_flows.native import Struct, compiled
-from dohwatch_flows.octets import mix
 
 TCP = 6
 UDP = 17

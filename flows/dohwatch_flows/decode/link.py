@@ -2,10 +2,10 @@
 
 from enum import IntEnum
 
+from dohwatch_common.native import Bytes, compiled
+from dohwatch_common.native.octets import be16, be32, le16, le32, mix, u8
 from dohwatch_flows.coverage import Kind
 from dohwatch_flows.decode.headers import Headers, Layer, counted, enter_tunnel, lacks
-from dohwatch_flows.native import Bytes, compiled
-from dohwatch_flows.octets import be16, be32, le16, le32, mix, u8
 from dohwatch_flows.packets import Link
 
 

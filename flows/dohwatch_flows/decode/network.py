@@ -2,11 +2,11 @@
 
 from enum import IntEnum
 
+from dohwatch_common.native import Bytes, compiled
+from dohwatch_common.native.octets import be16, be32, be64, u8
 from dohwatch_flows.coverage import Kind
 from dohwatch_flows.decode.headers import TCP, UDP, Headers, Layer, counted, enter_tunnel, lacks, limit
 from dohwatch_flows.decode.tunnels import gre, udp_tunnel
-from dohwatch_flows.native import Bytes, compiled
-from dohwatch_flows.octets import be16, be32, be64, u8
 
 IPV4_MAPPED = 0xFFFF << 32
 

@@ -1,9 +1,9 @@
 """Unencrypted tunnels: GRE and ERSPAN, and those that run over UDP."""
 
+from dohwatch_common.native import Bytes, compiled
+from dohwatch_common.native.octets import be16, be32, u8
 from dohwatch_flows.decode.headers import Headers, Layer, enter_tunnel, lacks
 from dohwatch_flows.decode.link import EtherType
-from dohwatch_flows.native import Bytes, compiled
-from dohwatch_flows.octets import be16, be32, u8
 
 GRE_CHECKSUM, GRE_KEY, GRE_SEQUENCE, GRE_ACKNOWLEDGMENT = 0x8000, 0x2000, 0x1000, 0x0080
 GRE_VERSION = 0x7

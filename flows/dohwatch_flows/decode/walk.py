@@ -1,10 +1,10 @@
 """The loop over a packet's layers."""
 
+from dohwatch_common.native import Bytes, compiled
 from dohwatch_flows.coverage import Kind
 from dohwatch_flows.decode.headers import Headers, Layer, counted
 from dohwatch_flows.decode.link import ethertype, link_layer, llc, mpls, ppp, pppoe, typed_header, wifi
 from dohwatch_flows.decode.network import ip, ip_protocol
-from dohwatch_flows.native import Bytes, compiled
 from dohwatch_flows.packets import Packet
 
 MAX_LAYERS = 64

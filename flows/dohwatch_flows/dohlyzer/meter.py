@@ -7,14 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from dohwatch_common.native import prepare
+from dohwatch_common.streams import Named, Progress, Source
 from dohwatch_flows.addresses import as_addresses
 from dohwatch_flows.capture.formats import index_packets
 from dohwatch_flows.capture.series import Chunk, Series
-from dohwatch_flows.capture.streams import Progress, Source
 from dohwatch_flows.dohlyzer.table import BATCH_ROWS, add_packets, new_state, write_all
-from dohwatch_flows.native import prepare
 from dohwatch_flows.packets import SECOND_US
-from dohwatch_flows.sources import Named
 
 KEYS = np.dtype(
     [

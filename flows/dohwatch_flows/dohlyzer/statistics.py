@@ -5,7 +5,7 @@ from math import nan, sqrt
 import numpy as np
 from numpy.typing import NDArray
 
-from dohwatch_flows.native import compiled
+from dohwatch_common.native import compiled
 
 UNDEFINED = -1.0
 NO_SPREAD = -10.0

@@ -6,12 +6,12 @@ from typing import Annotated, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from dohwatch_common.native import Bytes, Int32, Rows, Struct, compiled, kernel, new, rows
+from dohwatch_common.native.octets import mix
 from dohwatch_flows.decode.headers import TCP, Headers, Layer
 from dohwatch_flows.decode.walk import first_layer, walk
 from dohwatch_flows.dohlyzer.columns import MEASURES, STATISTICS, VOLUMES
 from dohwatch_flows.dohlyzer.statistics import UNDEFINED, describe
-from dohwatch_flows.native import Bytes, Int32, Rows, Struct, compiled, kernel, new, rows
-from dohwatch_flows.octets import mix
 from dohwatch_flows.packets import SECOND_US, Packet
 
 HTTPS_PORT = 443

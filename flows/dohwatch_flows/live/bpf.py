@@ -6,8 +6,8 @@ import struct
 from ctypes.util import find_library
 from functools import cache
 
+from dohwatch_common.errors import InputError
 from dohwatch_flows.decode.link import EtherType
-from dohwatch_flows.errors import InputError
 
 ARPHRD_LOOPBACK = 772
 _WHOLE_PACKET = 1 << 18

@@ -11,9 +11,9 @@ from contextlib import contextmanager
 import numpy as np
 from numpy.typing import NDArray
 
+from dohwatch_common.native import Bytes, Rows, compiled, kernel, prepare
+from dohwatch_common.native.octets import copy, le16, le32, u8
 from dohwatch_flows.live.sockets import BLOCK_BYTES, RETIRE_MS, VLAN_TAG_BYTES
-from dohwatch_flows.native import Bytes, Rows, compiled, kernel, prepare
-from dohwatch_flows.octets import copy, le16, le32, u8
 from dohwatch_flows.packets import PACKET, SECOND_US, Link, Packet
 
 # How long a packet may wait in a block that the kernel is still filling.

@@ -1,7 +1,7 @@
 """Gathering a ClientHello, and picking out its names."""
 
-from dohwatch_flows.native import Bytes, compiled
-from dohwatch_flows.octets import be16, be32, be64, copy, u8
+from dohwatch_common.native import Bytes, compiled
+from dohwatch_common.native.octets import be16, be32, be64, copy, u8
 from dohwatch_flows.tracking.records import add_note
 from dohwatch_flows.tracking.state import (
     HELLO_BYTES,

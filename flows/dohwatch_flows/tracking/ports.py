@@ -1,9 +1,9 @@
 """What ports suggest. They never decide that a flow is TLS or QUIC."""
 
+from dohwatch_common.native import Bytes, compiled
+from dohwatch_common.native.octets import be16, le32, u8
 from dohwatch_flows.coverage import Kind
 from dohwatch_flows.decode.headers import UDP, Headers
-from dohwatch_flows.native import Bytes, compiled
-from dohwatch_flows.octets import be16, le32, u8
 
 ENCRYPTED_PORTS = (443, 853, 784, 4433, 8443, 8853)
 DNS_PORT = 53

@@ -1,9 +1,9 @@
 """Recognising QUIC, with or without its handshake, and recording its short-header datagrams."""
 
+from dohwatch_common.native import Bytes, compiled
+from dohwatch_common.native.octets import be32, be64, copy, mix, u8
 from dohwatch_flows.coverage import Kind
 from dohwatch_flows.decode.headers import Headers
-from dohwatch_flows.native import Bytes, compiled
-from dohwatch_flows.octets import be32, be64, copy, mix, u8
 from dohwatch_flows.tracking.ports import is_encrypted_port
 from dohwatch_flows.tracking.records import SNAPPED, add_note, add_record, drop_records
 from dohwatch_flows.tracking.state import (

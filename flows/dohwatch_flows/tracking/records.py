@@ -1,7 +1,7 @@
 """Collecting a flow's records, and writing them out as slices."""
 
+from dohwatch_common.native import compiled
 from dohwatch_flows.coverage import Kind
-from dohwatch_flows.native import compiled
 from dohwatch_flows.slices import Flag
 from dohwatch_flows.tracking.state import (
     BATCH_NOTE_BYTES,

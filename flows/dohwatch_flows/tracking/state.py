@@ -6,10 +6,9 @@ from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
+from dohwatch_common.native import Bytes, Int8, Int32, Rows, Struct, compiled, new, rows
 from dohwatch_flows.coverage import Kind
-from dohwatch_flows.decode.fragments import Fragments
-from dohwatch_flows.decode.headers import Headers
-from dohwatch_flows.native import Bytes, Int8, Int32, Rows, Struct, compiled, new, rows
+from dohwatch_flows.decode.state import Decoder
 
 NONE = 0  # the index that no pool hands out
 
@@ -21,7 +20,6 @@ HELLO_BYTES = 16_384
 HELLOS = 1024
 PROXY_REQUEST_BYTES = 280
 RECENT_DATAGRAMS = 8
-DECODED_AHEAD = 32
 
 # One packet can release a whole queue of held segments, so this much is free before each packet.
 SPARE_RECORDS = 1 << 16
@@ -173,14 +171,6 @@ class Note(Struct):
     quic_initial: bool  # or else the names of a TLS hello
 
 
-class Decoded(Struct):
-    """A packet that waits for its turn."""
-
-    headers: Headers
-    layer: int
-    bucket: int
-
-
 class Pool(Struct):
     free: int  # the head of a list
     highest: int  # nothing beyond it was ever used, so the system has not had to find memory for it
@@ -208,13 +198,12 @@ class Control(Struct):
     note_bytes: int
     kind_packets: Annotated[Rows[int], len(Kind)]
     kind_bytes: Annotated[Rows[int], len(Kind)]
-    decoded: Annotated[Rows[Decoded], DECODED_AHEAD]
     segment: Segment
 
 
 class State(NamedTuple):
     control: Control
-    fragments: Fragments
+    decoder: Decoder
     buckets: Rows[Int32]
     flows: Rows[Flow]
     blocks: Rows[Block]
@@ -234,7 +223,7 @@ def new_state(slice_records: int, max_flows: int) -> State:
     output_records = BATCH_RECORDS + SPARE_RECORDS + 3 * slice_records
     return State(
         control=control,
-        fragments=new(Fragments),
+        decoder=new(Decoder),
         buckets=np.zeros(1 << max_flows.bit_length(), np.int32),
         flows=rows(Flow, 1 + max_flows),
         blocks=rows(Block, 2 + 2 * max_flows + SPARE_BLOCKS + slice_records // BLOCK_RECORDS),

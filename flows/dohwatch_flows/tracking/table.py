@@ -1,9 +1,9 @@
 """The flow table: finding, opening and ending flows."""
 
+from dohwatch_common.native import compiled
+from dohwatch_common.native.octets import mix
 from dohwatch_flows.coverage import Kind
 from dohwatch_flows.decode.headers import TCP, Headers
-from dohwatch_flows.native import compiled
-from dohwatch_flows.octets import mix
 from dohwatch_flows.packets import SECOND_US
 from dohwatch_flows.tracking.hello import finish_hello
 from dohwatch_flows.tracking.ports import kind_by_port, sender_is_server

@@ -5,10 +5,10 @@ header before it is missing, and also while it acknowledges a header that is mis
 That keeps each answer after its question.
 """
 
+from dohwatch_common.native import Bytes, compiled
+from dohwatch_common.native.octets import copy
 from dohwatch_flows.coverage import Kind
 from dohwatch_flows.decode.headers import Headers
-from dohwatch_flows.native import Bytes, compiled
-from dohwatch_flows.octets import copy
 from dohwatch_flows.packets import SECOND_US
 from dohwatch_flows.tracking.state import (
     NONE,

@@ -2,9 +2,9 @@
 
 from enum import IntEnum
 
+from dohwatch_common.native import Bytes, compiled
+from dohwatch_common.native.octets import be32, find, u8
 from dohwatch_flows.coverage import Kind
-from dohwatch_flows.native import Bytes, compiled
-from dohwatch_flows.octets import be32, find, u8
 from dohwatch_flows.tracking.hello import extend_hello, finish_hello, hello_of, keep_proxy_request
 from dohwatch_flows.tracking.records import GAPS, SNAPPED, add_record, drop_records
 from dohwatch_flows.tracking.state import NONE, Flow, Phase, Segment, State

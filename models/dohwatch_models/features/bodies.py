@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dohwatch_flows.native import compiled
+from dohwatch_common.native import compiled
 from dohwatch_models.features.common import (
     ANSWER_BLOCK,
     CONTROL_BYTES,

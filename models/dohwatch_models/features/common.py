@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dohwatch_flows.native import Rows, compiled
+from dohwatch_common.native import Rows, compiled
 
 WINDOW = 32  # records that the TCN reads at once
 STRETCH = 4 * WINDOW  # records that one set of statistics describes

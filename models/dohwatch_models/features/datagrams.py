@@ -4,7 +4,7 @@ Connection ids add up to 20 bytes to every datagram, which makes one stack's ACK
 and a probe for the path's MTU looks like a large object.
 """
 
-from dohwatch_flows.native import compiled
+from dohwatch_common.native import compiled
 from dohwatch_models.features.common import CONTROL_BYTES, Sizes
 
 _USUAL_ACK, _LARGEST_ACK = 28, 60

@@ -5,7 +5,7 @@ from typing import Annotated, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dohwatch_flows.native import Rows, Struct, compiled, kernel
+from dohwatch_common.native import Rows, Struct, compiled, kernel
 from dohwatch_models.features.common import (
     CONTROL_BYTES,
     MIN_JUDGED,

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import numpy as np
 
-from dohwatch_flows.native import Rows, Struct, compiled
+from dohwatch_common.native import Rows, Struct, compiled
 from dohwatch_models.features.common import (
     ANSWER_BLOCK,
     CONTROL_BYTES,

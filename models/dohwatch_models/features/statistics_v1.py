@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from dohwatch_flows.native import compiled, kernel
+from dohwatch_common.native import compiled, kernel
 from dohwatch_models.features.common import (
     ANSWER_BLOCK,
     CONTROL_BYTES,

@@ -6,7 +6,7 @@ Version 3 is version 2 without QUIC's own traffic, followed by the statistics of
 
 import numpy as np
 
-from dohwatch_flows.native import Rows, kernel
+from dohwatch_common.native import Rows, kernel
 from dohwatch_models.features import bodies, datagrams, statistics
 from dohwatch_models.features.common import STRETCH, Floats, Sizes
 from dohwatch_models.features.sequence import Cuts

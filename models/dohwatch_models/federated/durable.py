@@ -7,7 +7,7 @@ from typing import TypeVar
 import msgspec
 from msgspec import Struct
 
-from dohwatch_flows.errors import InputError
+from dohwatch_common.errors import InputError
 
 
 class Versioned(Struct):

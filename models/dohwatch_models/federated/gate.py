@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dohwatch_flows.errors import InputError
+from dohwatch_common.errors import InputError
 from dohwatch_models.bundle import Model
 from dohwatch_models.columns import STAGES, ColumnsModel
 from dohwatch_models.evidence import DNS, HTTP, SURE, doubt, logit, sigmoid, weigh

@@ -7,9 +7,9 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from dohwatch_common.errors import InputError
 from dohwatch_flows.batch import FlowBatch
-from dohwatch_flows.errors import InputError
-from dohwatch_flows.tables.dohlyzer import UNKNOWN
+from dohwatch_flows.dohlyzer.csv_reader import UNKNOWN
 from dohwatch_models.bundle import Model
 from dohwatch_models.columns import STAGES, ColumnsModel, as_input
 from dohwatch_models.features import Floats, Ints

@@ -11,7 +11,7 @@ import onnx
 from numpy.typing import NDArray
 from onnx import GraphProto, TensorProto, numpy_helper
 
-from dohwatch_flows.errors import InputError
+from dohwatch_common.errors import InputError
 from dohwatch_models import bundle, manifest
 from dohwatch_models.columns import GRAPH_FILE, STAGES
 from dohwatch_models.federated.aggregators import Vector

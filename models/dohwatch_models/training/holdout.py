@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from dohwatch_flows.errors import InputError
+from dohwatch_common.errors import InputError
 from dohwatch_models.evidence import OUTPUTS
 from dohwatch_models.examples import Examples, Mask, folds, numbered
 from dohwatch_models.features import Floats, Ints, Windows

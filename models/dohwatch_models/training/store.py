@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from msgspec.structs import replace
 
-from dohwatch_flows.errors import InputError
+from dohwatch_common.errors import InputError
 from dohwatch_models import bundle, manifest
 from dohwatch_models.features import Windows
 from dohwatch_models.runtime import CHECKS_FILE, Graph, record_checks

@@ -28,10 +28,10 @@ from dohwatch.findings.groups import Summary, summarise
 from dohwatch.findings.report import Report
 from dohwatch.findings.result import Result
 from dohwatch.serving.shortcut import Answer, Respond, Shortcut
+from dohwatch_common.errors import InputError
+from dohwatch_common.streams import GZIP_MAGIC, STANDARD_CODECS, ZSTD_MAGICS
 from dohwatch_flows.capture.formats import SECTION_BLOCK
 from dohwatch_flows.capture.reader import PCAP_VARIANTS, TooLarge
-from dohwatch_flows.capture.streams import GZIP_MAGIC, STANDARD_CODECS, ZSTD_MAGICS
-from dohwatch_flows.errors import InputError
 
 PATH = "/classify"
 MAX_CAPTURES = 2

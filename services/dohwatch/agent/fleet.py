@@ -18,7 +18,7 @@ from dohwatch.security.rpc import Dialer
 from dohwatch.serving.directory import REFRESH_S, Directory
 from dohwatch.serving.process import background
 from dohwatch.serving.wire import checked_load
-from dohwatch_flows.errors import InputError
+from dohwatch_common.errors import InputError
 from dohwatch_models.split import SplitModel
 from dohwatch_scheduler.scheduler import EDGE_PROBE_S, Scheduler
 

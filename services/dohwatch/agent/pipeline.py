@@ -25,8 +25,8 @@ from dohwatch.labelling.keeper import Keeper
 from dohwatch.security.rpc import Dialer
 from dohwatch.serving.directory import Directory
 from dohwatch.serving.runner import TailRunner, calibrated
+from dohwatch_common.errors import InputError
 from dohwatch_flows import unread
-from dohwatch_flows.errors import InputError
 from dohwatch_models import bundle
 from dohwatch_models.features import WINDOW, Floats, Windows
 from dohwatch_models.split import SplitModel

@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from dohwatch.findings.result import Result
-from dohwatch_flows.errors import InputError
+from dohwatch_common.errors import InputError
 from dohwatch_flows.flow import Flow
 from dohwatch_flows.unread import UnreadFlow
 

@@ -12,7 +12,7 @@ from queue import Queue
 from time import monotonic
 
 from dohwatch.alerts.records import Alert
-from dohwatch_flows.errors import InputError
+from dohwatch_common.errors import InputError
 
 MAX_WAITING = 10_000
 # Kept free for alerts of high severity, which a long outage must not crowd out.

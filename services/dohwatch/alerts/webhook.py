@@ -8,7 +8,7 @@ import httpx
 
 from dohwatch.alerts.sinks import Undelivered
 from dohwatch.security.addresses import checked_host, is_loopback
-from dohwatch_flows.errors import InputError
+from dohwatch_common.errors import InputError
 
 VARIABLE = "DOHWATCH_WEBHOOK"  # and no option, since any user can read a command line
 TIMEOUT_S = 10

@@ -16,11 +16,11 @@ from dohwatch.findings.judge import Judge
 from dohwatch.findings.result import Connection, Result
 from dohwatch.lists import read_allow_list, read_resolvers
 from dohwatch.scanning import Scan
+from dohwatch_common.errors import InputError
+from dohwatch_common.streams import Named
 from dohwatch_flows.dohlyzer.meter import DohlyzerMeter
-from dohwatch_flows.errors import InputError
 from dohwatch_flows.meter import Meter
 from dohwatch_flows.rows import FlowRow, StatisticsRow, coverage_notices, flow_rows, statistics_rows
-from dohwatch_flows.sources import Named
 from dohwatch_models import bundle, manifest
 
 Files = Named | Iterable[Named]

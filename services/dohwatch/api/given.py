@@ -7,10 +7,10 @@ from typing import Any, Protocol, runtime_checkable
 import msgspec
 import numpy as np
 
+from dohwatch_common.errors import InputError
+from dohwatch_common.text.lines import folded
 from dohwatch_flows.dohlyzer.columns import STATISTICS
-from dohwatch_flows.errors import InputError
 from dohwatch_flows.flow import Flow
-from dohwatch_flows.tables.text import folded
 
 _NAMES = {folded(name): name for name in (*Flow.__struct_fields__, *STATISTICS)}
 _STATISTICS = frozenset(STATISTICS)

@@ -8,7 +8,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from dohwatch.cli.output import notice
-from dohwatch_flows.errors import InputError
+from dohwatch_common.errors import InputError
 
 # Applied on the client, a Secret would get a second copy of its keys in an annotation.
 _APPLY = "kubectl apply --server-side -f -"

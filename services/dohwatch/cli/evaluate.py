@@ -13,11 +13,11 @@ from dohwatch.cli.labelled import Architecture, Data, Epochs, Folds, LabelsFile,
 from dohwatch.cli.options import DEFAULT_MODEL, Model
 from dohwatch.cli.output import long_progress, notice
 from dohwatch.text import printable
-from dohwatch_flows.errors import InputError
+from dohwatch_common.errors import InputError
 
 if TYPE_CHECKING:
     from dohwatch.evaluation.runs import Run
-    from dohwatch_flows.tables.text import Text
+    from dohwatch_common.text.lines import Text
     from dohwatch_models.examples import Examples
     from dohwatch_models.features import Ints
 

@@ -15,7 +15,7 @@ from dohwatch.cli.groups import grouped
 from dohwatch.cli.labelled import Seed, require
 from dohwatch.cli.options import DEFAULT_MODEL, State
 from dohwatch.cli.output import long_progress, notice
-from dohwatch_flows.errors import InputError
+from dohwatch_common.errors import InputError
 from dohwatch_models.federated.plan import DEFAULT_DELTA, MOST_SECONDS
 
 MOST_TERMINALS = 256  # each is a process

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, cast
 from typer import Argument, Option, Typer
 
 from dohwatch.text import printable
-from dohwatch_flows.errors import InputError
+from dohwatch_common.errors import InputError
 
 if TYPE_CHECKING:
     from dohwatch.labelling.store import Correction

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, BadParameter, Option
 
 from dohwatch.cli.output import notice
-from dohwatch_flows.errors import InputError
+from dohwatch_common.errors import InputError
 
 if TYPE_CHECKING:
-    from dohwatch_flows.tables.text import Text
+    from dohwatch_common.text.lines import Text
     from dohwatch_models.examples import Examples
 
 DEFAULT_EPOCHS, DEFAULT_FOLDS, DEFAULT_SIMULATED = 60, 3, 0.6
@@ -69,8 +69,8 @@ def require(command: str, *modules: str) -> None:
 @contextmanager
 def opened(data: list[str], labels: Path | None) -> "Iterator[Examples | list[Text]]":
     """The flows in `data`, or its open files if they are DoHLyzer CSV."""
-    from dohwatch_flows.tables.jsonl import holds_json
-    from dohwatch_flows.tables.text import open_text
+    from dohwatch_common.text.jsonl import holds_json
+    from dohwatch_common.text.lines import open_text
     from dohwatch_models.examples import Examples
     from dohwatch_models.labelled import Labels, from_captures, from_jsonl, is_capture
 

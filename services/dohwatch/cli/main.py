@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from dohwatch.cli.output import notice
-from dohwatch_flows.errors import InputError
+from dohwatch_common.errors import InputError
 
 _PANELS = {
     "Captures and flows": ("demo", "scan", "flows", "classify"),

@@ -9,7 +9,7 @@ from typer import Argument, Option
 from dohwatch.cli.output import Format
 from dohwatch.security.addresses import LOOPBACK
 from dohwatch.serving.logs import LogFormat
-from dohwatch_flows.errors import InputError
+from dohwatch_common.errors import InputError
 
 DEFAULT_MODEL = "compact"
 

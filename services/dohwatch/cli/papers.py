@@ -19,7 +19,7 @@ def papers(
 ) -> None:
     """Make the two papers' tables from labelled rows, and test them against a change of link header."""
     require("papers", "torch", "sklearn", "xgboost")
-    from dohwatch_flows.tables.text import open_texts
+    from dohwatch_common.text.lines import open_texts
     from dohwatch_models.training.columns.papers import tables
 
     notice("training every learner of both papers, which takes a minute or two")

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option, Typer
 
-from dohwatch_flows.errors import InputError
+from dohwatch_common.errors import InputError
 
 if TYPE_CHECKING:
     from dohwatch.rollout.shelf import Shelf

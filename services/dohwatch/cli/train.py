@@ -8,7 +8,7 @@ from typer import Option
 from dohwatch.cli import labelled
 from dohwatch.cli.labelled import Architecture, Data, Epochs, Folds, LabelsFile, Seed, Simulated, Size
 from dohwatch.cli.output import long_progress, notice
-from dohwatch_flows.errors import InputError
+from dohwatch_common.errors import InputError
 
 if TYPE_CHECKING:
     from dohwatch_models.examples import Examples

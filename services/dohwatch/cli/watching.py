@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from dohwatch.cli.options import AllowFile, NoNames
-from dohwatch_flows.errors import InputError
+from dohwatch_common.errors import InputError
 
 if TYPE_CHECKING:
     from dohwatch.live.watch import WatchSettings

@@ -6,7 +6,7 @@ from typing import Annotated, Self
 import numpy as np
 from msgspec import Meta
 
-from dohwatch_flows.errors import InputError
+from dohwatch_common.errors import InputError
 from dohwatch_models.federated import durable
 from dohwatch_models.federated.descent import Descent
 from dohwatch_models.federated.trainable import Trainable

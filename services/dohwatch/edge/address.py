@@ -6,7 +6,7 @@ from ipaddress import ip_address
 
 from dohwatch.security.addresses import LOOPBACK, checked_host, is_loopback, joined
 from dohwatch.security.redis import is_local
-from dohwatch_flows.errors import InputError
+from dohwatch_common.errors import InputError
 
 
 def reachable_at(bound: str, given: str | None, redis: str) -> str:

@@ -9,7 +9,7 @@ from contextlib import asynccontextmanager, suppress
 from dohwatch.edge.server import EdgeSettings, running_edge
 from dohwatch.serving import process
 from dohwatch.serving.logs import LogFormat
-from dohwatch_flows.errors import InputError
+from dohwatch_common.errors import InputError
 
 
 @asynccontextmanager

@@ -25,7 +25,7 @@ from dohwatch.serving.process import DRAIN_S, background, settle_heap
 from dohwatch.serving.runner import TailRunner
 from dohwatch.serving.state import claimed
 from dohwatch.serving.wire import SERVER_OPTIONS
-from dohwatch_flows.errors import InputError
+from dohwatch_common.errors import InputError
 from dohwatch_models import bundle
 from dohwatch_models.split import SplitModel
 from dohwatch_proto import edge_pb2, edge_pb2_grpc

@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 from dohwatch.evaluation.outcomes import Outcomes, judged
 from dohwatch.findings.names import NO_CLUE
 from dohwatch.findings.rows import RowJudge
+from dohwatch_common.errors import InputError
+from dohwatch_common.text.lines import Text
 from dohwatch_flows.batch import FlowBatch
-from dohwatch_flows.errors import InputError
-from dohwatch_flows.tables.dohlyzer import UNKNOWN, DohlyzerTable
-from dohwatch_flows.tables.text import Text
+from dohwatch_flows.dohlyzer.csv_reader import UNKNOWN, DohlyzerTable
 from dohwatch_models import features
 from dohwatch_models.columns import ColumnsModel
 from dohwatch_models.evidence import weigh

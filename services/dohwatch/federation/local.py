@@ -23,7 +23,7 @@ from dohwatch.security.roles import Role
 from dohwatch.security.rpc import Dialer
 from dohwatch.serving import process
 from dohwatch.trainer.terminal import TerminalSettings
-from dohwatch_flows.errors import InputError
+from dohwatch_common.errors import InputError
 from dohwatch_models import bundle, manifest
 from dohwatch_models.features import Ints
 from dohwatch_models.federated.ledger import Budget, Ledger, Spending

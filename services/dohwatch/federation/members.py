@@ -23,7 +23,7 @@ from dohwatch.serving import process
 from dohwatch.serving.state import claimed
 from dohwatch.serving.wire import SERVER_OPTIONS
 from dohwatch.trainer.terminal import Terminal, TerminalSettings
-from dohwatch_flows.errors import InputError
+from dohwatch_common.errors import InputError
 from dohwatch_models.federated.records import Records
 
 Reply = Callable[[object], None]

@@ -9,13 +9,13 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from dohwatch_common.errors import InputError
+from dohwatch_common.text.jsonl import holds_json, read_jsonl
+from dohwatch_common.text.lines import Text, open_text
 from dohwatch_flows.batch import FlowBatch
 from dohwatch_flows.dohlyzer.columns import STATISTICS
-from dohwatch_flows.errors import InputError
+from dohwatch_flows.dohlyzer.csv_reader import UNKNOWN, DohlyzerTable
 from dohwatch_flows.flow import SLICE_ID, Name, Port
-from dohwatch_flows.tables.dohlyzer import UNKNOWN, DohlyzerTable
-from dohwatch_flows.tables.jsonl import holds_json, read_jsonl
-from dohwatch_flows.tables.text import Text, open_text
 from dohwatch_models.columns import as_input
 from dohwatch_models.examples import Example
 from dohwatch_models.federated.records import Labelled

@@ -12,8 +12,8 @@ from dohwatch.findings.names import NO_CLUE, Clue, Resolvers
 from dohwatch.findings.result import Result
 from dohwatch.findings.rows import RowJudge
 from dohwatch.findings.verdicts import Rule
+from dohwatch_common.errors import InputError
 from dohwatch_flows.batch import FlowBatch
-from dohwatch_flows.errors import InputError
 from dohwatch_flows.flow import Flow
 from dohwatch_models import bundle
 from dohwatch_models.columns import ColumnsModel

@@ -10,7 +10,7 @@ from dohwatch.agent.core import Agent
 from dohwatch.labelling.keeper import Keeper
 from dohwatch.labelling.store import FOLDER
 from dohwatch.serving.process import background
-from dohwatch_flows.errors import InputError
+from dohwatch_common.errors import InputError
 
 
 @asynccontextmanager

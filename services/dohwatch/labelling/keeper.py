@@ -15,8 +15,8 @@ from dohwatch.labelling import store
 from dohwatch.labelling.hints import hint
 from dohwatch.labelling.intake import Intake
 from dohwatch.labelling.store import Ends, Kept
+from dohwatch_common.errors import InputError
 from dohwatch_flows.addresses import address_text, community_id
-from dohwatch_flows.errors import InputError
 from dohwatch_flows.flow import SLICE_ID, Flow
 from dohwatch_flows.slices import Flag, Slices
 from dohwatch_models.features import MIN_SCORED

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dohwatch_flows.errors import InputError
+from dohwatch_common.errors import InputError
 from dohwatch_models.examples import Label
 from dohwatch_models.features import WINDOW
 

@@ -10,7 +10,7 @@ from itertools import count
 from time import monotonic
 
 from dohwatch.live.status import InterfaceState, InterfaceStatus
-from dohwatch_flows.errors import InputError
+from dohwatch_common.errors import InputError
 from dohwatch_flows.live.parcel import LENGTH, Message, Parcel
 from dohwatch_flows.live.rings import prepare_kernels
 from dohwatch_flows.live.sockets import CaptureSettings, Sockets, link_state

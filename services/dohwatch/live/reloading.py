@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Generic, TypeVar
 
-from dohwatch_flows.errors import InputError
+from dohwatch_common.errors import InputError
 
 Listed = TypeVar("Listed")
 

@@ -10,7 +10,7 @@ import msgspec
 
 from dohwatch.alerts.book import Pair
 from dohwatch.findings.pooling import Pool
-from dohwatch_flows.errors import InputError
+from dohwatch_common.errors import InputError
 
 FILE = "findings.sqlite"
 FORMAT = 1

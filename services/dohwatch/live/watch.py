@@ -29,7 +29,7 @@ from dohwatch.live.status import LossWarnings, SinkStatus, Status, WatchMetrics
 from dohwatch.live.tracker import FLAWS, Tracker
 from dohwatch.scanning.records import record_evidence
 from dohwatch.serving.process import background
-from dohwatch_flows.errors import InputError
+from dohwatch_common.errors import InputError
 from dohwatch_flows.live.parcel import Parcel
 from dohwatch_flows.live.sockets import ANY, CaptureSettings, check
 from dohwatch_flows.meter import MAX_FLOWS

@@ -16,9 +16,8 @@ from dohwatch.findings.groups import Groups
 from dohwatch.findings.report import ScanCoverage
 from dohwatch.findings.result import Connection
 from dohwatch.page.document import report_page
-from dohwatch_flows.capture.streams import name_of
-from dohwatch_flows.errors import InputError
-from dohwatch_flows.sources import Named
+from dohwatch_common.errors import InputError
+from dohwatch_common.streams import Named, name_of
 
 FORMAT_VERSION = 1  # of the JSON inside a report
 _PAGE_START = b"<!doctype html"

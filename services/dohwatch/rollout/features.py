@@ -14,7 +14,7 @@ from dohwatch.rollout.shelf import FOLDER, Shelf
 from dohwatch.security.roles import Role
 from dohwatch.security.rpc import Dialer
 from dohwatch.serving.process import background
-from dohwatch_flows.errors import InputError
+from dohwatch_common.errors import InputError
 
 if TYPE_CHECKING:
     from dohwatch.agent.core import Agent

@@ -22,7 +22,7 @@ from dohwatch.rollout.shelf import (
 )
 from dohwatch.rollout.signing import is_ours, verify
 from dohwatch.security.credentials import Credentials
-from dohwatch_flows.errors import InputError
+from dohwatch_common.errors import InputError
 from dohwatch_models.split import SplitModel
 from dohwatch_proto import rollout_pb2, rollout_pb2_grpc
 

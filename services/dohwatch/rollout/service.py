@@ -11,7 +11,7 @@ from dohwatch.rollout.signing import sign
 from dohwatch.security.credentials import Credentials
 from dohwatch.security.roles import Role
 from dohwatch.security.rpc import require
-from dohwatch_flows.errors import InputError
+from dohwatch_common.errors import InputError
 from dohwatch_proto import rollout_pb2, rollout_pb2_grpc
 
 # Small, since an agent's tasks share the connection and wait behind each part.

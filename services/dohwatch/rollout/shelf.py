@@ -14,7 +14,7 @@ from typing import Annotated, NamedTuple
 from msgspec import Meta, Struct
 
 from dohwatch.findings.judge import Judge
-from dohwatch_flows.errors import InputError
+from dohwatch_common.errors import InputError
 from dohwatch_flows.flow import Flow
 from dohwatch_models import bundle, manifest
 from dohwatch_models.federated import durable

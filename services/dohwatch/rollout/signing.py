@@ -12,7 +12,7 @@ from dohwatch.rollout.shelf import Proof, Release
 from dohwatch.security.certificates import Key, identity_of
 from dohwatch.security.credentials import Credentials, issued_by
 from dohwatch.security.roles import Role
-from dohwatch_flows.errors import InputError
+from dohwatch_common.errors import InputError
 
 _SCHEME = ec.ECDSA(SHA256())
 

@@ -10,8 +10,8 @@ from dohwatch.findings.seen import Connections, Seen
 from dohwatch.findings.verdicts import Decision
 from dohwatch.scanning.scoring import Reading, whole
 from dohwatch.serving.cpu import usable_cores
+from dohwatch_common.native import prepare
 from dohwatch_flows.meter import KERNELS, Meter
-from dohwatch_flows.native import prepare
 from dohwatch_flows.slices import Slices
 from dohwatch_models import evidence, standing
 from dohwatch_models.evidence import Evidence, weigh

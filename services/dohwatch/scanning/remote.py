@@ -11,9 +11,9 @@ from dohwatch.client import Client, caller_access
 from dohwatch.findings.allow import AllowList
 from dohwatch.findings.report import Report, ScanCoverage, Traffic
 from dohwatch.findings.result import Connection
-from dohwatch_flows.capture.streams import STANDARD_INPUT
-from dohwatch_flows.errors import InputError
-from dohwatch_flows.sources import Named, in_order
+from dohwatch_common.errors import InputError
+from dohwatch_common.streams import STANDARD_INPUT, Named
+from dohwatch_flows.sources import in_order
 
 
 def scan_remotely(

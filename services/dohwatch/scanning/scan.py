@@ -20,10 +20,10 @@ from dohwatch.findings.seen import Connections
 from dohwatch.scanning.columns import ColumnScoring
 from dohwatch.scanning.records import RecordScoring, Scorer
 from dohwatch.scanning.scoring import Reading, Scoring
-from dohwatch_flows.capture.streams import STANDARD_INPUT, Progress
+from dohwatch_common.streams import STANDARD_INPUT, Named, Progress
 from dohwatch_flows.meter import Meter
 from dohwatch_flows.slices import Flag
-from dohwatch_flows.sources import Named, in_order, total_bytes
+from dohwatch_flows.sources import in_order, total_bytes
 from dohwatch_models.split import SplitModel
 
 _SPOOL_BYTES = 16 << 20  # beyond this, connections wait for their verdicts on disk

@@ -4,7 +4,7 @@ import re
 from contextlib import suppress
 from ipaddress import ip_address
 
-from dohwatch_flows.errors import InputError
+from dohwatch_common.errors import InputError
 
 LOOPBACK = "127.0.0.1"
 _LABEL = r"[a-z0-9_](?:[a-z0-9_-]{0,61}[a-z0-9_])?"

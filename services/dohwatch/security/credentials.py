@@ -12,7 +12,7 @@ from dohwatch.security import roles
 from dohwatch.security.certificates import Key, identity_of, pem
 from dohwatch.security.files import read, read_secret
 from dohwatch.security.roles import Identity, Role
-from dohwatch_flows.errors import InputError
+from dohwatch_common.errors import InputError
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from dohwatch_flows.errors import InputError
+from dohwatch_common.errors import InputError
 
 SHORTEST_SECRET = 16
 _SECRET = re.compile(rf"[!-~]{{{SHORTEST_SECRET},512}}")

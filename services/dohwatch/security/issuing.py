@@ -19,7 +19,7 @@ from dohwatch.security.certificates import Authority, Key, pem
 from dohwatch.security.credentials import issued_by, read_certificate, read_key, read_pair
 from dohwatch.security.files import read_secret
 from dohwatch.security.roles import AUTHORITY_FOLDER, CLIENT_FOLDER, MONITOR_FOLDER, Role
-from dohwatch_flows.errors import InputError
+from dohwatch_common.errors import InputError
 
 RENEW_WITHIN = timedelta(days=120)
 _AUTHORITY_KEY = "ca.key"

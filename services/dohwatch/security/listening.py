@@ -5,7 +5,7 @@ import socket
 
 from dohwatch.security.addresses import LOOPBACK, checked_host, is_loopback, joined
 from dohwatch.security.credentials import Credentials
-from dohwatch_flows.errors import InputError
+from dohwatch_common.errors import InputError
 
 NEEDS_CREDENTIALS = "is not on loopback, so it needs --credentials; `dohwatch credentials DIR` makes them"
 

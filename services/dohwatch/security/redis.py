@@ -13,7 +13,7 @@ from dohwatch.security import roles
 from dohwatch.security.addresses import is_loopback
 from dohwatch.security.credentials import Credentials
 from dohwatch.security.roles import Role
-from dohwatch_flows.errors import InputError
+from dohwatch_common.errors import InputError
 
 TIMEOUT_S = 1.0
 

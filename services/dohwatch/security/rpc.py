@@ -12,7 +12,7 @@ from dohwatch.security.credentials import Credentials
 from dohwatch.security.listening import NEEDS_CREDENTIALS, listen
 from dohwatch.security.roles import Identity, Role
 from dohwatch.serving.wire import CHANNEL_OPTIONS
-from dohwatch_flows.errors import InputError
+from dohwatch_common.errors import InputError
 
 
 def open_port(server: grpc.aio.Server, host: str, port: int, credentials: Credentials | None) -> str:

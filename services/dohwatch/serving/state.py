@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from dohwatch_flows.errors import InputError
+from dohwatch_common.errors import InputError
 
 
 @contextmanager

@@ -20,7 +20,7 @@ from dohwatch.security.roles import Role
 from dohwatch.serving.process import DRAIN_S
 from dohwatch.serving.protocol import HttpProtocol
 from dohwatch.serving.shortcut import Shortcut
-from dohwatch_flows.errors import InputError
+from dohwatch_common.errors import InputError
 
 _BACKLOG = 2048
 # libuv accepts one connection a turn on each descriptor. With only one, an overload of new connections would

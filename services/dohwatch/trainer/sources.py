@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from dohwatch.labelling.labels import read_labelled
-from dohwatch_flows.tables.dohlyzer import UNKNOWN
+from dohwatch_flows.dohlyzer.csv_reader import UNKNOWN
 from dohwatch_models.bundle import Model
 from dohwatch_models.evidence import DNS, OUTPUTS, TUNNEL
 from dohwatch_models.federated.records import Labelled, Records

@@ -11,7 +11,7 @@ from pathlib import Path
 from dohwatch.federation.tier import packed, unpacked
 from dohwatch.federation.upstream import Task, Upstream
 from dohwatch.security.rpc import Dialer
-from dohwatch_flows.errors import InputError
+from dohwatch_common.errors import InputError
 from dohwatch_models.federated.aggregators import Vector
 from dohwatch_models.federated.ledger import Budget, Ledger, Spending
 from dohwatch_models.federated.plan import Layers, Plan

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import pytest
 
-from dohwatch_flows.errors import InputError
+from dohwatch_common.errors import InputError
 from dohwatch_flows.live.rings import HANDOVER_US, Rings
 from dohwatch_flows.live.sockets import CaptureSettings, Sockets, check, link_state
 from dohwatch_flows.meter import Meter

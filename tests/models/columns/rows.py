@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from dohwatch_common.text.lines import open_texts
 from dohwatch_flows.dohlyzer.columns import STATISTICS
-from dohwatch_flows.tables.text import open_texts
 from dohwatch_models.training.columns.train import train_columns
 
 CLASSES = ("NonDoH", "Benign", "Malicious")

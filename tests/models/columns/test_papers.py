@@ -1,5 +1,5 @@
+from dohwatch_common.text.lines import open_texts
 from dohwatch_flows.dohlyzer.columns import VOLUMES
-from dohwatch_flows.tables.text import open_texts
 from dohwatch_models.training.columns import papers
 from dohwatch_models.training.columns.data import read_sheets, usable_examples
 from tests.models.columns.rows import CLASSES, write_rows

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from dohwatch_common.errors import InputError
+from dohwatch_common.text.lines import open_texts
 from dohwatch_flows.dohlyzer.columns import STATISTICS
 from dohwatch_flows.dohlyzer.meter import DohlyzerMeter
-from dohwatch_flows.errors import InputError
-from dohwatch_flows.tables.text import open_texts
 from dohwatch_models import bundle, manifest
 from dohwatch_models.evidence import logit
 from dohwatch_models.training.columns.data import read_sheets

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from dohwatch_common.errors import InputError
+from dohwatch_common.text.lines import open_texts
 from dohwatch_flows.dohlyzer.columns import STATISTICS, VOLUMES
-from dohwatch_flows.errors import InputError
-from dohwatch_flows.tables.text import open_texts
 from dohwatch_models import bundle
 from dohwatch_models.columns import GRAPH_FILE
 from dohwatch_models.evidence import sigmoid

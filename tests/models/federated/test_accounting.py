@@ -7,7 +7,7 @@ import pytest
 from dp_accounting.pld import PLDAccountant
 
 from dohwatch.trainer.sources import STORE_SENSITIVITY
-from dohwatch_flows.errors import InputError
+from dohwatch_common.errors import InputError
 from dohwatch_models.federated.ledger import FILE, Budget, Ledger, Spending
 from dohwatch_models.federated.plan import Plan
 from dohwatch_models.training.federated.accounting import allowance, epsilon_of, noise_for

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from dohwatch_flows.errors import InputError
+from dohwatch_common.errors import InputError
 from dohwatch_models import bundle, manifest
 from dohwatch_models.federated.plan import Layers
 from dohwatch_models.federated.trainable import Trainable

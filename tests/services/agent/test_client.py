@@ -15,7 +15,7 @@ from dohwatch.client import AgentError, AsyncClient, Client
 from dohwatch.findings.allow import AllowList
 from dohwatch.scanning import Scan
 from dohwatch.scanning.remote import scan_remotely
-from dohwatch_flows.errors import InputError
+from dohwatch_common.errors import InputError
 from dohwatch_flows.flow import Flow
 from dohwatch_flows.sources import Ordered
 from loadtest.processes import SCRIPTS, free_port

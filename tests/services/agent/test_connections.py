@@ -28,7 +28,7 @@ importlib.import_module(sys.argv[1])
 
 
 def modules_that_import_onnxruntime():
-    for folder in ("flows", "models", "scheduler", "proto", "services"):
+    for folder in ("common", "flows", "models", "scheduler", "proto", "services"):
         for path in (ROOT / folder).rglob("*.py"):
             if re.search(r"^\s*(import|from) onnxruntime", path.read_text(), re.MULTILINE):
                 yield ".".join(path.relative_to(ROOT / folder).with_suffix("").parts)

@@ -10,7 +10,7 @@ from dohwatch.alerts import sinks
 from dohwatch.alerts.records import json_line, webhook_body
 from dohwatch.alerts.sinks import Appender, Sink
 from dohwatch.alerts.webhook import Webhook, webhook_url
-from dohwatch_flows.errors import InputError
+from dohwatch_common.errors import InputError
 from loadtest.processes import wait_for
 from tests.services.alerts.receiver import SECRET, receiver
 from tests.services.alerts.samples import alert

@@ -3,7 +3,7 @@ import socket
 import pytest
 
 from dohwatch.edge.address import reachable_at
-from dohwatch_flows.errors import InputError
+from dohwatch_common.errors import InputError
 
 NEAR, FAR = "redis://localhost", "redis://redis.example"
 

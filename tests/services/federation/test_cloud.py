@@ -21,7 +21,7 @@ from dohwatch.rollout.shelf import FOLDER, KEPT, Shelf
 from dohwatch.security.roles import Role
 from dohwatch.security.rpc import Dialer
 from dohwatch.serving.process import background
-from dohwatch_flows.errors import InputError
+from dohwatch_common.errors import InputError
 from dohwatch_models import bundle, manifest
 from dohwatch_models.evidence import HTTP
 from dohwatch_models.federated.gate import PUBLIC_FLOWS, Gate

@@ -16,7 +16,7 @@ from dohwatch.federation.upstream import Task
 from dohwatch.security.roles import Role
 from dohwatch.security.rpc import Dialer
 from dohwatch.trainer.terminal import Terminal, TerminalSettings
-from dohwatch_flows.errors import InputError
+from dohwatch_common.errors import InputError
 from dohwatch_models import bundle
 from dohwatch_models.federated.ledger import Budget, Ledger, Spending
 from dohwatch_models.federated.plan import Plan

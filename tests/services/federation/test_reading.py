@@ -10,7 +10,7 @@ from dohwatch.federation.shares import deal
 from dohwatch.findings.names import Resolvers
 from dohwatch.labelling.keeper import Keeper
 from dohwatch.trainer.sources import from_store
-from dohwatch_flows.errors import InputError
+from dohwatch_common.errors import InputError
 from dohwatch_flows.flow import Flow
 from dohwatch_models.examples import numbered
 from tests.models.federated.samples import rows

@@ -17,7 +17,7 @@ from dohwatch.labelling.labels import read_labelled
 from dohwatch.labelling.store import Ends
 from dohwatch.serving.process import background
 from dohwatch.trainer.sources import STORE_SENSITIVITY
-from dohwatch_flows.errors import InputError
+from dohwatch_common.errors import InputError
 from dohwatch_flows.flow import Flow
 from dohwatch_flows.meter import Meter
 from tests.flows.traffic import tls_connection

@@ -9,7 +9,7 @@ from msgspec.json import encode
 from dohwatch.alerts.book import Book
 from dohwatch.findings.sample import records_of
 from dohwatch.live.state import FILE, SavedPool, StateFile
-from dohwatch_flows.errors import InputError
+from dohwatch_common.errors import InputError
 from tests.flows.traffic import tls_connection
 from tests.flows.wire import pcap
 from tests.services.alerts.samples import NOW, sighting

@@ -8,7 +8,7 @@ import pytest
 from dohwatch.findings.allow import AllowList
 from dohwatch.findings.sample import records_of
 from dohwatch.live.tracker import SETTLED_AFTER_S
-from dohwatch_flows.errors import InputError
+from dohwatch_common.errors import InputError
 from dohwatch_flows.slices import Flag
 from loadtest.live_link import DEMO
 from tests.flows.traffic import START, quic_connection, tls_connection

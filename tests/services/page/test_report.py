@@ -12,7 +12,7 @@ from dohwatch.findings.judge import Judge
 from dohwatch.findings.sample import SAMPLE_RECORDS
 from dohwatch.page.report import ReportFile
 from dohwatch.scanning import Scan
-from dohwatch_flows.errors import InputError
+from dohwatch_common.errors import InputError
 from dohwatch_models.bundle import load
 from tests.flows.traffic import tls_connection
 from tests.flows.wire import pcap

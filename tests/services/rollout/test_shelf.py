@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 from dohwatch.rollout.shelf import INDEX, KEPT, Shelf
-from dohwatch_flows.errors import InputError
+from dohwatch_common.errors import InputError
 from dohwatch_models import bundle
 from dohwatch_models.manifest import Thresholds
 from tests.services.command import run

@@ -21,7 +21,7 @@ from dohwatch.security.redis import connect_redis
 from dohwatch.security.roles import Identity, Role
 from dohwatch.security.rpc import Dialer, open_port
 from dohwatch.serving.state import claimed
-from dohwatch_flows.errors import InputError
+from dohwatch_common.errors import InputError
 from tests.services.command import run
 
 

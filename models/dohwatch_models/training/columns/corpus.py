@@ -9,11 +9,11 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from dohwatch_common.text.lines import open_text
+from dohwatch_common.text.table import Table
 from dohwatch_flows.addresses import address_text
 from dohwatch_flows.dohlyzer.columns import STATISTICS
 from dohwatch_flows.dohlyzer.meter import DohlyzerMeter
-from dohwatch_flows.tables.table import Table
-from dohwatch_flows.tables.text import open_text
 from dohwatch_models.examples import LABELS
 from dohwatch_models.labelled import from_jsonl
 from dohwatch_models.training.columns.data import read_sheets

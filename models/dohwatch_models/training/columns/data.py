@@ -7,10 +7,10 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from dohwatch_common.errors import InputError
+from dohwatch_common.text.lines import Text
 from dohwatch_flows.dohlyzer.columns import STATISTICS
-from dohwatch_flows.errors import InputError
-from dohwatch_flows.tables.dohlyzer import UNKNOWN, DohlyzerTable
-from dohwatch_flows.tables.text import Text
+from dohwatch_flows.dohlyzer.csv_reader import UNKNOWN, DohlyzerTable
 from dohwatch_models.columns import as_input
 from dohwatch_models.training.columns.inputs import Matrix
 

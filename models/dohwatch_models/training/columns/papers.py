@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.model_selection import StratifiedKFold
 
+from dohwatch_common.text.lines import Text
 from dohwatch_flows.dohlyzer.columns import STATISTICS
-from dohwatch_flows.tables.text import Text
 from dohwatch_models import bundle
 from dohwatch_models.columns import ColumnsModel
 from dohwatch_models.evidence import logit

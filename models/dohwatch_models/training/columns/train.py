@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.model_selection import train_test_split
 
-from dohwatch_flows.errors import InputError
-from dohwatch_flows.tables.dohlyzer import UNKNOWN
-from dohwatch_flows.tables.text import Text
+from dohwatch_common.errors import InputError
+from dohwatch_common.text.lines import Text
+from dohwatch_flows.dohlyzer.csv_reader import UNKNOWN
 from dohwatch_models import manifest
 from dohwatch_models.columns import VERSION, ColumnsModel
 from dohwatch_models.evidence import SURE, sigmoid

@@ -11,7 +11,7 @@ from onnx import helper, numpy_helper
 from torch import Tensor
 from torch.nn import functional
 
-from dohwatch_flows.errors import InputError
+from dohwatch_common.errors import InputError
 from dohwatch_models.features import Floats
 from dohwatch_models.federated import randomness
 from dohwatch_models.federated.aggregators import CLIP, Vector

@@ -6,7 +6,7 @@ from random import Random
 import numpy as np
 from numpy.typing import NDArray
 
-from dohwatch_flows.native import Rows, Struct, compiled, kernel
+from dohwatch_common.native import Rows, Struct, compiled, kernel
 from dohwatch_models.simulation.draw import near, size, spread, weighted
 
 _TOGETHER_MS = 0.01  # records this close come from one write

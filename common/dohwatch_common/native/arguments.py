@@ -9,8 +9,8 @@ from numba import types
 from numba.core.typing.templates import AttributeTemplate, infer_getattr
 from numba.extending import lower_getattr_generic, models, register_model
 
-from dohwatch_flows.native.kernels import is_named_tuple, is_struct
-from dohwatch_flows.native.structs import dtype_of
+from dohwatch_common.native.kernels import is_named_tuple, is_struct
+from dohwatch_common.native.structs import dtype_of
 
 WORD = ir.IntType(64)
 

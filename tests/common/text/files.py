@@ -1,4 +1,4 @@
-from dohwatch_flows.tables.text import open_text
+from dohwatch_common.text.lines import open_text
 
 
 def opened(tmp_path, content, name="file"):

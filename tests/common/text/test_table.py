@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dohwatch_flows.errors import InputError
-from dohwatch_flows.tables.table import SEPARATORS, Table
-from tests.flows.tables.files import opened
+from dohwatch_common.errors import InputError
+from dohwatch_common.text.table import SEPARATORS, Table
+from tests.common.text.files import opened
 
 
 def read(tmp_path, content):

@@ -8,8 +8,8 @@ Compiled code is bounds-checked, runs without the GIL and cannot allocate: calle
 Avoid `:=` in it, whose target numba sometimes cannot type.
 """
 
-from dohwatch_flows.native.kernels import compiled, from_libc, kernel, prefetch, prepare
-from dohwatch_flows.native.structs import CACHE_LINE_BYTES, Bytes, Int8, Int32, Rows, Struct, new, rows
+from dohwatch_common.native.kernels import compiled, from_libc, kernel, prefetch, prepare
+from dohwatch_common.native.structs import CACHE_LINE_BYTES, Bytes, Int8, Int32, Rows, Struct, new, rows
 
 __all__ = [
     "CACHE_LINE_BYTES",

@@ -9,9 +9,10 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any
 
-from dohwatch_flows.errors import InputError
+from dohwatch_common.errors import InputError
 
-Source = str | os.PathLike[str] | IO[bytes]
+Named = str | os.PathLike[str]
+Source = Named | IO[bytes]
 Progress = Callable[[int], object]
 
 STANDARD_INPUT = "-"
@@ -92,7 +93,7 @@ def _decompressed(stream: _Sniffed) -> Any:
 
         return zstandard.ZstdDecompressor().stream_reader(io.BufferedReader(stream), read_across_frames=True)
     if stream.magic.startswith(GZIP_MAGIC):
-        from dohwatch_flows.capture.gunzip import Gunzipped
+        from dohwatch_common.gunzip import Gunzipped
 
         return Gunzipped(stream)
     for magic, codec in STANDARD_CODECS.items():

@@ -11,9 +11,9 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from dohwatch_flows.errors import InputError
-from dohwatch_flows.tables.numbers import decimal_mark, number
-from dohwatch_flows.tables.text import TOP_LINES, Block, Text, folded, quoted
+from dohwatch_common.errors import InputError
+from dohwatch_common.text.lines import TOP_LINES, Block, Text, folded, quoted
+from dohwatch_common.text.numbers import decimal_mark, number
 
 SEPARATORS = ",;\t|"
 _TOTALS = frozenset({"total", "totals", "grandtotal", "sum"})

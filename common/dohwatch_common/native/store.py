@@ -13,7 +13,7 @@ from zlib import crc32
 
 # Part of each file's name, so that a release with another layout never opens this one's files.
 FORMAT_VERSION = 1
-BUILDER = "dohwatch_flows.native.build"
+BUILDER = "dohwatch_common.native.build"
 
 
 def saved(module: str) -> bytes | None:

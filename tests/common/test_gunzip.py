@@ -5,7 +5,7 @@ import zlib
 
 import pytest
 
-from dohwatch_flows.capture.streams import BrokenStream, opened
+from dohwatch_common.streams import BrokenStream, opened
 
 CONTENT = random.Random(0).randbytes(150_000) + bytes(3_000_000) + random.Random(1).randbytes(9000)
 PACKED = gzip.compress(CONTENT)

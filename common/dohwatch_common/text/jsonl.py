@@ -8,8 +8,8 @@ from typing import Any, Generic, TypeVar
 import msgspec
 from msgspec import Struct, inspect
 
-from dohwatch_flows.errors import InputError
-from dohwatch_flows.tables.text import Text, folded, quoted
+from dohwatch_common.errors import InputError
+from dohwatch_common.text.lines import Text, folded, quoted
 
 Item = TypeVar("Item", bound=Struct)
 

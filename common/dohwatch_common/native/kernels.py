@@ -10,8 +10,8 @@ from typing import Any, Generic, ParamSpec, TypeVar
 
 import numpy as np
 
-from dohwatch_flows.native import store
-from dohwatch_flows.native.structs import Struct, dtype_of
+from dohwatch_common.native import store
+from dohwatch_common.native.structs import Struct, dtype_of
 
 Parameters = ParamSpec("Parameters")
 Function = TypeVar("Function", bound=Callable[..., Any])

@@ -4,10 +4,10 @@ from typing import Literal
 
 import pytest
 
-from dohwatch_flows.errors import InputError
+from dohwatch_common.errors import InputError
+from dohwatch_common.text.jsonl import holds_json, read_jsonl
 from dohwatch_flows.flow import Flow
-from dohwatch_flows.tables.jsonl import holds_json, read_jsonl
-from tests.flows.tables.files import opened
+from tests.common.text.files import opened
 
 GOOD = '{"sizes": [1, -2], "sni": "A.example", "transport": "quic", "label": "dns"}\n'
 

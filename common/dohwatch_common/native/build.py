@@ -16,10 +16,10 @@ from numba.core.codegen import JITCodeLibrary
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic, overload, register_jitable
 
-from dohwatch_flows.native import store
-from dohwatch_flows.native.arguments import WORD, Packed, read_field
-from dohwatch_flows.native.kernels import COMPILED, FROM_LIBC, kernel, prefetch, target_machine
-from dohwatch_flows.native.structs import CACHE_LINE_BYTES
+from dohwatch_common.native import store
+from dohwatch_common.native.arguments import WORD, Packed, read_field
+from dohwatch_common.native.kernels import COMPILED, FROM_LIBC, kernel, prefetch, target_machine
+from dohwatch_common.native.structs import CACHE_LINE_BYTES
 
 # Without numba's runtime there is no reference counting, and the code needs nothing from numba to run.
 OPTIONS: Any = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
@@ -111,10 +111,8 @@ def object_code(kernels: list[kernel[...]], functions: Any) -> bytes:
 def sources_of(name: str) -> dict[str, int]:
     """Imports it too. Taken before compiling, so that an edit made meanwhile is not mistaken for built."""
     importlib.import_module(name)
-    packages = {each.partition(".")[0] for each in (name, store.__name__)}
-    return store.checksums(
-        [store.BUILDER, *(each for each in sys.modules if each.partition(".")[0] in packages)]
-    )
+    packages = name.partition(".")[0], "dohwatch"  # the second begins the name of each of our packages
+    return store.checksums([store.BUILDER, *(each for each in sys.modules if each.startswith(packages))])
 
 
 def main(names: list[str]) -> None:

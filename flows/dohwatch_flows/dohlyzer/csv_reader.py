@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from dohwatch_common.text.lines import Text, folded, quoted
+from dohwatch_common.text.table import Cells, Table
 from dohwatch_flows.dohlyzer.columns import LABEL, STATISTICS
-from dohwatch_flows.tables.table import Cells, Table
-from dohwatch_flows.tables.text import Text, folded, quoted
 
 UNKNOWN = -1
 ID = "id"

@@ -3,11 +3,11 @@ import pytest
 from numpy import nan
 from numpy.testing import assert_array_equal
 
+from dohwatch_common.errors import InputError
+from dohwatch_flows.dohlyzer.csv_reader import UNKNOWN, DohlyzerTable
 from dohwatch_flows.dohlyzer.csv_text import HEADER, csv_rows
 from dohwatch_flows.dohlyzer.meter import DohlyzerMeter
-from dohwatch_flows.errors import InputError
-from dohwatch_flows.tables.dohlyzer import UNKNOWN, DohlyzerTable
-from tests.flows.tables.files import opened
+from tests.common.text.files import opened
 from tests.flows.traffic import tls_connection
 from tests.flows.wire import merged, pcap
 

@@ -3,9 +3,9 @@ import os
 
 import pytest
 
-from dohwatch_flows.errors import InputError
-from dohwatch_flows.tables.text import MAX_LINE, items, open_text
-from tests.flows.tables.files import opened
+from dohwatch_common.errors import InputError
+from dohwatch_common.text.lines import MAX_LINE, items, open_text
+from tests.common.text.files import opened
 
 LIST = "# resolvers\none.example\n\n  two.example  # ours\n"
 

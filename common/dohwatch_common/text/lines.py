@@ -8,9 +8,8 @@ from contextlib import contextmanager
 from itertools import chain, islice
 from pathlib import Path
 
-from dohwatch_flows.capture.streams import STANDARD_INPUT, BrokenStream, Progress, name_of, opened
-from dohwatch_flows.errors import InputError
-from dohwatch_flows.sources import Named
+from dohwatch_common.errors import InputError
+from dohwatch_common.streams import STANDARD_INPUT, BrokenStream, Named, Progress, name_of, opened
 
 MAX_LINE = 4 << 20  # characters; the longest valid flow fits
 TOP_LINES = 30  # a header, or the first JSON object, must be among this many lines that are not blank

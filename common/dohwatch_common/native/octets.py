@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dohwatch_flows.native import Bytes, compiled, from_libc
+from dohwatch_common.native import Bytes, compiled, from_libc
 
 
 @from_libc

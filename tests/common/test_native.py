@@ -7,12 +7,12 @@ import sys
 import numpy as np
 import pytest
 
+from dohwatch_common.native import new
 from dohwatch_flows.capture.formats import Cursor, index_packets
-from dohwatch_flows.native import new
 from dohwatch_flows.packets import PACKET
 
 ENTRY = """
-from dohwatch_flows.native import Bytes, kernel
+from dohwatch_common.native import Bytes, kernel
 from sample.callee import scaled
 
 @kernel
@@ -20,7 +20,7 @@ def pick(data: Bytes, index: int) -> int:
     return scaled(data[index])
 """
 CALLEE = """
-from dohwatch_flows.native import compiled
+from dohwatch_common.native import compiled
 
 @compiled
 def scaled(value: int) -> int:
@@ -28,7 +28,7 @@ def scaled(value: int) -> int:
 """
 USER = """
 import logging, sys, numpy as np
-from dohwatch_flows.native import prepare
+from dohwatch_common.native import prepare
 from sample.entry import pick
 
 logging.basicConfig(stream=sys.stdout, format="%(message).9s")

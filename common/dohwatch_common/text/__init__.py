@@ -1,0 +1,1 @@
+"""Readers for the text files that users bring: lists, CSV tables and JSONL."""
