@@ -19,6 +19,7 @@ from dohwatch_flows.coverage import Count, Coverage, Kind
 from dohwatch_flows.flow import MAX_RECORDS
 from dohwatch_flows.names import NameBook
 from dohwatch_flows.packets import SECOND_US
+from dohwatch_flows.plain_dns.monitor import PlainDns
 from dohwatch_flows.quic_hello import gather
 from dohwatch_flows.slices import FACTS, Flag, Slices
 from dohwatch_flows.tracking.engine import add_packets, peek, sweep
@@ -45,7 +46,8 @@ class Meter:
                 f"needs a flow or more, and slices of {MIN_SLICE_RECORDS} to {MAX_RECORDS:,} records"
             )
         prepare(*KERNELS)
-        self._state = new_state(slice_records, max_flows)
+        self.plain_dns = PlainDns()
+        self._state = new_state(slice_records, max_flows, self.plain_dns.state)
         self._add_packets = add_packets.bind(self._state)
         self._names = NameBook()
         self._series = Series()
@@ -95,9 +97,8 @@ class Meter:
     @property
     def coverage(self) -> Coverage:
         control, fragments = self._state.control, self._state.decoder.fragments
-        counts = {
-            kind: Count(int(control.kind_packets[kind]), int(control.kind_bytes[kind])) for kind in Kind
-        }
+        counted = self._state.counts
+        counts = {kind: Count(int(counted.packets[kind]), int(counted.bytes[kind])) for kind in Kind}
         counts[Kind.LONE_FRAGMENT] = Count(int(fragments.lone_packets), int(fragments.lone_bytes))
         by_flags = self._connections_by_flags
         flagged = {flag: sum(count for flags, count in by_flags.items() if flags & flag) for flag in Flag}
@@ -114,6 +115,7 @@ class Meter:
         for buffer, packets, unrelated in chunks:
             if unrelated:
                 yield from self._end_all()
+                self.plain_dns.restart()
             yield from self._add(buffer, packets)
             if monotonic() > due:
                 yield from self._output()
@@ -135,6 +137,7 @@ class Meter:
         """Empty the kernels' output."""
         state: Any = self._state
         control = state.control
+        self.plain_dns.drain()
         self._names.add(state.notes[: control.notes], state.note_bytes[: control.note_bytes].tobytes())
         rows, records = state.slices[: control.slices], control.records
         control.notes = control.note_bytes = control.slices = control.records = 0
@@ -145,7 +148,8 @@ class Meter:
             state.sizes[:records].copy(), state.times_ms[:records].copy(), offsets, rows["quic"].copy()
         )
         self._connections_by_flags.update(rows["flags"][rows["last"]].tolist())
-        yield Slices(flows, _facts(rows), self._names.of(rows["connection"].tolist(), rows["last"].tolist()))
+        facts, names = _facts(rows), self._names.of(rows["connection"].tolist(), rows["last"].tolist())
+        yield Slices(flows, facts, self.plain_dns.with_lookups(names, facts))
 
 
 def _facts(rows: NDArray[np.void]) -> NDArray[np.void]:

@@ -11,7 +11,7 @@ from dohwatch_flows.coverage import Coverage
 from dohwatch_flows.dohlyzer.columns import STATISTICS
 from dohwatch_flows.dohlyzer.meter import Statistics
 from dohwatch_flows.flow import Transport
-from dohwatch_flows.slices import Flag, Names, Slices
+from dohwatch_flows.slices import Flag, Slices
 
 FLAG_NAMES = [tuple(str(flag.name).lower() for flag in Flag(bits)) for bits in range(1 << len(Flag))]
 
@@ -59,7 +59,7 @@ def flow_rows(slices: Slices) -> Iterator[FlowRow]:
         "client_ip": map(address_text, facts["client_ip"]),
         "server_ip": map(address_text, facts["server_ip"]),
         "community_id": map(community_id, *client, *server, quic),
-        **{field: map(attrgetter(field), slices.names) for field in Names._fields},
+        **{field: map(attrgetter(field), slices.names) for field in ("sni", "alpn", "target")},
         "flags": map(FLAG_NAMES.__getitem__, facts["flags"]),
         "sizes": map(flows.sizes.tolist().__getitem__, spans),
         "times_ms": map(flows.times_ms.tolist().__getitem__, spans),

@@ -23,6 +23,7 @@ class Flag(IntFlag):
 FACTS = np.dtype(
     [
         ("connection", np.int64),  # unique within one meter
+        ("lookup", np.int64),  # not 0 if plain DNS had given the client the server's address
         ("ts", np.float64),  # first packet, in seconds since 1970
         ("last_ts", np.float64),
         ("packets", np.int64),
@@ -47,6 +48,8 @@ class Names(NamedTuple):
     sni: str | None = None  # in lower case
     alpn: tuple[str, ...] = ()  # as offered
     target: str | None = None  # "host:port" asked of an HTTP or SOCKS proxy
+    looked_up: str | None = None  # for want of those, the name for which plain DNS gave the address
+    ech: bool = False  # whether the hello has an encrypted inner one. Browsers also send false ones
 
 
 @dataclass(frozen=True, slots=True)

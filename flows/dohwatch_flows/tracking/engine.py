@@ -1,14 +1,14 @@
 """The meter's kernels: every packet goes through `add_packets`."""
 
 from dohwatch_common.native import Bytes, Rows, compiled, kernel, prefetch
-from dohwatch_flows.coverage import Kind
+from dohwatch_flows.counting import count
 from dohwatch_flows.decode.fragments import INCOMPLETE, add_fragment
 from dohwatch_flows.decode.headers import Layer
 from dohwatch_flows.decode.state import DECODED_AHEAD, Decoded
 from dohwatch_flows.decode.walk import first_layer, walk
 from dohwatch_flows.packets import Packet
+from dohwatch_flows.plain_dns.packets import NOT_DNS, add_dns_packet, dns_output_is_full
 from dohwatch_flows.tracking.following import expire_flow, sweep_one, track
-from dohwatch_flows.tracking.ports import is_plain_dns
 from dohwatch_flows.tracking.records import copy_slice, is_recognised, output_is_full
 from dohwatch_flows.tracking.state import NONE, State
 from dohwatch_flows.tracking.table import bucket_of, free_blocks
@@ -24,7 +24,7 @@ def add_packets(state: State, data: Bytes, packets: Rows[Packet]) -> int:
     """
     control = state.control
     done = decoded = 0
-    while done < len(packets) and not output_is_full(state):
+    while done < len(packets) and not (output_is_full(state) or dns_output_is_full(state.dns)):
         if free_blocks(state):
             continue
         ts_us = packets[done].ts_us
@@ -91,9 +91,8 @@ def _add_packet(state: State, data: Bytes, decoded: Decoded, ts_us: int) -> None
         data = state.decoder.fragments.buffers[index].data[:]
         decoded.layer = walk(data, headers, Layer.IP_PROTOCOL)
         decoded.bucket = bucket_of(state, headers)
-    if decoded.layer == Layer.PAYLOAD and not is_plain_dns(data, headers):
+    kind = add_dns_packet(state.dns, data, headers, ts_us) if decoded.layer == Layer.PAYLOAD else headers.kind
+    if kind == NOT_DNS:
         track(state, data, headers, decoded.bucket, ts_us)
     else:
-        kind = headers.kind if decoded.layer == Layer.COUNTED else Kind.PLAIN_DNS.value
-        control.kind_packets[kind] += headers.packets
-        control.kind_bytes[kind] += headers.bytes
+        count(state.counts, kind, headers.packets, headers.bytes)

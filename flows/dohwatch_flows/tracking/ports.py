@@ -30,14 +30,6 @@ def sender_is_server(headers: Headers) -> bool:
 
 
 @compiled
-def is_plain_dns(data: Bytes, headers: Headers) -> bool:
-    """Whether a datagram is surely DNS, which is too common and too brief to keep in the table."""
-    if headers.protocol != UDP or (headers.source_port != DNS_PORT and headers.destination_port != DNS_PORT):
-        return False
-    return headers.at + 6 <= headers.end and be16(data, headers.at + 4) == 1  # one question
-
-
-@compiled
 def kind_by_port(headers: Headers) -> Kind:
     for port in (headers.source_port, headers.destination_port):
         if port == DNS_PORT or port in LOCAL_NAME_PORTS:

@@ -105,7 +105,7 @@ def copy_slice(state: State, flow: Flow, last: bool) -> None:
     row.server_ip[0], row.server_ip[1] = server.address_high, server.address_low
     row.client_port, row.server_port = client.port, server.port
     row.connection, row.slice, row.last = flow.connection, flow.slices, last
-    row.first_us = flow.first_us
+    row.first_us, row.lookup = flow.first_us, flow.lookup
     row.last_us = max(flow.last_us + flow.clock_steps_us, flow.record_us, flow.first_us)
     row.packets, row.bytes, row.vlan, row.tunnel = flow.packets, flow.bytes, flow.vlan, flow.tunnel
     row.quic = flow.kind == Kind.QUIC

@@ -7,8 +7,9 @@ from typing import Annotated, Any, NamedTuple
 import numpy as np
 
 from dohwatch_common.native import Bytes, Int8, Int32, Rows, Struct, compiled, new, rows
-from dohwatch_flows.coverage import Kind
+from dohwatch_flows.counting import Counts
 from dohwatch_flows.decode.state import Decoder
+from dohwatch_flows.plain_dns.state import DnsState
 
 NONE = 0  # the index that no pool hands out
 
@@ -96,6 +97,7 @@ class Flow(Struct):
     evidence: Int32
     sides: Annotated[Rows[Side], 2]
     connection: int
+    lookup: int
     first_us: int
     slices: int
     vlan: Int32
@@ -146,6 +148,7 @@ class Hello(Struct):
 
 class SliceRow(Struct):
     connection: int
+    lookup: int
     first_us: int
     last_us: int
     packets: int
@@ -196,14 +199,14 @@ class Control(Struct):
     records: int
     notes: int
     note_bytes: int
-    kind_packets: Annotated[Rows[int], len(Kind)]
-    kind_bytes: Annotated[Rows[int], len(Kind)]
     segment: Segment
 
 
 class State(NamedTuple):
     control: Control
+    counts: Counts
     decoder: Decoder
+    dns: DnsState
     buckets: Rows[Int32]
     flows: Rows[Flow]
     blocks: Rows[Block]
@@ -216,13 +219,15 @@ class State(NamedTuple):
     note_bytes: Bytes
 
 
-def new_state(slice_records: int, max_flows: int) -> State:
+def new_state(slice_records: int, max_flows: int, dns: DnsState) -> State:
     control = new(Control)
     control.slice_records = slice_records
     control.seed = secrets.randbits(63)
     output_records = BATCH_RECORDS + SPARE_RECORDS + 3 * slice_records
     return State(
         control=control,
+        counts=new(Counts),
+        dns=dns,
         decoder=new(Decoder),
         buckets=np.zeros(1 << max_flows.bit_length(), np.int32),
         flows=rows(Flow, 1 + max_flows),

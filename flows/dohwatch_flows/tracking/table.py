@@ -2,9 +2,11 @@
 
 from dohwatch_common.native import compiled
 from dohwatch_common.native.octets import mix
+from dohwatch_flows.counting import count_flow
 from dohwatch_flows.coverage import Kind
 from dohwatch_flows.decode.headers import TCP, Headers
 from dohwatch_flows.packets import SECOND_US
+from dohwatch_flows.plain_dns.packets import find_lookup
 from dohwatch_flows.tracking.hello import finish_hello
 from dohwatch_flows.tracking.ports import kind_by_port, sender_is_server
 from dohwatch_flows.tracking.records import EVICTED, drop_records, is_recognised, write_slice
@@ -102,6 +104,7 @@ def open_flow(state: State, bucket: int, headers: Headers, ts_us: int) -> int:
     control.connections += 1
     flow.protocol, flow.kind, flow.client = headers.protocol, kind_by_port(headers), sender_is_server(headers)
     flow.first_us = flow.last_us = ts_us
+    flow.lookup = find_lookup(state.dns, headers, flow.client == 0, ts_us)
     flow.vlan, flow.tunnel = headers.vlan, headers.tunnel
     side, peer = flow.sides[0], flow.sides[1]
     side.address_high, side.address_low = headers.source_high, headers.source_low
@@ -118,8 +121,8 @@ def end_flow(state: State, slot: int) -> None:
     if is_recognised(flow):
         write_slice(state, flow, True)
     drop_records(state, flow)
-    control.kind_packets[flow.kind] += flow.packets
-    control.kind_bytes[flow.kind] += flow.bytes
+    server_port = flow.sides[1 - flow.client].port
+    count_flow(state.counts, flow.kind, flow.protocol, server_port, flow.packets, flow.bytes)
     before = state.buckets[flow.bucket]
     if before == slot:
         state.buckets[flow.bucket] = flow.next

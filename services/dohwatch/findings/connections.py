@@ -102,7 +102,7 @@ class ConnectionJudge:
         return self._server_of(seen).clue.relay
 
     def result(self, seen: Seen, decision: Decision) -> Connection:
-        sni, alpn, target = seen.names
+        sni, alpn, target, *_ = seen.names
         return Connection(
             seen.id,
             *decision,
@@ -149,7 +149,7 @@ class ConnectionJudge:
         return self._server(seen.server_ip, seen.server_port, seen.quic, seen.names)
 
     def _work_out_server(self, address: bytes, port: int, quic: bool, names: Names) -> _Server:
-        sni, alpn, target = names
+        sni, alpn, target, *_ = names
         if self._resolvers is None:
             return _Server((address, port, quic, None, target), bool(target), NO_CLUE, False)
         name, asked_port = sni, port

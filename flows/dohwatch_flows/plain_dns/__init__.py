@@ -1,0 +1,1 @@
+"""DNS in the clear, on port 53, and DNSCrypt."""
