@@ -44,6 +44,9 @@ class Manifest(Struct, kw_only=True, omit_defaults=True):
     name: str
     features: int  # version of the features that the graphs read
     thresholds: Thresholds
+    # Logits and thresholds suppose the balanced classes of training. Added to the DNS logit, this gives the
+    # log-odds on a real network. Only the reported `p_dns` uses it, so it never changes a verdict.
+    prior_shift: Annotated[float, Meta(ge=-20, le=20)] = 0.0
     architecture: Architecture | None = None
     columns: list[str] = []
     sources: list[str] = []
