@@ -12,7 +12,7 @@ from dohwatch_flows.quic_initial import ClientInitials, google_server_name
 from dohwatch_flows.slices import Names
 from dohwatch_flows.tracking.hello import MAX_NAME_BYTES
 
-NO_NAMES = bytes(2)
+NO_NAMES = bytes(3)
 MAX_ALPN_ENTRIES = 64
 MAX_UNFINISHED_HELLOS = 2048
 UNPRINTABLE = re.compile(r"[^!-\[\]-~]")
@@ -51,7 +51,7 @@ class NameBook:
         initials = self._unfinished.pop(connection, None) or ClientInitials()
         hello, names = self._reader.read(initials.add(datagram))
         if google_name := google_server_name(hello or datagram)[:MAX_NAME_BYTES]:
-            self._names[connection] = bytes([len(google_name), *google_name, 0])
+            self._names[connection] = bytes([len(google_name), *google_name, 0, 0])
             return
         if hello:
             self._names[connection] = names
@@ -65,12 +65,14 @@ class NameBook:
 def _unpack(packed: bytes) -> Names:
     """The form that `write_names` gives, followed by any request to a proxy."""
     sni, rest = _counted(packed)
-    protocols, request = _counted(rest)
+    protocols, rest = _counted(rest)
+    ech, request = rest[0] == 1, rest[1:]
     alpn: list[str] = []
     while protocols and protocols[0] < len(protocols) and len(alpn) < MAX_ALPN_ENTRIES:
         protocol, protocols = _counted(protocols)
         alpn.append(_text(protocol))
-    return Names(_text(sni.lower()) or None, tuple(alpn), _proxy_target(request) if request else None)
+    target = _proxy_target(request) if request else None
+    return Names(_text(sni.lower()) or None, tuple(alpn), target, ech=ech)
 
 
 def _counted(data: bytes) -> tuple[bytes, bytes]:

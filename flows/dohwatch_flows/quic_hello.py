@@ -37,7 +37,7 @@ class HelloReader:
         self._payloads[: len(payloads)] = payloads
         hello, names = self._hello[: self._gather(len(payloads))], self._names
         alpn_at = 1 + names[0]
-        return hello.tobytes(), names[: alpn_at + 1 + names[alpn_at]].tobytes()
+        return hello.tobytes(), names[: alpn_at + 2 + names[alpn_at]].tobytes()
 
 
 def with_payload(payloads: bytes, frames: bytes) -> bytes:

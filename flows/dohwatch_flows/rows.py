@@ -33,6 +33,8 @@ class FlowRow(Struct, gc=False):
     target: str | None
     packets: int
     bytes: int
+    bytes_up: int
+    bytes_down: int
     flags: tuple[str, ...]
     last: bool
     sizes: list[int]

@@ -28,6 +28,8 @@ FACTS = np.dtype(
         ("last_ts", np.float64),
         ("packets", np.int64),
         ("bytes", np.int64),  # whole frames, as they were on the wire
+        ("bytes_up", np.int64),  # those that the client sent
+        ("bytes_down", np.int64),
         ("client_ip", "V16"),  # IPv4 as ::ffff:a.b.c.d; see `addresses.address_text`
         ("server_ip", "V16"),
         ("slice", np.int32),  # 0, 1, 2... within the connection

@@ -17,8 +17,11 @@ class Connection:
     names: Names = field(default_factory=Names)
     flags: int = 0
     ts: float = 0
+    last_ts: float = 0
     packets: int = 0
     bytes: int = 0
+    bytes_up: int = 0
+    bytes_down: int = 0
     vlan: int = 0
     tunnel: int = 0
     sizes: list[int] = field(default_factory=list)
@@ -40,7 +43,7 @@ def connections_of(batches):
             each.client = address_text(facts["client_ip"].tobytes()), int(facts["client_port"])
             each.server = address_text(facts["server_ip"].tobytes()), int(facts["server_port"])
             each.quic, each.names, each.flags = bool(slices.flows.quic[row]), names, Flag(int(facts["flags"]))
-            for name in ("ts", "packets", "bytes", "vlan", "tunnel"):
+            for name in ("ts", "last_ts", "packets", "bytes", "bytes_up", "bytes_down", "vlan", "tunnel"):
                 setattr(each, name, facts[name].item())
             each.ended = bool(facts["last"])
     assert all(each.ended for each in found.values())

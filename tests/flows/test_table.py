@@ -24,6 +24,22 @@ def test_each_slice_counts_time_from_its_first_record(count, lengths):
 
 
 @pytest.mark.parametrize("build", [tls_connection, quic_connection])
+@pytest.mark.parametrize("handshake", [True, False])
+def test_bytes_are_counted_for_each_direction(build, handshake):
+    packets = build([-357, *SIZES * 2], handshake=handshake)
+    up, down = (sum(len(each.data) for each in packets if each.source == end) for end in (CLIENT, SERVER))
+    connection = only(pcap(packets))
+    assert (connection.bytes_up, connection.bytes_down, connection.bytes) == (up, down, up + down)
+
+
+@pytest.mark.parametrize("build", [tls_connection, quic_connection])
+@pytest.mark.parametrize("ech", [True, False])
+def test_an_encrypted_inner_hello_is_noted(build, ech):
+    names = only(pcap(build(SIZES, sni="cover.example", alpn=["h2"], ech=ech))).names
+    assert (names.sni, names.alpn, names.ech) == ("cover.example", ("h2",), ech)
+
+
+@pytest.mark.parametrize("build", [tls_connection, quic_connection])
 def test_silence_ends_a_connection_only_after_an_hour(build):
     sizes, times_ms = SIZES * 2, [index * 1_800_000 for index in range(12)]
     assert only(pcap(build(sizes, times_ms))).times_ms == [times_ms]

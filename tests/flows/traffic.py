@@ -34,13 +34,15 @@ def extension(number, body):
     return number.to_bytes(2) + counted(2, body)
 
 
-def client_hello(sni=None, alpn=(), padding=0):
+def client_hello(sni=None, alpn=(), padding=0, ech=False):
     """The names come after the padding, so that a long hello needs all of its segments."""
     extensions = extension(43, b"\x04\x03\x04\x03\x03") + extension(21, bytes(padding))
     if sni:
         extensions += extension(0, counted(2, b"\0" + counted(2, sni.encode("latin-1"))))
     if alpn:
         extensions += extension(16, counted(2, b"".join(counted(1, name.encode("latin-1")) for name in alpn)))
+    if ech:
+        extensions += extension(0xFE0D, b"e" * 186)
     start = b"\x03\x03" + b"r" * 32 + counted(1, b"s" * 32) + counted(2, b"\x13\x01\xc0\x2f") + b"\x01\0"
     return b"\x01" + counted(3, start + counted(2, extensions))
 
@@ -104,7 +106,7 @@ def leading_up_to(start, flights):
 
 def tls_connection(
     sizes, times_ms=None, *, sni=None, alpn=(), start=START, tls13=True, handshake=True, hello_padding=0,
-    preamble=(), **tcp,
+    preamble=(), ech=False, **tcp,
 ):  # fmt: skip
     """Packets that the meter reads as `sizes`, the first at `start` seconds and by default 10 ms apart.
 
@@ -112,7 +114,7 @@ def tls_connection(
     `client`, `server`, `mss`, `closes` and `seed` are those of `tcp_connection`.
     """
     noise = random.Random(tcp.get("seed", 0)).randbytes
-    flights = [*preamble, *tls_handshake(client_hello(sni, alpn, hello_padding), tls13, noise)]
+    flights = [*preamble, *tls_handshake(client_hello(sni, alpn, hello_padding, ech), tls13, noise)]
     writes = leading_up_to(start, flights) if handshake else []
     for ts_us, size in schedule(sizes, times_ms, start):
         writes.append((ts_us, size > 0, record(23, noise(abs(size) - 5))))
@@ -149,14 +151,14 @@ def quic_initial(frames, destination_id, source_id, number=0, version=QUIC_V1, k
 
 def quic_connection(
     sizes, times_ms=None, *, sni=None, alpn=("h3",), client=CLIENT, server=SERVER, start=START,
-    handshake=True, hello_padding=0, version=QUIC_V1, client_id_bytes=8, greased=False, seed=0,
+    handshake=True, hello_padding=0, version=QUIC_V1, client_id_bytes=8, greased=False, ech=False, seed=0,
 ):  # fmt: skip
     """As `tls_connection`. The hello goes in shuffled pieces, over as many Initials as it needs."""
     chance = random.Random(f"{seed}{client}{start}")
     original_id, server_id, client_id = map(chance.randbytes, (8, 8, client_id_bytes))
     writes = []
     if handshake:
-        hello = client_hello(sni, alpn, hello_padding)
+        hello = client_hello(sni, alpn, hello_padding, ech)
         frames = [crypto_frame(at, hello[at : at + 100]) + b"\x01\0\0" for at in range(0, len(hello), 100)]
         chance.shuffle(frames)
         flights = [

@@ -53,7 +53,7 @@ def track(state: State, data: Bytes, headers: Headers, bucket: int, ts_us: int) 
     side.seen, side.scope = True, headers.scope
     flow.touched = state.control.packets
     flow.packets += headers.packets
-    flow.bytes += headers.bytes
+    side.bytes += headers.bytes
     if flow.last_us - ts_us > CLOCK_STEP_US:
         flow.clock_steps_us += flow.last_us - ts_us
         flow.last_us = ts_us

@@ -18,8 +18,9 @@ from dohwatch_flows.tracking.state import (
 
 SERVER_NAME_EXTENSION = 0
 ALPN_EXTENSION = 16
+ECH_EXTENSION = 0xFE0D
 MAX_NAME_BYTES = 255
-NAMES_BYTES = 2 * (1 + MAX_NAME_BYTES)
+NAMES_BYTES = 2 * (1 + MAX_NAME_BYTES) + 1
 SESSION_ID_AT = 38  # after the message header, the version and the random bytes
 HTTP_CONNECT = int.from_bytes(b"CONNECT ")
 SOCKS4_CONNECT = 0x0401
@@ -81,33 +82,44 @@ def finish_hello(state: State, flow: Flow) -> None:
 
 @compiled
 def write_names(hello: Bytes, end: int, out: Bytes) -> int:
-    """Write a ClientHello's server name and its ALPN list, each after a length byte, and return the size."""
-    size = 0
-    for extension in (SERVER_NAME_EXTENSION, ALPN_EXTENSION):
-        at, stop = _find_extension(hello, end, extension)
+    """Write what a ClientHello says, and return the size of that.
+
+    The server name and the ALPN list each follow a length byte. The last byte is 1 if the hello has ECH.
+    """
+    name_at = name_size = alpn_at = alpn_size = ech = 0
+    at = _extensions_at(hello, end)
+    while at + 4 <= end:
+        extension, size = be16(hello, at), be16(hello, at + 2)
+        at += 4
+        if extension == ECH_EXTENSION:
+            ech = 1
+        elif at + size > end:  # half a name is another name
+            break
         # Both hold a list, after its length. A server name has a type and a length of its own too.
-        at = min(at + (5 if extension == SERVER_NAME_EXTENSION else 2), stop)
-        count = min(stop - at, MAX_NAME_BYTES)
-        if count and extension == SERVER_NAME_EXTENSION:
-            count = min(count, be16(hello, at - 2))
-        out[size] = count
-        copy(out, size + 1, hello, at, count)
-        size += 1 + count
-    return size
+        elif extension == SERVER_NAME_EXTENSION and size > 5 and not name_at:
+            name_at, name_size = at + 5, min(size - 5, be16(hello, at + 3))
+        elif extension == ALPN_EXTENSION and size > 2 and not alpn_at:
+            alpn_at, alpn_size = at + 2, size - 2
+        at += size
+    written = _write_counted(out, 0, hello, name_at, name_size)
+    written = _write_counted(out, written, hello, alpn_at, alpn_size)
+    out[written] = ech
+    return written + 1
 
 
 @compiled
-def _find_extension(hello: Bytes, end: int, wanted: int) -> tuple[int, int]:
-    """Where its body starts and ends. One that is cut short is not found: half a name is another name."""
+def _write_counted(out: Bytes, at: int, source: Bytes, start: int, size: int) -> int:
+    size = min(size, MAX_NAME_BYTES)
+    out[at] = size
+    copy(out, at + 1, source, start, size)
+    return at + 1 + size
+
+
+@compiled
+def _extensions_at(hello: Bytes, end: int) -> int:
     at = SESSION_ID_AT
     for length_bytes in (1, 2, 1):  # the session ID, cipher suites and compression methods
         if at + 2 > end:
-            return 0, 0
+            return end
         at += length_bytes + (u8(hello, at) if length_bytes == 1 else be16(hello, at))
-    at += 2
-    while at + 4 <= end:
-        stop = at + 4 + be16(hello, at + 2)
-        if be16(hello, at) == wanted and stop <= end:
-            return at + 4, stop
-        at = stop
-    return 0, 0
+    return at + 2

@@ -107,7 +107,8 @@ def copy_slice(state: State, flow: Flow, last: bool) -> None:
     row.connection, row.slice, row.last = flow.connection, flow.slices, last
     row.first_us, row.lookup = flow.first_us, flow.lookup
     row.last_us = max(flow.last_us + flow.clock_steps_us, flow.record_us, flow.first_us)
-    row.packets, row.bytes, row.vlan, row.tunnel = flow.packets, flow.bytes, flow.vlan, flow.tunnel
+    row.packets, row.vlan, row.tunnel = flow.packets, flow.vlan, flow.tunnel
+    row.bytes, row.bytes_up, row.bytes_down = client.bytes + server.bytes, client.bytes, server.bytes
     row.quic = flow.kind == Kind.QUIC
     row.records_end = control.records
     row.flags = flow.flags

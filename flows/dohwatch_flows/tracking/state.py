@@ -45,6 +45,7 @@ class Side(Struct):
     address_high: int
     address_low: int
     scope: int
+    bytes: int  # whole frames
     port: Int32
     seen: bool
     # TCP
@@ -84,7 +85,6 @@ class Flow(Struct):
     clock_steps_us: int  # how far that clock has stepped back
     touched: int  # the meter's packet count at the last packet
     packets: int
-    bytes: int
     record_us: int  # of the last record
     records: Int32  # in the open slice
     shown: bool  # `peek` has nothing new to say of it
@@ -153,6 +153,8 @@ class SliceRow(Struct):
     last_us: int
     packets: int
     bytes: int
+    bytes_up: int
+    bytes_down: int
     client_ip: Annotated[Rows[int], 2]
     server_ip: Annotated[Rows[int], 2]
     slice: int

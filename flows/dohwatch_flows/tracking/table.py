@@ -122,7 +122,8 @@ def end_flow(state: State, slot: int) -> None:
         write_slice(state, flow, True)
     drop_records(state, flow)
     server_port = flow.sides[1 - flow.client].port
-    count_flow(state.counts, flow.kind, flow.protocol, server_port, flow.packets, flow.bytes)
+    size = flow.sides[0].bytes + flow.sides[1].bytes
+    count_flow(state.counts, flow.kind, flow.protocol, server_port, flow.packets, size)
     before = state.buckets[flow.bucket]
     if before == slot:
         state.buckets[flow.bucket] = flow.next
