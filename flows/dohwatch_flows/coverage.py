@@ -13,18 +13,20 @@ class Kind(IntEnum):
     TLS = 0
     QUIC = 1
     PLAIN_DNS = 2
-    VPN = 3
-    OTHER_TCP = 4
-    OTHER_UDP = 5
-    OTHER_IP = 6
-    NON_IP = 7
+    DNSCRYPT = 3
+    # These are not examined.
+    VPN = 4
+    OTHER_TCP = 5
+    OTHER_UDP = 6
+    OTHER_IP = 7
+    NON_IP = 8
     # The rest could not be decoded.
-    CUT_PAYLOAD = 8
-    UNKNOWN_LINK = 9
-    CUT_HEADER = 10
-    MALFORMED = 11
-    LONE_FRAGMENT = 12
-    ENCRYPTED_LINK = 13
+    CUT_PAYLOAD = 9
+    UNKNOWN_LINK = 10
+    CUT_HEADER = 11
+    MALFORMED = 12
+    LONE_FRAGMENT = 13
+    ENCRYPTED_LINK = 14
 
     @property
     def label(self) -> str:
@@ -32,7 +34,7 @@ class Kind(IntEnum):
 
     @property
     def examined(self) -> bool:
-        return self <= Kind.QUIC
+        return self <= Kind.DNSCRYPT
 
     @property
     def undecodable(self) -> bool:
@@ -43,6 +45,7 @@ _LABELS = {
     Kind.TLS: "TLS",
     Kind.QUIC: "QUIC",
     Kind.PLAIN_DNS: "plain DNS",
+    Kind.DNSCRYPT: "DNSCrypt",
     Kind.VPN: "VPN",
     Kind.OTHER_TCP: "other TCP",
     Kind.OTHER_UDP: "other UDP",
@@ -62,6 +65,11 @@ class Count(NamedTuple):
     bytes: int
 
 
+class Largest(NamedTuple):
+    label: str  # such as "UDP port 51820", "IP protocol 50", "EtherType 0x88e5" or "link type 147"
+    packets: int
+
+
 @dataclass(frozen=True, slots=True)
 class Coverage:
     """A snapshot. A connection's packets are counted when it ends, so it is complete after `finish`."""
@@ -71,6 +79,8 @@ class Coverage:
     flagged: dict[Flag, int]  # how many of those carry each flag; only the flags that occurred
     evictions: int  # flows of any kind ended early, because the table was full
     notices: list[str]  # one line each, for the user
+    damaged: int = 0  # inputs that were cut, damaged or broken, or that vanished before they were read
+    unexamined: Largest | None = None  # what holds most of the packets that were not examined or decoded
 
     @property
     def packets(self) -> int:

@@ -15,6 +15,7 @@ from dohwatch_flows.addresses import as_addresses
 from dohwatch_flows.batch import FlowBatch
 from dohwatch_flows.capture.formats import index_packets
 from dohwatch_flows.capture.series import Chunk, Series
+from dohwatch_flows.counting import largest_unexamined
 from dohwatch_flows.coverage import Count, Coverage, Kind
 from dohwatch_flows.flow import MAX_RECORDS
 from dohwatch_flows.names import NameBook
@@ -108,6 +109,8 @@ class Meter:
             flagged={flag: count for flag, count in flagged.items() if count},
             evictions=int(control.evictions),
             notices=list(self._series.notices),
+            damaged=self._series.damaged,
+            unexamined=largest_unexamined(counted),
         )
 
     def _read(self, chunks: Iterable[Chunk]) -> Iterator[Slices]:

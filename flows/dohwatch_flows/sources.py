@@ -20,6 +20,8 @@ SKIPPED_FILES_NAMED = 3
 class Ordered(list[Named]):
     """Captures that were sound when they were listed. Every reading of them takes the same ones."""
 
+    damaged = 0  # how many others in their folders were skipped as broken
+
 
 def in_order(sources: Iterable[Named], notices: list[str]) -> Ordered:
     """Expand folders, and put each series of rotated files in the order of their first packets.
@@ -31,6 +33,7 @@ def in_order(sources: Iterable[Named], notices: list[str]) -> Ordered:
     series: dict[tuple[Path, str], list[tuple[int, Path]]] = defaultdict(list)
     pipes: list[Named] = []
     seen: set[Path] = set()
+    ordered = Ordered()
     for source in sources:
         if source == "":  # an unset shell variable, which must not come to mean the current folder
             raise InputError("a capture's name is empty")
@@ -38,11 +41,13 @@ def in_order(sources: Iterable[Named], notices: list[str]) -> Ordered:
             pipes.append(source)
             continue
         path = Path(source)
-        for start, file in _captures_in(path, notices) if path.is_dir() else [(_first_time(path), path)]:
+        found = _captures_in(path, notices, ordered) if path.is_dir() else [(_first_time(path), path)]
+        for start, file in found:
             if file.resolve() not in seen:
                 seen.add(file.resolve())
                 series[file.parent, series_name(file)].append((start, file))
-    return Ordered([file for files in sorted(map(sorted, series.values())) for _, file in files] + pipes)
+    ordered += [file for files in sorted(map(sorted, series.values())) for _, file in files] + pipes
+    return ordered
 
 
 def series_name(file: Path, mark: str = "") -> str:
@@ -74,7 +79,7 @@ def _files_in(folder: Path, errors: list[OSError]) -> list[Path]:
     return sorted(path for path in paths if path.is_file())
 
 
-def _captures_in(folder: Path, notices: list[str]) -> Iterator[tuple[int, Path]]:
+def _captures_in(folder: Path, notices: list[str], ordered: Ordered) -> Iterator[tuple[int, Path]]:
     errors: list[OSError] = []
     files = _files_in(folder, errors)
     if errors:
@@ -90,6 +95,7 @@ def _captures_in(folder: Path, notices: list[str]) -> Iterator[tuple[int, Path]]
     if len(skipped) + len(broken) == len(files):
         raise broken[0] if broken else InputError(f"{name_of(folder)}: holds no pcap or pcapng capture")
     notices += map(str, broken)
+    ordered.damaged += len(broken)
     if skipped:
         more = len(skipped) - SKIPPED_FILES_NAMED
         listed = ", ".join(skipped[:SKIPPED_FILES_NAMED]) + (f" and {more:,} more" if more > 0 else "")

@@ -15,7 +15,7 @@ import zstandard
 from dohwatch_common.errors import InputError
 from dohwatch_flows.capture.reader import TooLarge
 from dohwatch_flows.meter import Meter
-from dohwatch_flows.sources import series_name, total_bytes
+from dohwatch_flows.sources import in_order, series_name, total_bytes
 from tests.flows.metering import connections_of, metered, only
 from tests.flows.traffic import START, tls_connection
 from tests.flows.wire import block, pcap, pcapng
@@ -101,6 +101,7 @@ def test_a_file_cut_in_a_packet_gives_its_rows_and_a_notice(capture):
     assert connection.sizes == SIZES
     assert coverage.packets == len(PACKETS) - 1
     assert "in the middle of a packet" in coverage.notices[0]
+    assert coverage.damaged == 1
 
 
 @pytest.mark.parametrize(
@@ -193,6 +194,7 @@ def test_a_file_that_rotation_overtakes_costs_only_its_own_rows(tmp_path, left):
     meter = Meter()
     assert connections_of(meter.read_all([tmp_path], overtake)) == [only(WHOLE)]
     assert meter.coverage.notices[0].startswith(f"{second}: ")
+    assert meter.coverage.damaged == 1
 
 
 def test_a_broken_capture_in_a_folder_is_named_with_its_damage(tmp_path):
@@ -204,6 +206,10 @@ def test_a_broken_capture_in_a_folder_is_named_with_its_damage(tmp_path):
     assert connections_of(meter.read_all([tmp_path])) == [only(WHOLE)]
     (notice,) = meter.coverage.notices
     assert "broken.pcap: damaged" in notice
+    (tmp_path / "notes.txt").write_text("not a capture")
+    meter = Meter()
+    list(meter.read_all(in_order([tmp_path], [])))
+    assert meter.coverage.damaged == 1
 
 
 @pytest.mark.parametrize(

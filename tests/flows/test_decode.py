@@ -128,3 +128,20 @@ def test_a_capture_that_hides_everything_says_why(options, kind):
     assert connections == []
     assert list(coverage.counts) == [kind]
     assert kind.undecodable
+
+
+@pytest.mark.parametrize(
+    ("name", "link", "label"),
+    [
+        ("NTP", 1, "UDP port 123"),
+        ("HTTP", 1, "TCP port 443"),
+        ("ESP", 1, "IP protocol 50"),
+        ("MACsec", 1, "EtherType 0x88e5"),
+        ("ARP", 147, "link type 147"),
+    ],
+)
+def test_coverage_names_what_holds_most_of_the_unexamined_packets(name, link, label):
+    _, most = OTHERS[name]
+    rest = tls_connection(SIZES, client=("10.9.9.9", 1234)) + OTHERS["ICMP"][1]
+    assert metered(pcap(rest), pcap(most * 2, link=link))[1].unexamined == (label, 2 * len(most))
+    assert metered(pcap(tls_connection(SIZES)))[1].unexamined is None

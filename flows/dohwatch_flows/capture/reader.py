@@ -121,7 +121,7 @@ def _flaw(cursor: Cursor, window: _Window) -> str | None:
 def _open_cursor(window: _Window, name: str) -> Cursor:
     header = window.data[:FILE_HEADER_BYTES].tobytes()
     if len(header) < FILE_HEADER_BYTES and window.failure:
-        raise NotACapture(f"{name}: cannot be read ({window.failure})")
+        raise BrokenCapture(f"{name}: cannot be read ({window.failure})")
     if not header:
         raise NotACapture(f"{name}: is empty")
     cursor = new(Cursor)

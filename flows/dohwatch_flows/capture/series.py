@@ -26,11 +26,14 @@ class Chunk(NamedTuple):
 class Series:
     def __init__(self) -> None:
         self.notices: list[str] = []
+        self.damaged = 0
         self._began_us = self._reached_us = 0
 
     def all_chunks(self, sources: Iterable[Named], progress: Progress | None) -> Iterator[Chunk]:
         """Of files, folders and pipes, in the order in which they were recorded."""
-        for source, piped in [(each, is_pipe(each)) for each in in_order(sources, self.notices)]:
+        ordered = in_order(sources, self.notices)
+        self.damaged += ordered.damaged
+        for source, piped in [(each, is_pipe(each)) for each in ordered]:
             try:
                 yield from self.chunks(source, progress)
             except InputError as error:
@@ -38,11 +41,13 @@ class Series:
                     raise
                 # It was sound at the start, so a ring of files or a clean-up has overtaken the reading.
                 self.notices.append(str(error))
+                self.damaged += 1
 
     def chunks(
         self, source: Source, progress: Progress | None, max_bytes: int | None = None
     ) -> Iterator[Chunk]:
-        for index, (buffer, packets) in enumerate(read_packets(source, self.notices, progress, max_bytes)):
+        flaws: list[str] = []
+        for index, (buffer, packets) in enumerate(read_packets(source, flaws, progress, max_bytes)):
             times_us, unrelated = packets["ts_us"], False
             if index == 0:
                 first_us = int(times_us[0])
@@ -52,3 +57,5 @@ class Series:
                 self._began_us = first_us
             self._reached_us = int(times_us[-1])
             yield Chunk(buffer, packets, unrelated)
+        self.notices += flaws
+        self.damaged += len(flaws)

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from dohwatch_common.native import Bytes, Rows, Struct, compiled
 from dohwatch_common.native.octets import copy, mix
-from dohwatch_flows.decode.headers import Headers
+from dohwatch_flows.decode.headers import REASSEMBLED, Headers
 from dohwatch_flows.packets import SECOND_US
 
 DATAGRAMS = 128
@@ -69,6 +69,7 @@ def add_fragment(fragments: Fragments, data: Bytes, headers: Headers, ts_us: int
         return INCOMPLETE
     headers.at, headers.end, headers.wire_end = 0, min(datagram.captured, datagram.length), datagram.length
     headers.packets, headers.bytes, headers.protocol = datagram.packets, datagram.bytes, datagram.protocol
+    headers.ip_at = REASSEMBLED
     fragments.lone_packets -= datagram.packets
     fragments.lone_bytes -= datagram.bytes
     datagram.packets = 0

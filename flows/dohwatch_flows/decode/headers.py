@@ -8,6 +8,7 @@ from dohwatch_flows.coverage import Kind
 
 TCP = 6
 UDP = 17
+REASSEMBLED = -1
 
 
 class Layer(IntEnum):
@@ -29,9 +30,12 @@ class Headers(Struct):
     at: int  # the next unread byte; in the end, the payload
     end: int  # of what was captured
     wire_end: int  # where the packet would end, had it been captured whole
+    ip_at: int  # the innermost IP header, or `REASSEMBLED` if it is not in the same buffer as the payload
+    transport_at: int  # the TCP or UDP header
     kind: int
     packets: int  # more than one for a packet that came in fragments
     bytes: int
+    link: int
     ethertype: int
     protocol: int
     # Addresses are two big-endian halves, IPv4 as ::ffff:a.b.c.d.

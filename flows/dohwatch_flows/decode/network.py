@@ -28,6 +28,7 @@ class Protocol(IntEnum):
 def ip(data: Bytes, headers: Headers) -> Layer:
     if lacks(headers, 20):
         return Layer.COUNTED
+    headers.ip_at = headers.at
     version = u8(data, headers.at) >> 4
     if version == 4:
         return _ipv4(data, headers)
@@ -114,7 +115,7 @@ def _extension(data: Bytes, headers: Headers) -> Layer:
 def _tcp(data: Bytes, headers: Headers) -> Layer:
     if lacks(headers, 14):  # as far as the flags
         return Layer.COUNTED
-    at = headers.at
+    at = headers.transport_at = headers.at
     headers.at += (u8(data, at + 12) >> 4) * 4
     if not at + 20 <= headers.at <= headers.wire_end:
         return counted(headers, Kind.MALFORMED)
@@ -128,7 +129,7 @@ def _tcp(data: Bytes, headers: Headers) -> Layer:
 def _udp(data: Bytes, headers: Headers) -> Layer:
     if lacks(headers, 8):
         return Layer.COUNTED
-    at = headers.at
+    at = headers.transport_at = headers.at
     length = be16(data, at + 4)
     if 0 < length < 8:
         return counted(headers, Kind.MALFORMED)

@@ -1,7 +1,7 @@
 """The meter's kernels: every packet goes through `add_packets`."""
 
 from dohwatch_common.native import Bytes, Rows, compiled, kernel, prefetch
-from dohwatch_flows.counting import count
+from dohwatch_flows.counting import count, count_undecoded
 from dohwatch_flows.decode.fragments import INCOMPLETE, add_fragment
 from dohwatch_flows.decode.headers import Layer
 from dohwatch_flows.decode.state import DECODED_AHEAD, Decoded
@@ -91,7 +91,10 @@ def _add_packet(state: State, data: Bytes, decoded: Decoded, ts_us: int) -> None
         data = state.decoder.fragments.buffers[index].data[:]
         decoded.layer = walk(data, headers, Layer.IP_PROTOCOL)
         decoded.bucket = bucket_of(state, headers)
-    kind = add_dns_packet(state.dns, data, headers, ts_us) if decoded.layer == Layer.PAYLOAD else headers.kind
+    if decoded.layer != Layer.PAYLOAD:
+        count_undecoded(state.counts, headers)
+        return
+    kind = add_dns_packet(state.dns, data, headers, ts_us)
     if kind == NOT_DNS:
         track(state, data, headers, decoded.bucket, ts_us)
     else:
