@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from dohwatch.findings.names import DNS_PORT
+from dohwatch.detect.names import DNS_PORT
 from dohwatch_flows.meter import SLICE_RECORDS
 from dohwatch_flows.packets import PACKET, Link
 from loadtest.live_link import Chunk

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from dohwatch.serving.directory import PUBLISH_S, REFRESH_S
+from dohwatch.inference.directory import PUBLISH_S, REFRESH_S
 from dohwatch_scheduler.decision import Policy, Settings, Task
 from dohwatch_scheduler.edges import DEFAULT_GAMMA_S, EdgeView, Load
 from dohwatch_scheduler.scheduler import EDGE_PROBE_S, Scheduler

@@ -1,7 +1,7 @@
 """A flow as users write it: one JSON object, validated and documented by one schema."""
 
 import re
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
@@ -48,6 +48,11 @@ class Flow(Struct, omit_defaults=True, gc=False):
         Annotated[dict[str, float | None], Meta(description="DoHLyzer columns, in place of sizes.")] | None
     ) = None
     community_id: Annotated[Name, Meta(description="Equal for the slices of one connection.")] | None = None
+
+    # As `dohwatch flows` writes them. Users' data has such columns too, so other values are ignored.
+    server_ip: Annotated[Any, Meta(description="The server's address.")] = None
+    target: Annotated[Any, Meta(description="The host:port that was asked of a proxy.")] = None
+    flags: Annotated[Any, Meta(description='What the capture lacks, such as ["one_way"].')] = None
 
     def __post_init__(self) -> None:
         if self.sizes is None:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from dohwatch.federation.reading import read_data
+from dohwatch.datasets.federated import read_data
 from dohwatch.federation.shares import deal
 from dohwatch_models import bundle
 from dohwatch_models.columns import ColumnsModel

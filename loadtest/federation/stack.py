@@ -10,8 +10,8 @@ from tempfile import TemporaryDirectory
 import numpy as np
 from numpy.typing import NDArray
 
-from dohwatch.cloud.publisher import Publisher
-from dohwatch.federation.reading import read_data
+from dohwatch.datasets.federated import read_data
+from dohwatch.federation.publisher import Publisher
 from dohwatch.federation.shares import deal
 from dohwatch_models import bundle, manifest
 from dohwatch_models.evidence import DNS, weigh

@@ -15,19 +15,19 @@ from tempfile import mkdtemp
 
 import numpy as np
 
-from dohwatch.cloud.coordinator import CloudSettings
+from dohwatch.cloud import members
+from dohwatch.cloud.local import until_done
+from dohwatch.cloud.members import Member
 from dohwatch.cloud.server import serving_cloud
-from dohwatch.federation import members
-from dohwatch.federation.local import until_done
-from dohwatch.federation.members import Member
-from dohwatch.federation.reading import read_data
+from dohwatch.datasets.federated import read_data
+from dohwatch.federation.coordinator import CloudSettings
 from dohwatch.federation.shares import deal
-from dohwatch.security.credentials import Credentials, load_credentials
-from dohwatch.security.issuing import issue
-from dohwatch.security.roles import Role
-from dohwatch.security.rpc import Dialer
-from dohwatch.serving import process
-from dohwatch.trainer.terminal import TerminalSettings
+from dohwatch.federation.trainer import TerminalSettings
+from dohwatch.runtime import process
+from dohwatch.runtime.security.credentials import Credentials, load_credentials
+from dohwatch.runtime.security.issuing import issue
+from dohwatch.runtime.security.roles import Role
+from dohwatch.runtime.security.rpc import Dialer
 from dohwatch_models import bundle
 from dohwatch_models.federated.ledger import Budget
 from dohwatch_models.federated.plan import Plan

@@ -31,3 +31,18 @@ def locate(model: str | Path) -> Path:
 def load(model: str | Path = DEFAULT) -> Model:
     found, contents = manifest.read(locate(model))
     return (ColumnsModel if found.kind == "columns" else SplitModel)(found, contents)
+
+
+def require_split(model: Model, user: str) -> SplitModel:
+    """For a `user`, such as "an edge", that has no use for a model of DoHLyzer's columns."""
+    if model.split is None:
+        raise InputError(
+            f"{user} needs a split model that reads records, such as compact or paper; "
+            f"{model.name!r} reads DoHLyzer's columns"
+        )
+    return model.split
+
+
+def require_columns(model: Model) -> ColumnsModel:
+    """What judges DoHLyzer's columns: the model itself if it can, and else the shipped `trees`."""
+    return model.of_columns or ColumnsModel(*manifest.read(SHIPPED / DEFAULT_FOR_COLUMNS))

@@ -3,14 +3,16 @@
 from collections.abc import Collection, Mapping, Sequence
 from functools import lru_cache
 from operator import itemgetter
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dohwatch_common.errors import InputError
 from dohwatch_common.text.lines import folded
-from dohwatch_models.evidence import DNS, SURE, TUNNEL
+from dohwatch_models.card import ModelCard
+from dohwatch_models.evidence import DNS, EVIDENCE, SURE, TUNNEL, Evidence
+from dohwatch_models.features import WINDOW
 from dohwatch_models.manifest import Manifest
 from dohwatch_models.runtime import CHECKS_FILE, Graph, verify
 from dohwatch_models.trees import Trees
@@ -20,6 +22,8 @@ STAGES = {"dns": DNS, "tunnel": TUNNEL}
 # A stage is one graph from columns to a logit. One of trees also comes in two parts, which run faster.
 GRAPH_FILE, INPUTS_FILE, TREES_FILE = "{}.onnx", "{}.inputs.onnx", "{}.trees.npz"
 COLUMNS_FILE = "columns.txt"
+ALWAYS_HTTP = SURE  # DoHLyzer meters only port 443, where DNS is DoH
+UNSCORED = "none of the model's columns has a value"
 _LARGEST = np.finfo(np.float32).max
 _ROWS = 2048
 
@@ -51,6 +55,8 @@ def as_input(values: NDArray[np.floating]) -> NDArray[np.float32]:
 
 
 class ColumnsModel:
+    split = None
+
     def __init__(self, manifest: Manifest, contents: Mapping[str, bytes]) -> None:
         if manifest.features != VERSION:
             raise InputError(
@@ -68,6 +74,12 @@ class ColumnsModel:
             raise InputError(f"bundle {self.name!r} is damaged: its manifest does not describe its graphs")
         verify(self.stages, contents[CHECKS_FILE])
         self._picker = lru_cache(maxsize=16)(self._make_picker)
+        knows = "dns" in self.stages, "tunnel" in self.stages
+        self.card = ModelCard(self.name, manifest.thresholds, manifest.prior_shift, *knows, UNSCORED)
+
+    @property
+    def of_columns(self) -> Self:
+        return self
 
     @property
     def limits(self) -> list[str]:
@@ -97,6 +109,13 @@ class ColumnsModel:
         for stage, graph in self.stages.items():
             scores[:, STAGES[stage]] = graph(given)[:, 0].clip(-SURE, SURE)
         return scores
+
+    def evidence(self, values: NDArray[np.floating]) -> Evidence:
+        """A row does not say how many records it stands for, so any with a value counts as a full window."""
+        evidence = np.zeros(len(values), EVIDENCE)
+        evidence["records"], evidence["http"] = np.where(np.isnan(values).all(1), 0, WINDOW), ALWAYS_HTTP
+        evidence["dns"], evidence["tunnel"] = self.score(values).T
+        return evidence
 
     def _make_picker(self, keys: tuple[str, ...]) -> "itemgetter[Any]":
         spelled = {folded(key): key for key in keys}

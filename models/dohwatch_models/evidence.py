@@ -14,7 +14,7 @@ DNS, TUNNEL, HTTP = range(3)
 OUTPUTS = 3
 
 SURE = 12.0  # logits are clipped here, so that no single window outvotes many
-_MOST_DOUBT, _UNDOUBTED = 0.8, 14  # logits at `MIN_JUDGED` records, and the records at which none is left
+_MOST_PENALTY, _UNPENALISED = 0.8, 14  # logits at `MIN_JUDGED` records, and the records at which none is left
 
 
 class Scores(NamedTuple):
@@ -52,10 +52,10 @@ def weigh(windows: Windows, scores: Floats, flows: int) -> Evidence:
 
 
 def doubt(records: int) -> float:
-    """Logits by which a flow must clear the bar for DNS: an exchange or two fit small API calls too."""
-    if records >= _UNDOUBTED:
+    """Logits by which a flow must pass the threshold for DNS, since an exchange or two fit API calls too."""
+    if records >= _UNPENALISED:
         return 0.0
-    return _MOST_DOUBT * min((_UNDOUBTED - records) / (_UNDOUBTED - MIN_JUDGED), 1.0)
+    return _MOST_PENALTY * min((_UNPENALISED - records) / (_UNPENALISED - MIN_JUDGED), 1.0)
 
 
 def sigmoid(logits: NDArray[np.floating]) -> NDArray[np.float64]:

@@ -1,7 +1,8 @@
 """The split TCN at run time: head on the terminal, tail on either side, fuse on the terminal."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from types import ModuleType
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +11,7 @@ from dohwatch_common.errors import InputError
 from dohwatch_flows.batch import FlowBatch
 from dohwatch_models import features, trees
 from dohwatch_models.boost import Boost
+from dohwatch_models.card import ModelCard
 from dohwatch_models.features import Floats, Windows, sequence
 from dohwatch_models.manifest import Manifest
 from dohwatch_models.runtime import CHECKS_FILE, Graph, verify
@@ -24,6 +26,9 @@ _PLANNED_WINDOWS = 48  # fewer do not repay the calls that a plan of their own t
 class SplitModel:
     """A window's scores depend neither on its batch-mates nor on where `tail` ran."""
 
+    of_columns = None
+    limits: Sequence[str] = ()
+
     def __init__(self, manifest: Manifest, contents: Mapping[str, bytes]) -> None:
         if manifest.features not in features.VERSIONS or manifest.architecture is None:
             raise InputError(
@@ -37,6 +42,7 @@ class SplitModel:
             raise InputError(f"bundle {manifest.name!r} is damaged: its manifest lists no {missing[0]}")
         self.manifest = manifest
         self.name = manifest.name
+        self.card = ModelCard(manifest.name, manifest.thresholds, manifest.prior_shift)
         self.hash = manifest.hash
         self.k = manifest.architecture.k
         rows = max(_CACHED_ACTIVATIONS // manifest.architecture.filters, 1)
@@ -49,6 +55,10 @@ class SplitModel:
         self._plans = [(records, heads[records], tails[records]) for records in sorted(heads)]
         self.cut_bytes = self._head.width
         self.enhance_dims = self._tail.width
+
+    @property
+    def split(self) -> Self:
+        return self
 
     @property
     def kernels(self) -> list[ModuleType]:

@@ -11,7 +11,7 @@ import dohwatch_models  # noqa: F401  turns onnxruntime's telemetry off before a
 if TYPE_CHECKING:
     from dohwatch.api.calls import classify, flows, scan
     from dohwatch.api.table import Table
-    from dohwatch.findings.result import Connection, Result
+    from dohwatch.detect.result import Connection, Result
     from dohwatch_common.errors import InputError
     from dohwatch_flows.flow import Flow
 
@@ -22,7 +22,7 @@ __all__ = ["Connection", "Flow", "InputError", "Result", "Table", "classify", "f
 # Imported on first use, since the command line starts here too and `--help` needs none of them.
 _HOMES = {
     **dict.fromkeys(["classify", "flows", "scan"], "dohwatch.api.calls"),
-    **dict.fromkeys(["Connection", "Result"], "dohwatch.findings.result"),
+    **dict.fromkeys(["Connection", "Result"], "dohwatch.detect.result"),
     "Table": "dohwatch.api.table",
     "InputError": "dohwatch_common.errors",
     "Flow": "dohwatch_flows.flow",

@@ -21,13 +21,13 @@ from typing import IO, Any, BinaryIO, Generic, Self, TypedDict, TypeVar
 import httpx
 import msgspec
 
-from dohwatch.agent import schema
-from dohwatch.agent.schema import ClassifyResponse, Problem
-from dohwatch.findings.report import Report
-from dohwatch.findings.result import Result
-from dohwatch.security import roles
-from dohwatch.security.addresses import is_loopback
-from dohwatch.security.files import checked_secret, read_secret
+from dohwatch import schema
+from dohwatch.detect.report import Report
+from dohwatch.detect.result import Result
+from dohwatch.runtime.security import roles
+from dohwatch.runtime.security.addresses import is_loopback
+from dohwatch.runtime.security.files import checked_secret, read_secret
+from dohwatch.schema import ClassifyResponse, Problem
 from dohwatch_common.errors import InputError
 from dohwatch_flows.flow import Flow
 

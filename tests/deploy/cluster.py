@@ -9,7 +9,7 @@ from contextlib import ExitStack
 import pytest
 from cryptography.hazmat.primitives import serialization
 
-from dohwatch.security.certificates import new_key, pem
+from dohwatch.runtime.security.certificates import new_key, pem
 from loadtest.processes import ROOT, Process, free_port
 
 NAMESPACE = "dohwatch"

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from dohwatch.findings.judge import Judge
+from dohwatch.inference.classifier import Classifier
 from dohwatch_flows.batch import FlowBatch
 from dohwatch_flows.flow import Flow
 from dohwatch_models import bundle
@@ -35,5 +35,5 @@ def test_a_columns_bundle_of_format_1_opens_whole_and_judges_rows_as_it_did():
     columns = ("Duration", "FlowBytesSent", "FlowBytesReceived")
     rows = [(2, 1000, 70_000), (40, 4000, 6000), (100, 60_000, 60_000)]
     flows = [Flow(stats=dict(zip(columns, row, strict=True))) for row in rows]
-    results = Judge(bundle.load(STORED / "columns-format-1")).classify(flows)
+    results = Classifier(bundle.load(STORED / "columns-format-1")).classify(flows)
     assert [result.verdict for result in results] == ["other", "dns", "tunnel"]

@@ -1,1 +1,1 @@
-"""The terminal agent: REST in front, the scheduler behind."""
+"""Wires up the agent: REST and live capture in front, the scheduled pipeline behind."""

@@ -1,70 +1,143 @@
-"""Starts an agent with its features, and drains it."""
+"""Starts an agent with the parts that its settings ask for, and drains it."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import replace
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
 
-from dohwatch.agent.app import create_app
-from dohwatch.agent.core import Agent, AgentSettings
-from dohwatch.agent.endpoint import ClassifyEndpoint
-from dohwatch.edge.child import child_edge
-from dohwatch.edge.server import EdgeSettings
-from dohwatch.page.routes import page_router
-from dohwatch.security.listening import listen
-from dohwatch.security.roles import Role
-from dohwatch.security.rpc import Dialer
-from dohwatch.serving.logs import LogFormat
-from dohwatch.serving.process import background, settle_heap
-from dohwatch.serving.state import claimed
-from dohwatch.serving.web import serving_http
+from prometheus_client import CollectorRegistry
+
+from dohwatch.federation.flow_store import store as flow_store
+from dohwatch.federation.flow_store.metrics import RecorderMetrics
+from dohwatch.federation.flow_store.recorder import FlowRecorder
+from dohwatch.inference.directory import Directory
+from dohwatch.inference.engine import Engine, Unscheduled
+from dohwatch.inference.fleet import Sources
+from dohwatch.inference.pipeline import Pipeline
+from dohwatch.lists.files import ListFiles, ListSources
+from dohwatch.rollout import store as bundle_store
+from dohwatch.rollout.follower import Follower
+from dohwatch.rollout.metrics import following
+from dohwatch.runtime.cpu import usable_cores
+from dohwatch.runtime.http import serving_http
+from dohwatch.runtime.monitoring import new_registry, watch_redis
+from dohwatch.runtime.process import background, settle_heap
+from dohwatch.runtime.security.addresses import LOOPBACK
+from dohwatch.runtime.security.credentials import Credentials
+from dohwatch.runtime.security.listening import listen
+from dohwatch.runtime.security.roles import Role
+from dohwatch.runtime.security.rpc import Dialer
+from dohwatch.runtime.state import claimed
+from dohwatch.scanning.posted import CaptureScanner
+from dohwatch.web.app import create_app
+from dohwatch.web.classify import ClassifyEndpoint
+from dohwatch.web.metrics import Metrics
+from dohwatch.web.routes import page_router
+from dohwatch_common.errors import InputError
 from dohwatch_models import bundle
-from dohwatch_models.split import SplitModel
-from dohwatch_scheduler.edges import DEFAULT_GAMMA_S
+from dohwatch_scheduler.decision import Settings
+
+if TYPE_CHECKING:
+    from dohwatch.monitor.watch import WatchSettings
+
+
+@dataclass(frozen=True)
+class AgentSettings:
+    model: str
+    port: int = 0
+    edges: Sequence[str] = ()
+    redis: str | None = None
+    scheduling: Settings = field(default_factory=Settings)
+    threads: int | None = None
+    lists: ListSources = field(default_factory=ListSources)
+    host: str = LOOPBACK
+    credentials: Credentials | None = None
+    state: Path | None = None
+    zone: str | None = None
+    keep_flows: int = 0
+    take_bundles: bool = False
+    watch: "WatchSettings | None" = None
 
 
 @asynccontextmanager
 async def running_agent(settings: AgentSettings, dialer: Dialer | None = None) -> AsyncIterator[str]:
     """Yields the URL of a ready agent. On the way out, it answers the requests that it has accepted."""
     async with AsyncExitStack() as stack:
+        lists, registry = ListFiles(settings.lists), new_registry("agent")
         listener = stack.enter_context(listen(settings.host, settings.port, settings.credentials))
         stack.enter_context(claimed(settings.state, "agent"))
-        agent = Agent(settings, dialer or Dialer(Role.EDGE, settings.credentials))
-        await stack.enter_async_context(background(*agent.upkeep()))
-        for feature in settings.features:
-            await stack.enter_async_context(feature(agent))
-        watch = None
-        if settings.watch:
-            from dohwatch.live.watch import Watch  # only Linux can import it
+        sources = _edge_sources(settings, dialer or Dialer(Role.EDGE, settings.credentials), registry)
+        model = _usable_model(settings)
 
-            watch = Watch(
-                settings.watch,
-                agent.pipeline,
-                resolvers=settings.resolvers_file,
-                state=settings.state,
-                listening=listener.getsockname()[:2],
+        recorder = None
+        if settings.keep_flows:
+            folder = _state(settings, "--keep-flows") / flow_store.FOLDER
+            recorder = FlowRecorder(folder, settings.keep_flows, lambda: lists.current.resolvers)
+            registry.register(RecorderMetrics(recorder))
+            await stack.enter_async_context(background(recorder.run()))
+
+        pipeline = None
+        if model.split:
+            threads = settings.threads or usable_cores()
+            pipeline = Pipeline(
+                model.split, lambda: lists.current, settings.scheduling, threads, sources, recorder
             )
-            agent.registry.register(watch.metrics)
+        engine: Engine = pipeline or Unscheduled(model, lambda: lists.current)
+        await stack.enter_async_context(background(lists.keep_current(), *engine.upkeep()))
+        if pipeline and settings.take_bundles:
+            await stack.enter_async_context(following(_follower(settings, pipeline), registry))
+
+        watch = None
+        if pipeline and settings.watch:
+            from dohwatch.monitor.watch import Watch  # only Linux can import it
+
+            listening, record = listener.getsockname()[:2], recorder.add_slices if recorder else None
+            watch = Watch(settings.watch, pipeline, lists, settings.state, listening, record)
+            registry.register(watch.metrics)
             await stack.enter_async_context(watch.running())
-        classify = ClassifyEndpoint(agent)
-        app = create_app(agent, classify, page_router(watch))
+
+        scan = CaptureScanner(
+            engine, pipeline, lambda: lists.current, recorder.add_capture if recorder else None
+        )
+        classify = ClassifyEndpoint(engine, scan, Metrics(pipeline, registry))
+        app = create_app(engine, registry, classify, page_router(watch))
         url = await stack.enter_async_context(
-            serving_http(app, listener, settings.credentials, agent.registry, classify.shortcut)
+            serving_http(app, listener, settings.credentials, registry, classify.shortcut)
         )
         settle_heap()
-        await agent.until_ready()
+        await engine.ready.wait()
         yield url
 
 
-@asynccontextmanager
-async def running_pair(
-    settings: AgentSettings, gamma_s: float = DEFAULT_GAMMA_S, log_format: LogFormat = LogFormat.TEXT
-) -> AsyncIterator[str]:
-    """An agent in this process, with an edge of its own in another, on loopback and so without TLS."""
-    async with AsyncExitStack() as stack:
-        # Loading it here first also turns a bad model into one line, not the child's traceback.
-        if isinstance(bundle.load(settings.model), SplitModel):
-            edge = EdgeSettings(settings.model, gamma_s=gamma_s, threads=settings.threads)
-            settings = replace(
-                settings, edges=[await stack.enter_async_context(child_edge(edge, log_format))]
-            )
-        yield await stack.enter_async_context(running_agent(settings, Dialer(Role.EDGE)))
+def _usable_model(settings: AgentSettings) -> bundle.Model:
+    model = bundle.load(settings.model)
+    options = {
+        "--keep-flows": settings.keep_flows,
+        "--take-bundles": settings.take_bundles,
+        "--interface": settings.watch,
+    }
+    for option in (option for option, given in options.items() if given):
+        bundle.require_split(model, option)
+    return model
+
+
+def _edge_sources(settings: AgentSettings, dialer: Dialer, registry: CollectorRegistry) -> Sources:
+    edges = [dialer.address(edge) for edge in settings.edges]
+    directory = Directory(settings.redis, settings.credentials) if settings.redis else None
+    if directory:
+        watch_redis(lambda: directory.reachable, registry)
+    return Sources(edges, directory, dialer, settings.zone, any_bundle=settings.take_bundles)
+
+
+def _follower(settings: AgentSettings, pipeline: Pipeline) -> Follower:
+    store = bundle_store.BundleStore(_state(settings, "--take-bundles") / bundle_store.FOLDER)
+    return Follower(
+        store, pipeline.channels, lambda models: pipeline.use(models[0]), settings.credentials, both=False
+    )
+
+
+def _state(settings: AgentSettings, option: str) -> Path:
+    if settings.state is None:
+        raise InputError(f"{option} needs --state, to keep them across restarts")
+    return settings.state

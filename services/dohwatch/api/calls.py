@@ -9,13 +9,13 @@ from itertools import chain, count, islice
 from pathlib import Path
 from typing import Any, Literal, cast, overload
 
-from dohwatch.api.given import Frame, Given, flows_in
+from dohwatch.api.inputs import Frame, Given, flows_in
 from dohwatch.api.table import Table
-from dohwatch.classifying import classify_batches, classify_files, limits_of, numbered
-from dohwatch.findings.judge import Judge
-from dohwatch.findings.result import Connection, Result
-from dohwatch.lists import read_allow_list, read_resolvers
-from dohwatch.scanning import Scan
+from dohwatch.detect.result import Connection, Result
+from dohwatch.inference.classifier import Classifier
+from dohwatch.lists.files import ListSources, read_lists
+from dohwatch.scanning.captures import Scan
+from dohwatch.scanning.tables import classify_batches, classify_files, numbered
 from dohwatch_common.errors import InputError
 from dohwatch_common.streams import Named
 from dohwatch_flows.dohlyzer.meter import DohlyzerMeter
@@ -38,15 +38,17 @@ def scan(
     model: Named = bundle.DEFAULT,
     resolvers: Named | None = None,
     allow: Named | None = None,
+    own_resolvers: str | Iterable[str] = (),
+    proxies: str | Iterable[str] = (),
 ) -> Table[Connection]:
     """Find encrypted DNS and tunnels in pcap or pcapng files, or folders of them: a row for each connection.
 
     `all` adds other, undecided and allowed connections. With `names=False`, behaviour alone decides.
     `resolvers` is a file of more resolvers, and `allow` a CSV file of sanctioned `client,server` ranges.
+    `own_resolvers` and `proxies` are addresses or ranges, as `--own-resolvers` and `--proxy` take them.
     """
-    allowed = read_allow_list(None if allow is None else Path(_path(allow)))
-    judge = _judge(model, resolvers)
-    scanning = Scan(judge, all_rows=all, names=names, allow=allowed)
+    sources = ListSources(_optional(resolvers), _optional(allow), _texts(proxies), _texts(own_resolvers))
+    scanning = Scan(_model(model), read_lists(sources), all_rows=all, names=names)
     report = scanning.read(_files(captures)).report()
     return Table(Connection, report.results, _logged(report.coverage.notices), report.coverage)
 
@@ -81,16 +83,16 @@ def classify(
     `flows` is JSONL or DoHLyzer CSV files, a pandas or polars frame, a table from `dohwatch.flows`, or
     `Flow`s or dicts. A flow without an id gets its number, counted from 1.
     """
-    judge = _judge(model, resolvers)
+    classifier = Classifier(_model(model), read_lists(ListSources(_optional(resolvers))))
     given: Any = _listed(flows)
     notices: list[str] = []
     if isinstance(given, list) and given and isinstance(given[0], str | os.PathLike):
-        batches = classify_files(_files(given), judge, names=names, notice=notices.append)
+        batches = classify_files(_files(given), classifier, names=names, notice=notices.append)
     else:
-        notices += limits_of(judge)
+        notices += classifier.model.limits
         each = flows_in(given)
         parts = iter(lambda: list(islice(each, _FLOWS_AT_ONCE)), [])
-        batches = numbered(classify_batches(parts, judge, names=names), count(1))
+        batches = numbered(classify_batches(parts, classifier, names=names), count(1))
     return Table(Result, list(chain.from_iterable(batches)), _logged(notices))
 
 
@@ -117,11 +119,18 @@ def _path(given: object) -> Named:
     return Path(given).expanduser() if os.fspath(given).startswith("~/") else given
 
 
-def _judge(model: Named, resolvers: Named | None) -> Judge:
+def _optional(given: Named | None) -> Path | None:
+    return None if given is None else Path(_path(given))
+
+
+def _texts(given: str | Iterable[object]) -> list[str]:
+    return [given] if isinstance(given, str) else list(map(str, given))
+
+
+def _model(model: Named) -> bundle.Model:
     folder = bundle.locate(named if isinstance(named := _path(model), str) else Path(named))
     described = folder / manifest.FILE
-    loaded = _loaded(folder, described.read_bytes() if described.is_file() else b"")
-    return Judge(loaded, read_resolvers(None if resolvers is None else Path(_path(resolvers))))
+    return _loaded(folder, described.read_bytes() if described.is_file() else b"")
 
 
 @lru_cache(maxsize=4)

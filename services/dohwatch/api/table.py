@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar, Union, get_args, get_or
 
 from msgspec import Struct
 
-from dohwatch.findings.report import ScanCoverage
-from dohwatch.findings.result import table_fields
-from dohwatch.text import aligned, printable
+from dohwatch.detect.report import ScanCoverage
+from dohwatch.detect.result import table_fields
+from dohwatch.runtime.text import aligned, printable
 from dohwatch_flows.dohlyzer.columns import STATISTICS
 
 if TYPE_CHECKING:
@@ -61,11 +61,21 @@ class Table(Sequence[Row]):
         chosen = [name for name in _FIELDS_SHOWN if name in fields]
         cells = [chosen, *([str(getattr(row, name)) for name in chosen] for row in self._rows[:_ROWS_SHOWN])]
         shown = [*aligned(cells), *["..."] * (len(self) > _ROWS_SHOWN)] if self._rows else []
+        warning = self.coverage and self.coverage.warning
         title = (
             f"Table of {len(self):,} {self._kind.__name__} rows; `to_pandas()` has all {len(fields)} fields"
         )
         return "\n".join(
-            map(printable, [title, *shown, *(self.coverage.lines() if self.coverage else []), *self.notices])
+            map(
+                printable,
+                [
+                    title,
+                    *([warning] if warning else []),
+                    *shown,
+                    *(self.coverage.lines() if self.coverage else []),
+                    *self.notices,
+                ],
+            )
         )
 
     def to_dict(self) -> dict[str, list[Any]]:

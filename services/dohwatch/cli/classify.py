@@ -18,10 +18,10 @@ from dohwatch.cli.options import (
     check_for_agent,
 )
 from dohwatch.cli.output import Format, notice, started, write_csv, write_jsonl
-from dohwatch.text import printable
+from dohwatch.runtime.text import printable
 
 if TYPE_CHECKING:
-    from dohwatch.findings.result import Result
+    from dohwatch.detect.result import Result
 
 _LINE = "{:<12} {:<9} {:<8} {:>5} {:>8}  {}\n"
 
@@ -38,15 +38,15 @@ def classify(
     credentials: CredentialsFolder = None,
 ) -> None:
     """Give a verdict for each flow or DoHLyzer row, in order."""
-    from dohwatch.classifying import classify_files
+    from dohwatch.scanning.tables import classify_files
 
     if agent is None:
-        from dohwatch.findings.judge import Judge
-        from dohwatch.lists import read_resolvers
+        from dohwatch.inference.classifier import Classifier
+        from dohwatch.lists.files import ListSources, read_lists
         from dohwatch_models.bundle import load
 
-        judge = Judge(load(model), read_resolvers(resolvers))
-        _write(classify_files(files, judge, names=not no_names, notice=notice), output_format)
+        classifier = Classifier(load(model), read_lists(ListSources(resolvers)))
+        _write(classify_files(files, classifier, names=not no_names, notice=notice), output_format)
         return
     check_for_agent(model, resolvers)
     from dohwatch.client import Client, caller_access
@@ -57,7 +57,7 @@ def classify(
 
 
 def _write(batches: "Iterator[list[Result]]", output_format: Format, *, placed: bool = False) -> None:
-    from dohwatch.findings.result import Result, table_fields
+    from dohwatch.detect.result import Result, table_fields
 
     batches, fields = _flushed(started(batches)), table_fields(Result)
     if output_format is Format.JSONL:

@@ -12,7 +12,7 @@ from dohwatch.cli.federating import RoundOptions, a_number
 from dohwatch.cli.groups import grouped
 from dohwatch.cli.options import DEFAULT_MODEL, MetricsPort, Model, Port, ServiceOptions
 from dohwatch.cli.output import notice
-from dohwatch.security.roles import Role
+from dohwatch.runtime.security.roles import Role
 from dohwatch_models.federated.plan import MOST_MEMBERS, MOST_SECONDS, Plan
 
 DEFAULT_STATE = Path("dohwatch-cloud")
@@ -60,8 +60,8 @@ def cloud(
     import asyncio
 
     from dohwatch.cloud.server import serving_cloud
-    from dohwatch.security.credentials import load_credentials
-    from dohwatch.serving.process import background, serve
+    from dohwatch.runtime.process import background, serve
+    from dohwatch.runtime.security.credentials import load_credentials
 
     if service.state is None:
         notice(f"keeping the checkpoint and the bundles in ./{DEFAULT_STATE}; --state names another place")

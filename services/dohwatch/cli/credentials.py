@@ -34,7 +34,7 @@ def credentials(
     ] = False,
 ) -> None:
     """Create the certificates, keys and passwords that services need off loopback. Safe to run again."""
-    from dohwatch.security.issuing import issue, kubernetes_secrets
+    from dohwatch.runtime.security.issuing import issue, kubernetes_secrets
 
     if kubernetes and sys.stdout.isatty():
         raise InputError(f"--kubernetes writes private keys: pipe it into `{_APPLY}`")

@@ -10,13 +10,12 @@ CAPTURE = Path(__file__).parent.parent / "demo.pcap.gz"
 
 def demo(model: Model = DEFAULT_MODEL) -> None:
     """Find encrypted DNS and a tunnel in a shipped capture, through an agent and an edge."""
-    from dohwatch.agent.core import AgentSettings
-    from dohwatch.agent.server import running_pair
+    from dohwatch.agent.server import AgentSettings
+    from dohwatch.cli.pair import running_pair
     from dohwatch.cli.summary import show_findings
     from dohwatch.client import AsyncClient
-    from dohwatch.findings.judge import Judge
-    from dohwatch.scanning import Scan
-    from dohwatch.serving import process
+    from dohwatch.runtime import process
+    from dohwatch.scanning.captures import Scan
     from dohwatch_models.bundle import load
     from dohwatch_scheduler.decision import Policy, Settings
 
@@ -35,5 +34,5 @@ def demo(model: Model = DEFAULT_MODEL) -> None:
         print("\nNext: dohwatch scan YOUR.pcap")
 
     notice("starting an agent and an edge on loopback, and posting a capture recorded from real software")
-    Scan(Judge(load(model))).report()  # an empty one, so that a first run compiles everything side by side
+    Scan(load(model)).report()  # an empty one, so that a first run compiles everything side by side
     process.run(scan)

@@ -12,11 +12,11 @@ from dohwatch.cli import labelled
 from dohwatch.cli.labelled import Architecture, Data, Epochs, Folds, LabelsFile, Seed, Simulated, Size
 from dohwatch.cli.options import DEFAULT_MODEL, Model
 from dohwatch.cli.output import long_progress, notice
-from dohwatch.text import printable
+from dohwatch.runtime.text import printable
 from dohwatch_common.errors import InputError
 
 if TYPE_CHECKING:
-    from dohwatch.evaluation.runs import Run
+    from dohwatch.evaluate.runs import Run
     from dohwatch_common.text.lines import Text
     from dohwatch_models.examples import Examples
     from dohwatch_models.features import Ints
@@ -65,7 +65,7 @@ def evaluate(
     labelled.require(
         "evaluate", "sklearn", *["matplotlib"] * bool(out), *["torch", "xgboost"] * bool(hold_out)
     )
-    from dohwatch.evaluation import runs, shortcuts
+    from dohwatch.evaluate import runs, shortcuts
 
     if learner and not hold_out:
         raise InputError("--learner needs --hold-out, which says what to leave out of its training")
@@ -110,22 +110,19 @@ def _folds(examples: "Examples", hold_out: HoldOut, count: int) -> "Ints":
 
 
 def _of_bundle(examples: "Examples", name: str) -> "dict[str, Run]":
-    from dohwatch.evaluation import runs
-    from dohwatch_models.bundle import load
-    from dohwatch_models.split import SplitModel
+    from dohwatch.evaluate import runs
+    from dohwatch_models.bundle import load, require_split
 
-    if not isinstance(model := load(name), SplitModel):
-        raise InputError(f"model {model.name!r} reads DoHLyzer's columns, but DATA holds flows")
+    model = require_split(load(name), "DATA holds flows, so `evaluate`")
     _warn_if_seen(set(examples.source), model.manifest.sources)
     return {model.name: runs.of_bundle(model, examples)}
 
 
 def _of_columns(texts: "list[Text]", name: str) -> "dict[str, Run]":
-    from dohwatch.evaluation import runs, shortcuts
-    from dohwatch.findings.judge import Judge
-    from dohwatch_models.bundle import load
+    from dohwatch.evaluate import runs, shortcuts
+    from dohwatch_models.bundle import load, require_columns
 
-    model = Judge(load(name)).columns_model
+    model = require_columns(load(name))
     outcomes, values = runs.of_columns(model, texts)
     for line in shortcuts.in_columns(values, model.columns, outcomes.label):
         notice(line)
@@ -144,8 +141,8 @@ def _report(results: "Mapping[str, Run]", out: Path | None, as_json: bool) -> No
     """Real and lab flows are never counted together."""
     import msgspec
 
-    from dohwatch.evaluation import text
-    from dohwatch.evaluation.figures import figures
+    from dohwatch.evaluate import text
+    from dohwatch.evaluate.figures import figures
 
     parts = {
         f"{name}, {origin}": (whole[chosen], cropped and cropped[chosen])
@@ -161,7 +158,7 @@ def _report(results: "Mapping[str, Run]", out: Path | None, as_json: bool) -> No
         for title, own in counted.items():
             print(*map(printable, text.describe(title, own)), sep="\n")
     if out:
-        from dohwatch.evaluation import pictures
+        from dohwatch.evaluate import pictures
 
         (out / "figures.json").write_bytes(document)
         drawn = pictures.draw({title: whole for title, (whole, _) in parts.items()}, out)

@@ -74,7 +74,7 @@ def federate(
 ) -> None:
     """Run a whole federation on this machine, and write its model as a bundle."""
     require("federate", "torch", "opacus")
-    from dohwatch.federation.reading import read_data
+    from dohwatch.datasets.federated import read_data
     from dohwatch.federation.shares import deal
     from dohwatch_models import manifest
     from dohwatch_models.federated.ledger import Budget
@@ -93,7 +93,7 @@ def federate(
     elif connections < _FEW_CONNECTIONS:
         notice("with so few, the noise will drown most of what they teach")
 
-    from dohwatch.federation import local
+    from dohwatch.cloud import local
     from dohwatch_models.training.federated.networks import write_untrained
 
     with ExitStack() as stack:

@@ -18,7 +18,7 @@ from dohwatch_models.federated.plan import (
 )
 
 if TYPE_CHECKING:
-    from dohwatch.cloud.coordinator import CloudSettings
+    from dohwatch.federation.coordinator import CloudSettings
 
 _PLAN = Plan()
 
@@ -96,7 +96,7 @@ class RoundOptions:
     ] = DEFAULT_TOLERANCE
 
     def settings(self, model: str | Path, state: Path, edges: int, patience_s: float) -> "CloudSettings":
-        from dohwatch.cloud.coordinator import CloudSettings
+        from dohwatch.federation.coordinator import CloudSettings
 
         plan = Plan(self.rounds, self.sample_rate, self.layers, self.aggregator, self.edge_noise, patience_s)
         return CloudSettings(

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Annotated, cast
 
 from typer import Argument, Option, Typer
 
-from dohwatch.text import printable
+from dohwatch.runtime.text import printable
 from dohwatch_common.errors import InputError
 
 if TYPE_CHECKING:
-    from dohwatch.labelling.store import Correction
+    from dohwatch.federation.flow_store.store import Correction
 
 label = Typer(help="See and correct the labels of the flows that an agent keeps.", no_args_is_help=True)
 
@@ -37,8 +37,8 @@ def set_(
     community_id: Annotated[str | None, Option(metavar="ID", help="One connection, as in a finding.")] = None,
 ) -> None:
     """Label the connections that match all the options given: those kept, and those to come."""
-    from dohwatch.labelling import store
-    from dohwatch.labelling.keeper import plain_name
+    from dohwatch.federation.flow_store import store
+    from dohwatch.federation.flow_store.recorder import plain_name
     from dohwatch_models.examples import Label
 
     # An empty value, as from an unset shell variable, would widen the correction instead of narrowing it.
@@ -62,7 +62,7 @@ def remove(
     state: State,
 ) -> None:
     """Withdraw a correction."""
-    from dohwatch.labelling import store
+    from dohwatch.federation.flow_store import store
 
     store.withdraw(state / store.FOLDER, number)
 
@@ -70,7 +70,7 @@ def remove(
 @label.command("list")
 def list_(state: State) -> None:
     """Count the kept connections by what labels them, and list the corrections."""
-    from dohwatch.labelling import labels, store
+    from dohwatch.federation.flow_store import labels, store
 
     counts = labels.tally(state / store.FOLDER)
     print(f"{counts.total():9,}  connections kept")

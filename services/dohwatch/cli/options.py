@@ -7,8 +7,8 @@ from typing import Annotated
 from typer import Argument, Option
 
 from dohwatch.cli.output import Format
-from dohwatch.security.addresses import LOOPBACK
-from dohwatch.serving.logs import LogFormat
+from dohwatch.runtime.logs import LogFormat
+from dohwatch.runtime.security.addresses import LOOPBACK
 from dohwatch_common.errors import InputError
 
 DEFAULT_MODEL = "compact"
@@ -35,6 +35,23 @@ ResolverList = Annotated[
 AllowFile = Annotated[
     Path | None,
     Option(envvar="DOHWATCH_ALLOW", metavar="FILE", help="CSV of sanctioned `client,server` ranges."),
+]
+Proxies = Annotated[
+    list[str] | None,
+    Option(
+        "--proxy",
+        envvar="DOHWATCH_PROXY",
+        metavar="ADDRESS|RANGE",
+        help="A proxy of yours, whose clients' CONNECT targets the allow-list may believe. Repeat for more.",
+    ),
+]
+OwnResolvers = Annotated[
+    list[str] | None,
+    Option(
+        envvar="DOHWATCH_OWN_RESOLVERS",
+        metavar="ADDRESS|RANGE",
+        help="Your network's resolver. Plain DNS to any other is then a finding. Repeat for more.",
+    ),
 ]
 AgentUrl = Annotated[
     str | None, Option("--agent", envvar="DOHWATCH_AGENT", metavar="URL", help="Have this agent do the work.")

@@ -10,7 +10,7 @@ from itertools import chain, islice
 from operator import attrgetter
 from typing import Any, TypeVar
 
-from dohwatch.text import printable
+from dohwatch.runtime.text import printable
 
 Batch = TypeVar("Batch")
 Row = TypeVar("Row")

@@ -9,7 +9,7 @@ from typer import Argument, Option, Typer
 from dohwatch_common.errors import InputError
 
 if TYPE_CHECKING:
-    from dohwatch.rollout.shelf import Shelf
+    from dohwatch.rollout.store import BundleStore
 
 rollout = Typer(
     help="See, publish and take back the bundles that reach edges and agents.", no_args_is_help=True
@@ -24,7 +24,7 @@ State = Annotated[
 @rollout.command()
 def status(state: State) -> None:
     """List the bundle in force, and those that `back` would return to."""
-    _show(_shelf(state))
+    _show(_store(state))
 
 
 @rollout.command()
@@ -34,32 +34,32 @@ def publish(
     """Put a bundle in force. It must load and run, but skips the cloud's validation gate."""
     from dohwatch_models import bundle
 
-    shelf = _shelf(state)
-    shelf.publish(bundle.locate(model))
-    _show(shelf)
+    store = _store(state)
+    store.publish(bundle.locate(model))
+    _show(store)
 
 
 @rollout.command()
 def back(state: State) -> None:
     """Return to the bundle before the one in force."""
-    shelf = _shelf(state)
-    shelf.roll_back()
-    _show(shelf)
+    store = _store(state)
+    store.roll_back()
+    _show(store)
 
 
-def _shelf(state: Path) -> "Shelf":
-    from dohwatch.rollout.shelf import FOLDER, Shelf
+def _store(state: Path) -> "BundleStore":
+    from dohwatch.rollout.store import FOLDER, BundleStore
 
     # A mistyped folder would take the release, and no service would ever see it.
     if not state.is_dir():
         raise InputError(f"--state {state} is not a folder")
-    return Shelf(state / FOLDER)
+    return BundleStore(state / FOLDER)
 
 
-def _show(shelf: "Shelf") -> None:
+def _show(store: "BundleStore") -> None:
     from dohwatch_models import manifest
 
-    index = shelf.index
+    index = store.index
     if not index.history:
         print("nothing has been released")
         return
@@ -67,7 +67,7 @@ def _show(shelf: "Shelf") -> None:
     print(f"release {index.serial}, made {made:%Y-%m-%d %H:%M:%S} UTC")
     for steps, digest in enumerate(reversed(index.history)):
         try:
-            found, _ = manifest.read(shelf.folder / digest)
+            found, _ = manifest.read(store.folder / digest)
             bundle = f"{found.hash}  {found.name!r}"
         except InputError:
             bundle = "damaged"

@@ -21,17 +21,20 @@ from dohwatch.cli.options import (
     Model,
     NoNames,
     OutputFormat,
+    OwnResolvers,
+    Proxies,
     ResolverList,
     check_for_agent,
 )
 from dohwatch.cli.output import Format, batched, notice, progress, write_csv, write_jsonl
 
 if TYPE_CHECKING:
-    from dohwatch.findings.report import ScanCoverage
-    from dohwatch.findings.result import Connection
-    from dohwatch.scanning import Scan
+    from dohwatch.detect.report import ScanCoverage
+    from dohwatch.detect.result import Connection
+    from dohwatch.scanning.captures import Scan
 
 FOUND_STATUS = 3  # 1 and 2 are errors, which a script must be able to tell from a finding
+INCOMPLETE_STATUS = 4
 
 
 class FailOn(StrEnum):
@@ -50,6 +53,8 @@ def scan(
     model: Model = DEFAULT_MODEL,
     resolvers: ResolverList = None,
     allow: AllowFile = None,
+    own_resolvers: OwnResolvers = None,
+    proxy: Proxies = None,
     agent: AgentUrl = None,
     credentials: CredentialsFolder = None,
     report: Annotated[
@@ -61,40 +66,42 @@ def scan(
         Option(
             envvar="DOHWATCH_FAIL_ON",
             case_sensitive=False,
-            help=f"Exit with {FOUND_STATUS} on a tunnel, or with `dns` on DNS that is not allowed too.",
+            help=f"Exit with {FOUND_STATUS} on a tunnel, or with `dns` on DNS that is not allowed too. "
+            f"Without such a finding, exit with {INCOMPLETE_STATUS} if the scan was incomplete.",
         ),
     ] = None,
 ) -> None:
     """Find encrypted DNS and tunnels in captures."""
     gc.set_threshold(500_000)  # a scan makes no cycles, and one search among its imports takes 40 ms
-    from dohwatch.lists import read_allow_list
+    from dohwatch.lists.files import ListSources, read_lists
 
-    allowed = read_allow_list(allow)
+    if agent:
+        check_for_agent(model, resolvers)
+    lists = read_lists(ListSources(resolvers, allow, proxy or (), own_resolvers or ()))
     with ExitStack() as stack:
         page = None
         if report:
-            from dohwatch.page.report import ReportFile
+            from dohwatch.web.report import ReportFile
 
             page = stack.enter_context(ReportFile(report, captures))
         wanted: dict[str, Any] = {
             "all_rows": all_rows,
             "names": not no_names,
-            "allow": allowed,
+            "lists": lists,
             "samples": bool(page),
         }
         coverage: Callable[[], ScanCoverage]
         if agent:
             from dohwatch.scanning.remote import scan_remotely
 
-            check_for_agent(model, resolvers)
             remote = scan_remotely(agent, captures, credentials=credentials, **wanted)
             rows, coverage = iter(remote.results), lambda: remote.coverage
         else:
-            scanning = _scanned(captures, model, resolvers, **wanted)
+            scanning = _scanned(captures, model, **wanted)
             rows, coverage = scanning.rows(), lambda: scanning.coverage
         rows = page.noting(rows) if page else rows
         try:
-            _write(rows, output_format)
+            _write(rows, coverage, output_format)
             _write_coverage(coverage(), output_format)
         except BrokenPipeError:  # as `head` leaves it; the page and the status are still owed
             if not (page or fail_on):
@@ -107,27 +114,29 @@ def scan(
     unsanctioned = covered.verdicts.get("dns", 0) > covered.allowed
     if fail_on and (covered.verdicts.get("tunnel") or (fail_on is FailOn.DNS and unsanctioned)):
         raise Exit(FOUND_STATUS)
+    if fail_on and covered.incomplete:
+        raise Exit(INCOMPLETE_STATUS)
 
 
-def _scanned(captures: list[str], model: str, resolvers: Path | None, **options: Any) -> "Scan":
-    from dohwatch.findings.judge import Judge
-    from dohwatch.lists import read_resolvers
-    from dohwatch.scanning import Scan
+def _scanned(captures: list[str], model: str, **options: Any) -> "Scan":
+    from dohwatch.scanning.captures import Scan
     from dohwatch_flows.sources import total_bytes
     from dohwatch_models.bundle import load
 
-    scanning = Scan(Judge(load(model), read_resolvers(resolvers)), **options)
+    scanning = Scan(load(model), **options)
     with progress("Scanning", total_bytes(captures)) as advance:
         return scanning.read(captures, advance)
 
 
-def _write(rows: "Iterable[Connection]", output_format: Format) -> None:
-    from dohwatch.findings.result import Connection, table_fields
+def _write(
+    rows: "Iterable[Connection]", coverage: "Callable[[], ScanCoverage]", output_format: Format
+) -> None:
+    from dohwatch.detect.result import Connection, table_fields
 
     if output_format is Format.TABLE:
         from dohwatch.cli.summary import show_findings
 
-        show_findings(rows)
+        show_findings(rows, lambda: coverage().warning)
     elif output_format is Format.JSONL:
         write_jsonl(rows)
     else:
@@ -141,4 +150,4 @@ def _write_coverage(coverage: "ScanCoverage", output_format: Format) -> None:
     if output_format is Format.TABLE:
         print("", *coverage.lines(), sep="\n", flush=True)  # or a closed pipe would be an error at exit
     else:
-        print(*coverage.lines(), sep="\n", file=sys.stderr)
+        print(*filter(None, [coverage.warning]), *coverage.lines(), sep="\n", file=sys.stderr)

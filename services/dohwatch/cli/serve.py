@@ -8,15 +8,24 @@ from typing import TYPE_CHECKING, Annotated
 from typer import BadParameter, Option
 
 from dohwatch.cli.groups import grouped
-from dohwatch.cli.options import DEFAULT_MODEL, MetricsPort, Model, Port, ResolverList, ServiceOptions
+from dohwatch.cli.options import (
+    DEFAULT_MODEL,
+    MetricsPort,
+    Model,
+    OwnResolvers,
+    Port,
+    Proxies,
+    ResolverList,
+    ServiceOptions,
+)
 from dohwatch.cli.watching import WatchOptions
-from dohwatch.security.roles import Role
+from dohwatch.runtime.security.roles import Role
 from dohwatch_models.federated.plan import MOST_MEMBERS
 from dohwatch_scheduler.decision import Policy, Settings
 from dohwatch_scheduler.edges import DEFAULT_GAMMA_S
 
 if TYPE_CHECKING:
-    from dohwatch.agent.core import AgentSettings, Feature
+    from dohwatch.agent.server import AgentSettings
 
 _DEFAULTS = Settings()
 
@@ -114,6 +123,8 @@ class AgentOptions:
     port: Port = 8000
     model: Model = DEFAULT_MODEL
     resolvers: ResolverList = None
+    own_resolvers: OwnResolvers = None
+    proxy: Proxies = None
     threads: Threads = None
     keep_flows: Annotated[
         int,
@@ -129,25 +140,23 @@ class AgentOptions:
     watching: WatchOptions
     scheduling: SchedulingOptions
 
-    def settings(self, *features: "Feature") -> "AgentSettings":
-        from dohwatch.agent.core import AgentSettings
-        from dohwatch.labelling.feature import keeping_flows
-        from dohwatch.lists import read_resolvers
-        from dohwatch.security.credentials import load_credentials
+    def settings(self) -> "AgentSettings":
+        from dohwatch.agent.server import AgentSettings
+        from dohwatch.lists.files import ListSources
+        from dohwatch.runtime.security.credentials import load_credentials
 
-        scheduling = self.scheduling
+        scheduling, allow = self.scheduling, self.watching.allow if self.watching.interface else None
         return AgentSettings(
             self.model,
             self.port,
             scheduling=Settings(scheduling.policy, scheduling.alpha, scheduling.beta, scheduling.theta),
             threads=self.threads,
-            resolvers=read_resolvers(self.resolvers),
+            lists=ListSources(self.resolvers, allow, self.proxy or (), self.own_resolvers or ()),
             host=self.service.host,
             credentials=load_credentials(self.service.credentials, Role.TERMINAL),
             state=self.service.state,
-            features=[*features, partial(keeping_flows, self.keep_flows)] if self.keep_flows else features,
+            keep_flows=self.keep_flows,
             watch=self.watching.settings(),
-            resolvers_file=self.resolvers,
         )
 
 
@@ -161,19 +170,19 @@ def agent(
 ) -> None:
     """Serve POST /classify, offloading to edges when that is faster."""
     from dohwatch.agent.server import running_agent
-    from dohwatch.rollout.features import taking_bundles
-    from dohwatch.serving.process import serve
+    from dohwatch.runtime.process import serve
 
-    features = [taking_bundles] if take_bundles else []
-    settings = replace(options.settings(*features), edges=edge or [], redis=redis, zone=zone or None)
+    settings = replace(
+        options.settings(), take_bundles=take_bundles, edges=edge or [], redis=redis, zone=zone or None
+    )
     serve("agent", lambda: running_agent(settings), options.service.log_format)
 
 
 @grouped
 def up(options: AgentOptions, gamma: Gamma = DEFAULT_GAMMA_S) -> None:
     """Start an agent and an edge together on this machine."""
-    from dohwatch.agent.server import running_pair
-    from dohwatch.serving.process import serve
+    from dohwatch.cli.pair import running_pair
+    from dohwatch.runtime.process import serve
 
     settings, log_format = options.settings(), options.service.log_format
     serve("agent", lambda: running_pair(settings, gamma, log_format), log_format)
@@ -195,11 +204,10 @@ def edge(
     service: ServiceOptions,
 ) -> None:
     """Run the model's tail for agents, over gRPC."""
-    from dohwatch.edge.aggregator import aggregating
+    from dohwatch.edge.features import aggregating, relaying_bundles
     from dohwatch.edge.server import EdgeSettings, running_edge
-    from dohwatch.rollout.features import relaying_bundles
-    from dohwatch.security.credentials import load_credentials
-    from dohwatch.serving.process import serve
+    from dohwatch.runtime.process import serve
+    from dohwatch.runtime.security.credentials import load_credentials
 
     settings = EdgeSettings(
         model,

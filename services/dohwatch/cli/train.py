@@ -96,7 +96,7 @@ def _train_tcn(
     simulated: float,
     seed: int,
 ) -> None:
-    from dohwatch.evaluation.outcomes import shares_called
+    from dohwatch.evaluate.outcomes import shares_called
     from dohwatch_models.training.calibration import Rates
     from dohwatch_models.training.holdout import by_source
     from dohwatch_models.training.learners import Learner

@@ -12,8 +12,8 @@ from typer import Argument, Option
 from dohwatch.cli.federating import Delta, Epsilon, a_number
 from dohwatch.cli.labelled import require
 from dohwatch.cli.options import DEFAULT_MODEL, CredentialsFolder, Logs, Model
-from dohwatch.security.roles import Role
-from dohwatch.serving.logs import LogFormat
+from dohwatch.runtime.logs import LogFormat
+from dohwatch.runtime.security.roles import Role
 from dohwatch_models.federated.plan import DEFAULT_DELTA, MOST_NOISE
 
 
@@ -52,13 +52,13 @@ def trainer(
     require("trainer", "torch", "opacus")
     import asyncio
 
-    from dohwatch.federation.reading import read_data
-    from dohwatch.labelling.store import FOLDER
-    from dohwatch.security.credentials import load_credentials
-    from dohwatch.security.rpc import Dialer
-    from dohwatch.serving.process import background, serve
-    from dohwatch.serving.state import claimed
-    from dohwatch.trainer.sources import STORE_REFRESH_S, STORE_SENSITIVITY, Refreshed, from_store
+    from dohwatch.datasets.federated import read_data
+    from dohwatch.federation.flow_store.store import FOLDER
+    from dohwatch.federation.sources import STORE_REFRESH_S, STORE_SENSITIVITY, Refreshed, from_store
+    from dohwatch.runtime.process import background, serve
+    from dohwatch.runtime.security.credentials import load_credentials
+    from dohwatch.runtime.security.rpc import Dialer
+    from dohwatch.runtime.state import claimed
     from dohwatch_models import bundle
     from dohwatch_models.federated.ledger import Budget
 
@@ -73,7 +73,7 @@ def trainer(
 
     @asynccontextmanager
     async def running() -> AsyncIterator[str]:
-        from dohwatch.trainer.terminal import Terminal, TerminalSettings
+        from dohwatch.federation.trainer import Terminal, TerminalSettings
 
         sensitivity = 1 if data else STORE_SENSITIVITY
         terminal = Terminal(

@@ -12,7 +12,7 @@ from dohwatch.cli.options import AllowFile, NoNames
 from dohwatch_common.errors import InputError
 
 if TYPE_CHECKING:
-    from dohwatch.live.watch import WatchSettings
+    from dohwatch.monitor.watch import WatchSettings
 
 MAX_INTERFACES = 64
 _YEAR_S = 365 * 24 * 3600
@@ -109,8 +109,8 @@ class WatchOptions:
             raise InputError("--interface needs Linux; elsewhere, pipe tcpdump into `dohwatch scan -`")
         if len(interfaces := tuple(dict.fromkeys(self.interface))) > MAX_INTERFACES:
             raise InputError(f"at most {MAX_INTERFACES} interfaces can be watched; `any` covers them all")
-        from dohwatch.alerts.webhook import webhook_url
-        from dohwatch.live.watch import WatchSettings
+        from dohwatch.monitor.alerts.webhook import webhook_url
+        from dohwatch.monitor.watch import WatchSettings
         from dohwatch_flows.live.sockets import CaptureSettings
 
         return WatchSettings(
@@ -119,7 +119,6 @@ class WatchOptions:
             ),
             silent_after_s=self.silent_after,
             names=not self.no_names,
-            allow=self.allow,
             alerts=alerting.alerts,
             eve=alerting.eve,
             webhook=webhook_url(alerting.webhook_file),

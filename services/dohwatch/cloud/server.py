@@ -6,14 +6,13 @@ from contextlib import asynccontextmanager
 import grpc
 from grpc_health.v1 import health, health_pb2_grpc
 
-from dohwatch.cloud.coordinator import CloudSettings, Coordinator
+from dohwatch.federation.coordinator import CloudSettings, Coordinator
 from dohwatch.rollout.service import add_bundles
-from dohwatch.security.addresses import LOOPBACK
-from dohwatch.security.credentials import Credentials
-from dohwatch.security.rpc import open_port
-from dohwatch.serving.monitoring import monitoring_port, new_registry
-from dohwatch.serving.state import claimed
-from dohwatch.serving.wire import SERVER_OPTIONS
+from dohwatch.runtime.monitoring import monitoring_port, new_registry
+from dohwatch.runtime.security.addresses import LOOPBACK
+from dohwatch.runtime.security.credentials import Credentials
+from dohwatch.runtime.security.rpc import SERVER_OPTIONS, open_port
+from dohwatch.runtime.state import claimed
 
 
 @asynccontextmanager
@@ -29,7 +28,7 @@ async def serving_cloud(
     address = open_port(server, host, port, credentials)
     with claimed(settings.state, "cloud"):
         coordinator = Coordinator(settings, server, registry)
-        add_bundles(server, coordinator.publisher.shelf, credentials)
+        add_bundles(server, coordinator.publisher.bundles, credentials)
         health_pb2_grpc.add_HealthServicer_to_server(health.aio.HealthServicer(), server)
         async with monitoring_port(host, metrics_port, credentials, registry, lambda: True):
             await server.start()

@@ -4,8 +4,8 @@ import socket
 from contextlib import suppress
 from ipaddress import ip_address
 
-from dohwatch.security.addresses import LOOPBACK, checked_host, is_loopback, joined
-from dohwatch.security.redis import is_local
+from dohwatch.runtime.security.addresses import LOOPBACK, checked_host, is_loopback, joined
+from dohwatch.runtime.security.redis import is_local
 from dohwatch_common.errors import InputError
 
 

@@ -7,8 +7,8 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
 from dohwatch.edge.server import EdgeSettings, running_edge
-from dohwatch.serving import process
-from dohwatch.serving.logs import LogFormat
+from dohwatch.runtime import process
+from dohwatch.runtime.logs import LogFormat
 from dohwatch_common.errors import InputError
 
 

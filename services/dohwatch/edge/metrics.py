@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from dohwatch.edge.service import EdgeService
+from dohwatch.inference.tail_service import EdgeService
 from dohwatch_proto import edge_pb2
 
 

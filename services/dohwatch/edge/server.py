@@ -13,21 +13,18 @@ from prometheus_client import CollectorRegistry
 
 from dohwatch.edge.address import reachable_at
 from dohwatch.edge.metrics import EdgeMetrics
-from dohwatch.edge.service import EdgeService
-from dohwatch.security.addresses import LOOPBACK
-from dohwatch.security.credentials import Credentials
-from dohwatch.security.roles import Role
-from dohwatch.security.rpc import Dialer, open_port
-from dohwatch.serving.cpu import usable_cores
-from dohwatch.serving.directory import PUBLISH_S, Directory
-from dohwatch.serving.monitoring import monitoring_port, new_registry, watch_redis
-from dohwatch.serving.process import DRAIN_S, background, settle_heap
-from dohwatch.serving.runner import TailRunner
-from dohwatch.serving.state import claimed
-from dohwatch.serving.wire import SERVER_OPTIONS
-from dohwatch_common.errors import InputError
+from dohwatch.inference.directory import PUBLISH_S, Directory
+from dohwatch.inference.runner import TailRunner
+from dohwatch.inference.tail_service import EdgeService
+from dohwatch.runtime.cpu import usable_cores
+from dohwatch.runtime.monitoring import monitoring_port, new_registry, watch_redis
+from dohwatch.runtime.process import DRAIN_S, background, settle_heap
+from dohwatch.runtime.security.addresses import LOOPBACK
+from dohwatch.runtime.security.credentials import Credentials
+from dohwatch.runtime.security.roles import Role
+from dohwatch.runtime.security.rpc import SERVER_OPTIONS, Dialer, open_port
+from dohwatch.runtime.state import claimed
 from dohwatch_models import bundle
-from dohwatch_models.split import SplitModel
 from dohwatch_proto import edge_pb2, edge_pb2_grpc
 from dohwatch_scheduler.edges import DEFAULT_GAMMA_S
 
@@ -73,9 +70,7 @@ async def running_edge(settings: EdgeSettings, features: Sequence[Feature] = ())
     address = open_port(server, settings.host, settings.port, settings.credentials)
     dialer = Dialer(Role.EDGE, settings.credentials)  # refuses what no agent of this kind would dial
     advertised = settings.redis and dialer.address(reachable_at(address, settings.advertise, settings.redis))
-    model = bundle.load(settings.model)
-    if not isinstance(model, SplitModel):
-        raise InputError(f"model {model.name!r} is not split, so an edge has nothing to run")
+    model = bundle.require_split(bundle.load(settings.model), "an edge")
     runner = TailRunner(model, settings.threads or usable_cores(), drop_overdue=True)
     service, health = EdgeService(runner, settings.gamma_s), health_aio.HealthServicer()
     edge = Edge(settings, server, service, new_registry("edge"))
@@ -116,7 +111,7 @@ async def running_edge(settings: EdgeSettings, features: Sequence[Feature] = ())
         stack.push_async_callback(drain)
         await stack.enter_async_context(background(runner.keep_measured()))
         if directory and advertised:
-            watch_redis(directory, edge.registry)
+            watch_redis(lambda: directory.reachable, edge.registry)
             stack.push_async_callback(directory.close)
             stack.push_async_callback(directory.withdraw, advertised)
             await stack.enter_async_context(background(advertise(directory, advertised)))

@@ -1,1 +1,1 @@
-"""What the tiers of a federation share, and a whole federation on one machine."""
+"""Federated training: the rounds, the trainer, and the store of flows that it learns from."""

@@ -14,8 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 from prometheus_client import CollectorRegistry, Counter, Gauge
 
-from dohwatch.security.roles import Role
-from dohwatch.security.rpc import require
+from dohwatch.runtime.security.roles import Role
+from dohwatch.runtime.security.rpc import require
 from dohwatch_models.features import Floats
 from dohwatch_models.federated.plan import MOST_MEMBERS, Plan
 from dohwatch_proto import federation_pb2 as pb

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dohwatch.federation.tier import POLL_S, outcome_name, packed
-from dohwatch.security.rpc import Dialer
+from dohwatch.runtime.security.rpc import Dialer
 from dohwatch_models.federated.plan import Plan
 from dohwatch_proto import federation_pb2 as pb
 from dohwatch_proto import federation_pb2_grpc

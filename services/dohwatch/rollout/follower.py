@@ -10,18 +10,18 @@ from time import monotonic
 
 import grpc
 
-from dohwatch.rollout.shelf import (
+from dohwatch.rollout.signing import is_ours, verify
+from dohwatch.rollout.store import (
     MAX_BUNDLE_BYTES,
     MAX_FILES,
+    BundleStore,
     Files,
     Index,
     Proof,
     Release,
-    Shelf,
     serial_now,
 )
-from dohwatch.rollout.signing import is_ours, verify
-from dohwatch.security.credentials import Credentials
+from dohwatch.runtime.security.credentials import Credentials
 from dohwatch_common.errors import InputError
 from dohwatch_models.split import SplitModel
 from dohwatch_proto import rollout_pb2, rollout_pb2_grpc
@@ -43,14 +43,14 @@ class Follower:
 
     def __init__(
         self,
-        shelf: Shelf,
+        store: BundleStore,
         sources: Sources,
         use: Callable[[list[SplitModel]], None],
         credentials: Credentials | None,
         *,
         both: bool,
     ) -> None:
-        self.shelf = shelf
+        self.store = store
         self.in_force: Release | None = None
         self.refusals = 0
         self._sources = sources
@@ -61,7 +61,7 @@ class Follower:
         self._models: dict[str, SplitModel] = {}  # by digest
         self._refused: dict[tuple[str, Release], float] = {}  # until when
         self._troubles: dict[str, str] = {}
-        index = shelf.index
+        index = store.index
         self._apply(index, self._loaded(index))
 
     async def run(self) -> None:
@@ -70,11 +70,11 @@ class Follower:
             if sources := list(self._sources().items()):
                 await self._ask(*sources[turn % len(sources)])
             try:
-                # The shelf decides, so that `dohwatch rollout` on this machine has effect too.
-                if (index := self.shelf.index).current != self._tried:
+                # The store decides, so that `dohwatch rollout` on this machine has effect too.
+                if (index := self.store.index).current != self._tried:
                     self._apply(index, await asyncio.to_thread(self._loaded, index))
             except (InputError, OSError) as error:
-                self._complain("the shelf", str(error))
+                self._complain("the store", str(error))
             await asyncio.sleep(ASK_S)
 
     async def _ask(self, name: str, channel: grpc.aio.Channel) -> None:
@@ -103,7 +103,7 @@ class Follower:
 
     def _wants(self, release: Release) -> bool:
         try:
-            index = self.shelf.index
+            index = self.store.index
         except (InputError, OSError):
             return False  # `run` says why
         unusable = release == index.current and release != self.in_force
@@ -121,10 +121,10 @@ class Follower:
             raise InputError("it is dated over a day ahead of this machine's clock")
         files = None
         with suppress(InputError):  # a rollback needs no download
-            files = await asyncio.to_thread(self.shelf.files, release.digest)
+            files = await asyncio.to_thread(self.store.files, release.digest)
         files = files or await _fetch(stub, release)
         self._models[release.digest] = await asyncio.to_thread(
-            self.shelf.adopt, release, proof, files, overrule=self._is_withdrawn(self.shelf.index)
+            self.store.adopt, release, proof, files, overrule=self._is_withdrawn(self.store.index)
         )
         self._tried = None
 
@@ -133,7 +133,7 @@ class Follower:
         models = {}
         for digest in wanted:
             try:
-                models[digest] = self._models.get(digest) or self.shelf.load(digest)
+                models[digest] = self._models.get(digest) or self.store.load(digest)
             except InputError as error:
                 log.warning("cannot use a stored bundle: %s", error)
         return models
@@ -161,7 +161,7 @@ async def _fetch(stub: "rollout_pb2_grpc.BundlesAsyncStub", release: Release) ->
         async for part in call:
             parts[part.name].append(part.content)
             size += part.ByteSize()
-            if size > 2 * MAX_BUNDLE_BYTES or len(parts) > MAX_FILES:  # the shelf holds the exact limit
+            if size > 2 * MAX_BUNDLE_BYTES or len(parts) > MAX_FILES:  # the store holds the exact limit
                 raise InputError("it is larger than a bundle may be")
     finally:
         call.cancel()

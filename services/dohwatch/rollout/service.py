@@ -1,4 +1,4 @@
-"""Serves a shelf over gRPC: the cloud's to edges, and an edge's to agents."""
+"""Serves a store over gRPC: the cloud's to edges, and an edge's to agents."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -6,11 +6,11 @@ from functools import lru_cache
 
 import grpc
 
-from dohwatch.rollout.shelf import Shelf
 from dohwatch.rollout.signing import sign
-from dohwatch.security.credentials import Credentials
-from dohwatch.security.roles import Role
-from dohwatch.security.rpc import require
+from dohwatch.rollout.store import BundleStore
+from dohwatch.runtime.security.credentials import Credentials
+from dohwatch.runtime.security.roles import Role
+from dohwatch.runtime.security.rpc import require
 from dohwatch_common.errors import InputError
 from dohwatch_proto import rollout_pb2, rollout_pb2_grpc
 
@@ -19,12 +19,12 @@ PART_BYTES = 64 << 10
 
 
 class _Bundles(rollout_pb2_grpc.BundlesServicer):
-    def __init__(self, shelf: Shelf, credentials: Credentials | None) -> None:
-        self._shelf = shelf
+    def __init__(self, store: BundleStore, credentials: Credentials | None) -> None:
+        self._store = store
         self._signer = credentials if credentials and credentials.identity.role is Role.CLOUD else None
         self._callers = Role.EDGE if self._signer else Role.TERMINAL
         # All agents ask for the same bundle at about the same time. They share one copy, read once.
-        self._files = lru_cache(maxsize=1)(shelf.files)
+        self._files = lru_cache(maxsize=1)(store.files)
         self._reading = asyncio.Lock()
 
     async def Current(
@@ -34,7 +34,7 @@ class _Bundles(rollout_pb2_grpc.BundlesServicer):
     ) -> rollout_pb2.Release:
         await require(context, self._callers)
         try:
-            index = self._shelf.index
+            index = self._store.index
         except (InputError, OSError):
             await context.abort(grpc.StatusCode.DATA_LOSS, "the list of releases cannot be read")
         if (release := index.current) is None:
@@ -60,5 +60,5 @@ class _Bundles(rollout_pb2_grpc.BundlesServicer):
                 yield rollout_pb2.FilePart(name=name, content=content[first : first + PART_BYTES])
 
 
-def add_bundles(server: grpc.aio.Server, shelf: Shelf, credentials: Credentials | None) -> None:
-    rollout_pb2_grpc.add_BundlesServicer_to_server(_Bundles(shelf, credentials), server)
+def add_bundles(server: grpc.aio.Server, store: BundleStore, credentials: Credentials | None) -> None:
+    rollout_pb2_grpc.add_BundlesServicer_to_server(_Bundles(store, credentials), server)

@@ -8,10 +8,10 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
-from dohwatch.rollout.shelf import Proof, Release
-from dohwatch.security.certificates import Key, identity_of
-from dohwatch.security.credentials import Credentials, issued_by
-from dohwatch.security.roles import Role
+from dohwatch.rollout.store import Proof, Release
+from dohwatch.runtime.security.certificates import Key, identity_of
+from dohwatch.runtime.security.credentials import Credentials, issued_by
+from dohwatch.runtime.security.roles import Role
 from dohwatch_common.errors import InputError
 
 _SCHEME = ec.ECDSA(SHA256())

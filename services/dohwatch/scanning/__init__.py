@@ -1,5 +1,1 @@
-"""From captures to judged connections."""
-
-from dohwatch.scanning.scan import Scan
-
-__all__ = ["Scan"]
+"""From captures and files of flows to results."""

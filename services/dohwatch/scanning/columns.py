@@ -5,20 +5,17 @@ the meter's pass then finds each connection's by its addresses, ports and time.
 """
 
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dohwatch.findings.rows import ALWAYS_HTTP, without_guesses
-from dohwatch.findings.seen import Connections, Seen
-from dohwatch.findings.verdicts import Decision
+from dohwatch.detect.scored import ScoredConnections
 from dohwatch.scanning.scoring import Reading, whole
 from dohwatch_flows.dohlyzer.columns import STATISTICS
 from dohwatch_flows.dohlyzer.meter import DohlyzerMeter, Statistics
 from dohwatch_flows.meter import Meter
 from dohwatch_flows.slices import Slices
-from dohwatch_models.columns import ColumnsModel
+from dohwatch_models.columns import ALWAYS_HTTP, ColumnsModel
 from dohwatch_models.evidence import DNS, EVIDENCE, TUNNEL, Evidence, Scores
 
 UNMETERED = "not TCP on port 443, which is all that a model of DoHLyzer's columns reads"
@@ -64,30 +61,21 @@ class ColumnScoring:
     passes = 2
 
     def __init__(self, model: ColumnsModel) -> None:
+        self.card = model.card._replace(unscored=f"too short, or {UNMETERED}")
         self._model = model
         self._unmetered = 0
 
-    def connections(self, meter: Meter, read: Reading, *, samples: bool) -> Iterator[Connections]:
+    def connections(self, meter: Meter, read: Reading, *, samples: bool) -> Iterator[ScoredConnections]:
         rows = RowScores(self._model, read(DohlyzerMeter(look_inside=True)))
         for ended in whole(((slices, rows.evidence(slices)) for slices in read(meter)), samples=samples):
-            ports = ended.facts["client_port"], ended.facts["server_port"]
-            self._unmetered += int(np.count_nonzero(_is_unmetered(ended.quic, *ports)))
+            on_port = (ended.facts["client_port"] == PORT) | (ended.facts["server_port"] == PORT)
+            self._unmetered += int(np.count_nonzero(ended.quic | ~on_port))
             yield ended
-
-    def explained(self, decision: Decision, seen: Seen) -> Decision:
-        if decision.verdict == "undecided" and _is_unmetered(seen.quic, seen.client_port, seen.server_port):
-            return decision._replace(reason=UNMETERED)
-        return without_guesses(decision, self._model)
 
     @property
     def notices(self) -> list[str]:
         unmetered = [f"connections that are {UNMETERED}: {self._unmetered:,}"] if self._unmetered else []
         return [*self._model.limits, *unmetered]
-
-
-def _is_unmetered(quic: Any, client_port: Any, server_port: Any) -> Any:
-    """For one connection, or for arrays of them."""
-    return quic | ((client_port != PORT) & (server_port != PORT))
 
 
 def _scored(model: ColumnsModel, batch: Statistics) -> NDArray[np.void]:

@@ -1,25 +1,21 @@
 """Scores each connection's records with a split model."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 
-from dohwatch.findings.seen import Connections, Seen
-from dohwatch.findings.verdicts import Decision
+from dohwatch.detect.scored import ScoredConnections
+from dohwatch.inference.slices import Scorer, record_evidence
+from dohwatch.runtime.cpu import usable_cores
 from dohwatch.scanning.scoring import Reading, whole
-from dohwatch.serving.cpu import usable_cores
 from dohwatch_common.native import prepare
 from dohwatch_flows.meter import KERNELS, Meter
 from dohwatch_flows.slices import Slices
-from dohwatch_models import evidence, standing
-from dohwatch_models.evidence import Evidence, weigh
-from dohwatch_models.features import MIN_JUDGED, Floats, Ints, Windows
+from dohwatch_models import assessment, evidence
+from dohwatch_models.evidence import Evidence
 from dohwatch_models.split import SplitModel
-
-Scorer = Callable[[Windows, Ints], Floats]
-"""Scores windows, given also the id of each one's connection."""
 
 MAX_THREADS = 4  # one meter cannot keep more busy
 _SLICES_AT_ONCE = 2048  # whose windows are then still in the cache when the model reads them
@@ -32,18 +28,16 @@ class RecordScoring:
 
     def __init__(self, model: SplitModel, score: Scorer | None, threads: int | None) -> None:
         # All at once, so that a first run compiles the model's kernels while the meter's take their time.
-        prepare(*KERNELS, *model.kernels, evidence, standing)
+        prepare(*KERNELS, *model.kernels, evidence, assessment)
+        self.card = model.card
         self._model = model
         self._score = score
         self._threads = threads or min(usable_cores(), MAX_THREADS)
 
-    def connections(self, meter: Meter, read: Reading, *, samples: bool) -> Iterator[Connections]:
+    def connections(self, meter: Meter, read: Reading, *, samples: bool) -> Iterator[ScoredConnections]:
         if self._score or self._threads == 1:
             return whole(((slices, self._evidence(slices)) for slices in read(meter)), samples=samples)
         return whole(self._on_threads(read(meter)), samples=samples)
-
-    def explained(self, decision: Decision, seen: Seen) -> Decision:
-        return decision
 
     @property
     def notices(self) -> list[str]:
@@ -67,12 +61,3 @@ class RecordScoring:
                     yield slices, scored.result()
             for slices, scored in waiting:
                 yield slices, scored.result()
-
-
-def record_evidence(model: SplitModel, score: Scorer | None, slices: Slices) -> Evidence:
-    facts, windows = slices.facts, model.windows(slices.flows)
-    scores = score(windows, facts["connection"][windows.owner]) if score else model.score(windows)
-    weighed = weigh(windows, scores, len(slices))
-    # As in one long flow, a few records left over at the end make no window of their own.
-    weighed["records"][(facts["slice"] > 0) & (slices.flows.lengths < MIN_JUDGED)] = 0
-    return weighed

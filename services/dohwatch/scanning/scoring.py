@@ -6,11 +6,11 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from dohwatch.findings.sample import sample_of
-from dohwatch.findings.seen import Connections, Seen
-from dohwatch.findings.verdicts import Decision
+from dohwatch.detect.sample import sample_of
+from dohwatch.detect.scored import ScoredConnections
 from dohwatch_flows.meter import Meter
 from dohwatch_flows.slices import Slices
+from dohwatch_models.card import ModelCard
 from dohwatch_models.evidence import Evidence, Scores, joined
 
 Reading = Callable[[Any], Iterable[Any]]
@@ -19,22 +19,20 @@ Reading = Callable[[Any], Iterable[Any]]
 
 class Scoring(Protocol):
     passes: int  # how often it reads the captures
+    card: ModelCard
 
-    def connections(self, meter: Meter, read: Reading, *, samples: bool) -> Iterator[Connections]:
+    def connections(self, meter: Meter, read: Reading, *, samples: bool) -> Iterator[ScoredConnections]:
         """Batches of connections as they end, with the model's evidence."""
-
-    def explained(self, decision: Decision, seen: Seen) -> Decision:
-        """With whatever this kind of model cannot know taken out."""
 
     @property
     def notices(self) -> list[str]: ...
 
 
-def whole(batches: Iterable[tuple[Slices, Evidence]], *, samples: bool) -> Iterator[Connections]:
+def whole(batches: Iterable[tuple[Slices, Evidence]], *, samples: bool) -> Iterator[ScoredConnections]:
     """The connections that end in each batch, with the evidence of all their slices."""
     unfinished: dict[int, tuple[Scores, bytes | None]] = {}
     for slices, evidence in batches:
-        rows, facts, flows = Connections.of(slices, evidence), slices.facts, slices.flows
+        rows, facts, flows = ScoredConnections.of(slices, evidence), slices.facts, slices.flows
         if samples:
             spans = pairwise(flows.offsets.tolist())
             rows.samples[:] = (sample_of(flows.sizes[a:b], flows.times_ms[a:b]) for a, b in spans)

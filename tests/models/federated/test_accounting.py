@@ -6,7 +6,7 @@ import dp_accounting
 import pytest
 from dp_accounting.pld import PLDAccountant
 
-from dohwatch.trainer.sources import STORE_SENSITIVITY
+from dohwatch.federation.sources import STORE_SENSITIVITY
 from dohwatch_common.errors import InputError
 from dohwatch_models.federated.ledger import FILE, Budget, Ledger, Spending
 from dohwatch_models.federated.plan import Plan

@@ -10,7 +10,7 @@ import msgspec
 import pytest
 
 from dohwatch.client import Client
-from dohwatch.findings.judge import Judge
+from dohwatch.inference.classifier import Classifier
 from dohwatch_flows.flow import Flow
 from dohwatch_models import bundle
 from loadtest.processes import Process, wait_for
@@ -32,7 +32,7 @@ def some_flows(count, seed=0, longest=80):
 
 @cache
 def judge(model="compact"):
-    return Judge(bundle.load(model))
+    return Classifier(bundle.load(model))
 
 
 def verdicts(results):

@@ -10,8 +10,8 @@ import msgspec
 import pytest
 import redis
 
-from dohwatch.agent.schema import ClassifyResponse
-from dohwatch.serving.directory import ENTRY_PREFIX, INDEX_KEY, TTL_MS
+from dohwatch.inference.directory import ENTRY_PREFIX, INDEX_KEY, TTL_MS
+from dohwatch.schema import ClassifyResponse
 from loadtest.processes import dohwatch, free_port, metrics, wait_for
 from tests.services.agent.helpers import (
     RECOVERY_S,

@@ -12,9 +12,9 @@ import httpx
 import msgspec
 import pytest
 
-from dohwatch.agent.schema import CAPTURE_TYPE, MAX_CAPTURE_BYTES, MAX_FLOWS, MAX_JSON_BYTES, ClassifyResponse
 from dohwatch.cli.demo import CAPTURE
 from dohwatch.client import Client
+from dohwatch.schema import CAPTURE_TYPE, MAX_CAPTURE_BYTES, MAX_FLOWS, MAX_JSON_BYTES, ClassifyResponse
 from dohwatch_flows.flow import Flow
 from loadtest.processes import SCRIPTS, Process, dohwatch, metrics
 from tests.services.agent.helpers import get, judge, some_flows, verdicts

@@ -7,7 +7,7 @@ import httpx
 import msgspec
 import pytest
 
-from dohwatch.agent.schema import ClassifyResponse
+from dohwatch.schema import ClassifyResponse
 from loadtest.processes import dohwatch, metrics
 from tests.services.agent.helpers import judge, some_flows, verdicts
 

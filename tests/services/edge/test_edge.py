@@ -6,7 +6,7 @@ import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from dohwatch.edge.server import SERVICE_NAME
-from dohwatch.serving.wire import CHANNEL_OPTIONS
+from dohwatch.runtime.security.rpc import CHANNEL_OPTIONS
 from dohwatch_models import bundle
 from dohwatch_proto import edge_pb2, edge_pb2_grpc
 from loadtest.processes import dohwatch, wait_for

@@ -9,18 +9,18 @@ import msgspec
 import numpy as np
 import pytest
 
-from dohwatch.cloud import checkpoint
-from dohwatch.cloud.checkpoint import Checkpoint
-from dohwatch.cloud.coordinator import CloudSettings
-from dohwatch.cloud.publisher import Publisher
 from dohwatch.cloud.server import serving_cloud
-from dohwatch.federation.reading import read_data
+from dohwatch.datasets.federated import read_data
+from dohwatch.federation import checkpoint
+from dohwatch.federation.checkpoint import Checkpoint
+from dohwatch.federation.coordinator import CloudSettings
+from dohwatch.federation.publisher import Publisher
 from dohwatch.federation.tier import unpacked
 from dohwatch.federation.upstream import Upstream
-from dohwatch.rollout.shelf import FOLDER, KEPT, Shelf
-from dohwatch.security.roles import Role
-from dohwatch.security.rpc import Dialer
-from dohwatch.serving.process import background
+from dohwatch.rollout.store import FOLDER, KEPT, BundleStore
+from dohwatch.runtime.process import background
+from dohwatch.runtime.security.roles import Role
+from dohwatch.runtime.security.rpc import Dialer
 from dohwatch_common.errors import InputError
 from dohwatch_models import bundle, manifest
 from dohwatch_models.evidence import HTTP
@@ -93,7 +93,7 @@ def test_a_model_that_misnames_protocols_is_not_released_whole(publisher):
 
 
 def test_no_round_is_opened_while_nothing_could_be_published(tmp_path, caplog):
-    shelf = Shelf(tmp_path / FOLDER)
+    shelf = BundleStore(tmp_path / FOLDER)
     shelf.publish(bundle.locate("paper"))
 
     async def scenario():
@@ -156,7 +156,7 @@ def test_a_cloud_goes_on_after_an_upgrade_has_replaced_its_shipped_model(tmp_pat
     with pytest.raises(InputError, match="another --model"):
         lead(tmp_path / "state", 4, 1, "paper")
 
-    shelf = Shelf(tmp_path / "state" / FOLDER)
+    shelf = BundleStore(tmp_path / "state" / FOLDER)
     for number in range(KEPT):
         manifest.write(tmp_path / "other", msgspec.structs.replace(described, name=str(number)), contents)
         shelf.publish(tmp_path / "other")
@@ -165,7 +165,7 @@ def test_a_cloud_goes_on_after_an_upgrade_has_replaced_its_shipped_model(tmp_pat
 
 def test_after_a_rollback_training_goes_on_from_the_bundle_in_force(tmp_path):
     lead(tmp_path, 6, 2)
-    shelf = Shelf(tmp_path / FOLDER)
+    shelf = BundleStore(tmp_path / FOLDER)
     assert shelf.load(shelf.current.digest).name == "compact-r2"
     shelf.roll_back()
     ((number, weights),) = lead(tmp_path, 6, 1)

@@ -12,10 +12,10 @@ import numpy as np
 import pytest
 
 from dohwatch.federation.tier import new_round
+from dohwatch.federation.trainer import Terminal, TerminalSettings
 from dohwatch.federation.upstream import Task
-from dohwatch.security.roles import Role
-from dohwatch.security.rpc import Dialer
-from dohwatch.trainer.terminal import Terminal, TerminalSettings
+from dohwatch.runtime.security.roles import Role
+from dohwatch.runtime.security.rpc import Dialer
 from dohwatch_common.errors import InputError
 from dohwatch_models import bundle
 from dohwatch_models.federated.ledger import Budget, Ledger, Spending

@@ -8,13 +8,13 @@ import numpy as np
 import pytest
 from prometheus_client import CollectorRegistry
 
-from dohwatch.edge.aggregator import relaying
+from dohwatch.federation.relay import relaying
 from dohwatch.federation.tier import Tier, new_round, packed
 from dohwatch.federation.upstream import Upstream
-from dohwatch.security.credentials import load_credentials
-from dohwatch.security.issuing import issue
-from dohwatch.security.roles import Role
-from dohwatch.security.rpc import Dialer, open_port
+from dohwatch.runtime.security.credentials import load_credentials
+from dohwatch.runtime.security.issuing import issue
+from dohwatch.runtime.security.roles import Role
+from dohwatch.runtime.security.rpc import Dialer, open_port
 from dohwatch_models.federated.plan import Plan, Rule
 from dohwatch_proto import federation_pb2 as pb
 from dohwatch_proto.federation_pb2_grpc import FederationStub

@@ -8,13 +8,13 @@ import pytest
 
 from dohwatch.rollout import follower as following
 from dohwatch.rollout.follower import MAX_AHEAD_MS, Follower
-from dohwatch.rollout.shelf import Release, Shelf, serial_now
 from dohwatch.rollout.signing import sign
-from dohwatch.security.credentials import load_credentials
-from dohwatch.security.issuing import issue
-from dohwatch.security.roles import Role
-from dohwatch.security.rpc import Dialer
-from dohwatch.serving.process import background
+from dohwatch.rollout.store import BundleStore, Release, serial_now
+from dohwatch.runtime.process import background
+from dohwatch.runtime.security.credentials import load_credentials
+from dohwatch.runtime.security.issuing import issue
+from dohwatch.runtime.security.roles import Role
+from dohwatch.runtime.security.rpc import Dialer
 from dohwatch_proto import rollout_pb2, rollout_pb2_grpc
 from tests.services.rollout.bundles import COMPACT, files_of, variant, with_other_answers
 
@@ -47,7 +47,7 @@ def eager(monkeypatch):
 
 @pytest.fixture
 def shelf(tmp_path):
-    return Shelf(tmp_path / "state" / "bundles")
+    return BundleStore(tmp_path / "state" / "bundles")
 
 
 def follow(shelf, *sources, credentials=None):

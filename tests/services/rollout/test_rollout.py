@@ -4,8 +4,8 @@ from contextlib import ExitStack
 
 import pytest
 
-from dohwatch.rollout.shelf import FOLDER, Shelf
-from dohwatch.security.issuing import issue
+from dohwatch.rollout.store import FOLDER, BundleStore
+from dohwatch.runtime.security.issuing import issue
 from loadtest.processes import dohwatch, free_port, metrics, wait_for
 from tests.services.agent.helpers import Traffic, get
 from tests.services.command import run
@@ -54,12 +54,14 @@ def test_a_bundle_reaches_agents_under_load_survives_restarts_and_is_rolled_back
         assert run("rollout", "back", "--state", tmp_path / "cloud").returncode == 0
         service("cloud", "--port", cloud_port)
         traffic.until("edge", model="compact")
-    assert metrics(taker.address)["dohwatch_release"] == Shelf(tmp_path / "cloud" / FOLDER).current.serial
+    assert (
+        metrics(taker.address)["dohwatch_release"] == BundleStore(tmp_path / "cloud" / FOLDER).current.serial
+    )
     assert "Traceback" not in taker.log + edge.log
 
 
 def test_an_edge_serves_the_replaced_bundle_and_its_own_beside_the_new_one(start, tmp_path):
-    shelf = Shelf(tmp_path / FOLDER)
+    shelf = BundleStore(tmp_path / FOLDER)
     shelf.publish(PAPER)
     edge = start("edge", "--port", 0, "--state", tmp_path)
     slow = start("agent", "--port", 0, "--policy", "edge", "--edge", edge.address, "--model", "paper")

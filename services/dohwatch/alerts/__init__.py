@@ -1,1 +1,0 @@
-"""Findings by client and server, and the alerts that tell analysts of them."""

@@ -1,0 +1,1 @@
+"""The detector: evidence in, verdicts and findings out. No I/O."""

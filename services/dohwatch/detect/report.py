@@ -1,0 +1,93 @@
+"""A whole scan's outcome, in a form that travels as JSON."""
+
+from collections import Counter
+from fractions import Fraction
+
+from msgspec import Struct
+
+from dohwatch.detect.result import Connection
+
+TOLERATED_SHARE = Fraction(1, 5)
+
+
+class Unexamined(Struct, frozen=True):
+    """The link type, EtherType, protocol or port with the most packets that were not examined or decoded."""
+
+    label: str
+    packets: int
+
+
+class Traffic(Struct, frozen=True):
+    """Packets of one kind."""
+
+    kind: str
+    packets: int
+    bytes: int
+    examined: bool
+    undecodable: bool
+
+
+class ScanCoverage(Struct):
+    """What was looked at, so that finding nothing can be told from seeing nothing."""
+
+    traffic: list[Traffic]
+    verdicts: dict[str, int]  # connections by verdict, listed or not
+    allowed: int  # DNS connections that the allow-list silenced
+    notices: list[str]
+    flawed: dict[str, int] = {}  # connections by what the capture lacks of them, such as `one_way`
+    damaged: int = 0  # inputs that were cut, damaged or gone
+    unexamined: Unexamined | None = None
+    incomplete: list[str] = []  # why finding nothing would be no all-clear; follows from the other fields
+
+    def __post_init__(self) -> None:
+        packets, connections = sum(each.packets for each in self.traffic), sum(self.verdicts.values())
+        undecoded = sum(each.packets for each in self.traffic if each.undecodable)
+        shares = (
+            (undecoded, packets, "of the packets could not be decoded"),
+            (
+                self.flawed.get("one_way", 0),
+                connections,
+                "of the connections were seen in one direction only",
+            ),
+            (self.flawed.get("snapped", 0), connections, "of the connections were cut by the snap length"),
+        )
+        files = "an input was" if self.damaged == 1 else f"{self.damaged:,} inputs were"
+        self.incomplete = [f"{files} cut short or damaged"] * bool(self.damaged) + [
+            f"{part / whole:.0%} {words}" for part, whole, words in shares if part > TOLERATED_SHARE * whole
+        ]
+
+    @property
+    def warning(self) -> str | None:
+        """The line that must stand above the findings of an incomplete scan."""
+        return f"Incomplete scan: {'; '.join(self.incomplete)}." if self.incomplete else None
+
+    def lines(self) -> list[str]:
+        """For people to read."""
+        verdicts = Counter(self.verdicts)
+        judged = ", ".join(f"{verdicts[verdict]:,} {verdict}" for verdict in ("tunnel", "dns", "other"))
+        allowed = f"; {self.allowed:,} of the dns are allowed" if self.allowed else ""
+        packets = sum(traffic.packets for traffic in self.traffic)
+
+        def share(title: str, kinds: list[Traffic]) -> list[str]:
+            parts = ", ".join(f"{traffic.kind} {traffic.packets:,}" for traffic in kinds)
+            count = sum(traffic.packets for traffic in kinds)
+            return [f"  {title}: {count:,} ({count / packets:.1%}): {parts}"] if count else []
+
+        mid_stream, most = self.flawed.get("mid_stream"), self.unexamined
+        return [
+            f"Coverage: {verdicts.total():,} TLS and QUIC connections, {packets:,} packets",
+            f"  judged: {verdicts.total() - verdicts['undecided']:,} ({judged}{allowed})",
+            f"  undecided: {verdicts['undecided']:,} (too short, or not captured whole)",
+            *([f"  met mid-stream, so without a name: {mid_stream:,}"] if mid_stream else []),
+            *share("packets examined", [each for each in self.traffic if each.examined]),
+            *share(
+                "not examined", [each for each in self.traffic if not (each.examined or each.undecodable)]
+            ),
+            *share("could not be decoded", [each for each in self.traffic if each.undecodable]),
+            *([f"  largest part not examined: {most.label} ({most.packets:,} packets)"] if most else []),
+        ]
+
+
+class Report(Struct):
+    results: list[Connection]
+    coverage: ScanCoverage

@@ -1,0 +1,94 @@
+"""Connections with the model's evidence about them: what pooling and reports start from."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import compress
+from typing import Self
+
+import numpy as np
+from msgspec import Struct
+from numpy.typing import NDArray
+
+from dohwatch.detect.result import VLAN_BITS
+from dohwatch_flows.slices import Names, Slices
+from dohwatch_models.evidence import Evidence, Scores
+
+Mask = NDArray[np.bool_]
+
+_FACTS = ("connection", "ts", "client_ip", "client_port", "server_ip", "server_port")
+_TOTALS = ("last_ts", "packets", "bytes_up", "bytes_down", "flags")
+
+
+class ScoredConnection(Struct, gc=False):
+    id: int
+    ts: float
+    client_ip: bytes  # in the meter's form
+    client_port: int
+    server_ip: bytes
+    server_port: int
+    segment: int  # the VLAN or tunnel, since private addresses repeat between them
+    last_ts: float
+    packets: int
+    bytes_up: int
+    bytes_down: int
+    flags: int
+    quic: bool
+    names: Names
+    scores: Scores
+    sample: bytes | None = None  # some of its records, as `sample_of` packs them
+
+
+@dataclass(frozen=True, slots=True)
+class ScoredConnections:
+    """Many of them as columns, since most are only counted and never need an object of their own."""
+
+    facts: NDArray[np.void]  # of dtype `slices.FACTS`
+    quic: Mask
+    names: list[Names]
+    evidence: Evidence
+    samples: list[bytes | None]
+
+    @classmethod
+    def of(cls, slices: Slices, evidence: Evidence) -> Self:
+        """A row for each slice."""
+        return cls(slices.facts, slices.flows.quic, slices.names, evidence, [None] * len(slices))
+
+    @classmethod
+    def joining(cls, parts: Sequence[Self]) -> Self:
+        return cls(
+            np.concatenate([part.facts for part in parts]),
+            np.concatenate([part.quic for part in parts]),
+            [names for part in parts for names in part.names],
+            np.concatenate([part.evidence for part in parts]),
+            [sample for part in parts for sample in part.samples],
+        )
+
+    def __len__(self) -> int:
+        return len(self.facts)
+
+    def __iter__(self) -> Iterator[ScoredConnection]:
+        return map(
+            ScoredConnection,
+            *(self.facts[field].tolist() for field in _FACTS),
+            self.segments.tolist(),
+            *(self.facts[field].tolist() for field in _TOTALS),
+            self.quic.tolist(),
+            self.names,
+            map(Scores._make, self.evidence.tolist()),
+            self.samples,
+        )
+
+    @property
+    def segments(self) -> NDArray[np.int64]:
+        return np.asarray(self.facts["tunnel"].astype(np.int64) << VLAN_BITS | self.facts["vlan"])
+
+    def only(self, row: int) -> Self:
+        """One of them, which keeps no other in memory."""
+        own = slice(row, row + 1)
+        facts, quic, evidence = self.facts[own].copy(), self.quic[own].copy(), self.evidence[own].copy()
+        return type(self)(facts, quic, self.names[own], evidence, self.samples[own])
+
+    def take(self, chosen: Mask) -> Self:
+        rows, listed = np.flatnonzero(chosen), chosen.tolist()
+        names, samples = list(compress(self.names, listed)), list(compress(self.samples, listed))
+        return type(self)(self.facts.take(rows), self.quic[rows], names, self.evidence.take(rows), samples)

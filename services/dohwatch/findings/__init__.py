@@ -1,1 +1,0 @@
-"""From scores and names to verdicts. No I/O."""

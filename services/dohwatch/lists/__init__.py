@@ -1,0 +1,1 @@
+"""The lists that users keep in files: more resolvers, and the allow-list."""

@@ -1,1 +1,0 @@
-"""Watching interfaces: from capture processes to findings."""

@@ -1,0 +1,1 @@
+"""Watching interfaces: live capture, the findings store and alerts."""

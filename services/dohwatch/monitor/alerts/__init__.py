@@ -1,0 +1,1 @@
+"""Alerts: when a finding is worth one, and how it reaches analysts."""

@@ -1,0 +1,98 @@
+"""An alert as its receivers get it: a JSON line, a Suricata EVE record, or a webhook's body."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+from msgspec import to_builtins
+from msgspec.json import encode
+
+from dohwatch.detect.finding import SEVERITIES, Finding, Severity
+from dohwatch.monitor.alerts.tracker import PendingAlert
+from dohwatch.runtime.security.addresses import joined
+
+FORMAT = 1
+
+Alert = dict[str, Any]
+
+_HEADLINES: dict[Severity, str] = {
+    "high": "Tunnel in encrypted DNS",
+    "medium": "Encrypted DNS to a resolver on no list",
+    "low": "Encrypted DNS to a known resolver",
+}
+# Within the range that is left to local rules. Severity 1 takes the next number, and so on.
+_SIGNATURES = 1_853_000
+# Two of the classes in Suricata's classification.config.
+_BAD, _POLICY = "Potentially Bad Traffic", "Potential Corporate Privacy Violation"
+
+
+def alert_of(finding: Finding, alert: PendingAlert, now: float, sensor: str) -> Alert:
+    """The finding's fields, then those that `scan` gives for the connection behind the alert."""
+    row = alert.row
+    period = finding.period if finding.periods else None
+    own = {
+        "format": FORMAT,
+        "id": finding.id,
+        "event": alert.event,
+        "severity": alert.severity,
+        "time": datetime.fromtimestamp(now, UTC).isoformat(timespec="microseconds"),
+        "sensor": sensor,
+        "first_ts": period.first_ts if period else row.ts,
+        "last_ts": period.last_ts if period else row.last_ts,
+        "connections": finding.connections,
+        "vlan": row.vlan,
+    }
+    return own | {name: value for name, value in to_builtins(row).items() if name not in (*own, "sample")}
+
+
+def json_line(alert: Alert) -> bytes:
+    return encode(alert) + b"\n"
+
+
+def eve_line(alert: Alert) -> bytes:
+    """Only fields that Suricata itself writes; ours go under `metadata`, as a rule's would."""
+    severity = SEVERITIES.index(alert["severity"]) + 1
+    application = "quic" if alert["transport"] == "quic" else "tls"
+    ours = (
+        "id",
+        "event",
+        "verdict",
+        "protocol",
+        "reason",
+        "p_dns",
+        "p_tunnel",
+        "connections",
+        "target",
+        "model",
+    )
+    record = {
+        "timestamp": datetime.fromisoformat(alert["time"]).strftime("%Y-%m-%dT%H:%M:%S.%f%z"),
+        "event_type": "alert",
+        "host": alert["sensor"],
+        "vlan": alert["vlan"] and [alert["vlan"]],
+        "src_ip": alert["client_ip"],
+        "src_port": alert["client_port"],
+        "dest_ip": alert["server_ip"],
+        "dest_port": alert["server_port"],
+        "proto": "UDP" if application == "quic" else "TCP",
+        "community_id": alert["community_id"],
+        "alert": {
+            "action": "allowed",
+            "gid": 1,
+            "signature_id": _SIGNATURES + severity,
+            "rev": 1,
+            "signature": f"DOHWATCH {_HEADLINES[alert['severity']]}",
+            "category": _BAD if alert["verdict"] == "tunnel" else _POLICY,
+            "severity": severity,
+            "metadata": {f"dohwatch_{name}": [str(alert[name])] for name in ours if alert[name] is not None},
+        },
+        "app_proto": application,
+        application: alert["sni"] and {"sni": alert["sni"]},
+    }
+    return json_line({name: value for name, value in record.items() if value is not None})
+
+
+def webhook_body(alert: Alert) -> bytes:
+    """With `text`, which chat services show. It holds no name, since they would act on markup in one."""
+    server = joined(alert["server_ip"], alert["server_port"])
+    text = f"{_HEADLINES[alert['severity']]}: {alert['client_ip']} to {server}; {alert['reason']}"
+    return encode({"text": text} | alert)

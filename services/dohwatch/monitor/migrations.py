@@ -1,0 +1,46 @@
+"""Brings a findings store of an earlier format up to date."""
+
+import sqlite3
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from dohwatch.detect.finding import Finding, Period
+from dohwatch.detect.result import Connection, Verdict
+from dohwatch.monitor.alerts.tracker import Event, PendingAlert, TrackedFinding
+
+
+class _PairOfFormat1(Struct):
+    id: str
+    telling: Connection
+    sample: bytes
+    vlan: int
+    first_ts: float
+    last_ts: float
+    connections: int = 0
+    tunnels: int = 0
+    told: Verdict | None = None
+    told_at: float = 0.0
+    due: Event | None = None
+
+
+def migrate_format_1(database: sqlite3.Connection) -> None:
+    """Format 1 kept one connection and one span of time for each pair, and counted no bytes."""
+    for (text,) in database.execute("SELECT json FROM pairs").fetchall():
+        tracked = _tracked(msgspec.json.decode(text, type=_PairOfFormat1))
+        values = msgspec.json.encode(tracked).decode(), tracked.finding.id
+        database.execute("UPDATE pairs SET json = ? WHERE id = ?", values)
+
+
+def _tracked(pair: _PairOfFormat1) -> TrackedFinding:
+    row = replace(pair.telling, last_ts=pair.last_ts, segment=pair.vlan, sample=pair.sample)
+    finding = Finding(pair.id, names=[row.sni] if row.sni else [], transports=[row.transport])
+    counts: dict[Verdict, int] = {"tunnel": pair.tunnels, "dns": pair.connections - pair.tunnels}
+    for verdict, count in counts.items():
+        if count:
+            shown = [row.community_id] if verdict == row.verdict else []
+            finding.periods[verdict] = Period(verdict, pair.first_ts, pair.last_ts, count, 0, 0, shown)
+            finding.examples[verdict] = replace(row, verdict=verdict)
+    pending = PendingAlert(pair.due, finding.severity, row) if pair.due and finding.periods else None
+    return TrackedFinding(finding, pair.last_ts, pair.told, pair.told_at, pending)

@@ -1,0 +1,163 @@
+"""One scan: read everything and pool the evidence, then judge each connection in its light."""
+
+import pickle
+import shutil
+import sys
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, nullcontext
+from itertools import chain
+from pathlib import Path
+from tempfile import SpooledTemporaryFile, TemporaryDirectory
+from typing import Any, BinaryIO, Self
+
+from dohwatch.detect.detector import Detector
+from dohwatch.detect.lists import Lists
+from dohwatch.detect.report import Report, ScanCoverage, Traffic, Unexamined
+from dohwatch.detect.result import FOUND, Connection
+from dohwatch.detect.scored import ScoredConnections
+from dohwatch.inference.slices import Scorer
+from dohwatch.scanning.columns import ColumnScoring
+from dohwatch.scanning.records import RecordScoring
+from dohwatch.scanning.scoring import Reading, Scoring
+from dohwatch_common.streams import STANDARD_INPUT, Named, Progress
+from dohwatch_flows.meter import Meter
+from dohwatch_flows.rows import FLAG_NAMES
+from dohwatch_flows.slices import Flag
+from dohwatch_flows.sources import in_order, total_bytes
+from dohwatch_models import bundle
+
+_SPOOL_BYTES = 16 << 20  # beyond this, connections wait for their verdicts on disk
+
+_FLAG_NOTICES = {
+    Flag.ONE_WAY: "connections captured in one direction only, where DNS could hide",
+    Flag.SNAPPED: "connections whose records the snap length cut off, where DNS could hide",
+    Flag.GAPS: "connections with packets missing",
+}
+
+
+class Scan:
+    """Call `read` or `read_file` once, then use up `rows`; `coverage` is complete after that.
+
+    With `samples`, each row carries some of its records. `threads` changes no answer.
+    """
+
+    def __init__(
+        self,
+        model: bundle.Model,
+        lists: Lists | None = None,
+        *,
+        all_rows: bool = False,
+        names: bool = True,
+        samples: bool = False,
+        score: Scorer | None = None,
+        threads: int | None = None,
+    ) -> None:
+        self._scoring: Scoring = (
+            RecordScoring(model.split, score, threads)
+            if model.split
+            else ColumnScoring(bundle.require_columns(model))
+        )
+        self._detector = Detector(self._scoring.card, lists, names=names)
+        self._all_rows = all_rows
+        self._samples = samples
+        self._meter = Meter()
+        self._spool = SpooledTemporaryFile(_SPOOL_BYTES)  # noqa: SIM115  `rows` closes it
+        self._batches = 0
+        self._verdicts: Counter[str] = Counter()
+        self._relays: Counter[str] = Counter()
+        self._allowed = 0
+        self._notices: list[str] = []
+
+    def read(self, sources: Iterable[Named], progress: Progress | None = None) -> Self:
+        """Files, folders of them, or "-"."""
+        passes = self._scoring.passes
+        share = (lambda count: progress(count // passes)) if progress else None
+        with _rereadable(sources) if passes > 1 else nullcontext(sources) as named:
+            files = in_order(named, self._notices)
+            return self._observe(lambda meter: meter.read_all(files, share))
+
+    def read_file(self, file: BinaryIO, max_bytes: int | None = None) -> Self:
+        """The file must be seekable if the model is one of DoHLyzer's columns."""
+        start = file.tell() if self._scoring.passes > 1 else None
+
+        def batches(meter: Meter) -> Iterator[Any]:
+            if start is not None:
+                file.seek(start)
+            yield from meter.read(file, max_bytes=max_bytes)
+            yield from meter.finish()
+
+        return self._observe(batches)
+
+    def rows(self) -> Iterator[Connection]:
+        """In the order in which the connections ended."""
+        detector, verdicts = self._detector, self._verdicts
+        for connection, decision in chain.from_iterable(map(detector.decide, self._waiting())):
+            verdicts[decision[0]] += 1
+            found = decision[0] in FOUND
+            if not found and (relay := detector.server_of(connection).names.relay):
+                self._relays[relay] += 1
+            if found or self._all_rows:
+                row = detector.row(connection, decision)
+                self._allowed += row.allowed
+                if self._all_rows or not row.allowed:
+                    yield row
+
+    @property
+    def coverage(self) -> ScanCoverage:
+        metered = self._meter.coverage
+        counted = {
+            **{text: metered.flagged.get(flag, 0) for flag, text in _FLAG_NOTICES.items()},
+            **{
+                f"connections through {name}, which hides any DNS inside it": n
+                for name, n in self._relays.items()
+            },
+            "flows ended early because the flow table was full": metered.evictions,
+            "servers and pairs forgotten for lack of room in the pool": self._detector.pool.evictions,
+        }
+        counts = [f"{text}: {count:,}" for text, count in counted.items() if count]
+        return ScanCoverage(
+            [
+                Traffic(kind.label, *count, kind.examined, kind.undecodable)
+                for kind, count in metered.counts.items()
+            ],
+            dict(self._verdicts),
+            self._allowed,
+            [*self._notices, *metered.notices, *counts, *self._scoring.notices],
+            {FLAG_NAMES[flag][0]: count for flag, count in metered.flagged.items()},
+            metered.damaged,
+            metered.unexamined and Unexamined(*metered.unexamined),
+        )
+
+    def report(self) -> Report:
+        return Report(list(self.rows()), self.coverage)
+
+    def _observe(self, read: Reading) -> Self:
+        for ended in self._scoring.connections(self._meter, read, samples=self._samples):
+            possible = self._detector.observe(ended)
+            if not self._all_rows:
+                self._verdicts += self._detector.count_dismissed(ended, ~possible)
+                ended = ended.take(possible)
+            pickle.dump(ended, self._spool)
+            self._batches += 1
+        return self
+
+    def _waiting(self) -> Iterator[ScoredConnections]:
+        with self._spool as spool:
+            spool.seek(0)
+            for _ in range(self._batches):
+                yield pickle.load(spool)
+
+
+@contextmanager
+def _rereadable(sources: Iterable[Named]) -> Iterator[Iterable[Named]]:
+    """With each pipe's contents in a private, temporary file."""
+    with TemporaryDirectory(prefix="dohwatch-") as folder:
+        files = list(sources)
+        for index, source in enumerate(files):
+            if total_bytes([source]) is None:
+                files[index] = copy = Path(folder, f"piped-{index}")
+                pipe = sys.stdin.buffer if source == STANDARD_INPUT else Path(source).open("rb")  # noqa: SIM115
+                with pipe, copy.open("wb") as kept:
+                    shutil.copyfileobj(pipe, kept)
+        yield files

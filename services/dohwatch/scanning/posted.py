@@ -1,0 +1,73 @@
+"""Scans a posted capture in a thread, with its windows scheduled like any others."""
+
+import asyncio
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from itertools import chain, islice
+from typing import BinaryIO
+
+from dohwatch.detect.allow import AllowList
+from dohwatch.detect.lists import Lists
+from dohwatch.detect.report import Report
+from dohwatch.inference.engine import Engine
+from dohwatch.inference.pipeline import Pipeline
+from dohwatch.inference.placement import account
+from dohwatch.scanning.captures import Scan
+from dohwatch.schema import MAX_CAPTURE_BYTES, MAX_CAPTURE_ROWS, ScanOptions
+from dohwatch_flows.capture.reader import TooLarge
+from dohwatch_flows.meter import Meter
+from dohwatch_flows.slices import Slices
+from dohwatch_models.features import Floats, Ints, Windows
+from dohwatch_scheduler.decision import Decision
+
+
+class CaptureScanner:
+    """With a `pipeline`, the windows go through it. `record` is given each capture's slices too."""
+
+    def __init__(
+        self,
+        engine: Engine,
+        pipeline: Pipeline | None,
+        lists: Callable[[], Lists],
+        record: Callable[[Iterable[Slices]], None] | None,
+    ) -> None:
+        self._engine, self._pipeline, self._lists, self._record = engine, pipeline, lists, record
+        self._loop = asyncio.get_running_loop()
+
+    async def __call__(self, file: BinaryIO, options: ScanOptions) -> Report:
+        return await asyncio.to_thread(self._scan, file, options)
+
+    def _scan(self, file: BinaryIO, options: ScanOptions) -> Report:
+        tasks: list[tuple[Ints, Decision]] = []
+        model, pipeline, start = self._engine.model, self._pipeline, file.tell()
+
+        def score(windows: Windows, connections: Ints) -> Floats:
+            assert pipeline and model.split
+            scoring = pipeline.score(windows, model=model.split)
+            scores, placed = asyncio.run_coroutine_threadsafe(scoring, self._loop).result()
+            tasks.extend((connections[rows], decision) for rows, decision in placed)
+            return scores
+
+        # The allow-list is for watched traffic. Whoever posts a capture applies their own.
+        scan = Scan(
+            model,
+            replace(self._lists(), allow=AllowList()),
+            all_rows=options.all,
+            names=options.names,
+            samples=options.samples or options.grouped,
+            score=score if pipeline else None,
+        )
+        rows = list(islice(scan.read_file(file, MAX_CAPTURE_BYTES).rows(), MAX_CAPTURE_ROWS + 1))
+        if len(rows) > MAX_CAPTURE_ROWS:
+            raise TooLarge(
+                f"the capture gives over {MAX_CAPTURE_ROWS:,} rows; use `dohwatch scan` without an agent"
+            )
+        if self._record:
+            file.seek(start)
+            meter = Meter()
+            self._record(chain(meter.read(file), meter.finish()))
+        position = {row.id: number for number, row in enumerate(rows)}
+        listed = [
+            ([position[id] for id in ids.tolist() if id in position], decision) for ids, decision in tasks
+        ]
+        return Report(account(rows, listed), scan.coverage)

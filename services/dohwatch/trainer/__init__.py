@@ -1,1 +1,0 @@
-"""The trainer: a terminal of a federation, in a process beside the agent."""

@@ -1,0 +1,199 @@
+"""`POST /classify` as a bare ASGI application: a framework's routing would cost more than the model does."""
+
+import asyncio
+import logging
+import struct
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from math import ceil
+from tempfile import TemporaryFile
+from time import monotonic
+
+import msgspec
+from starlette.datastructures import QueryParams
+from starlette.types import Message, Receive, Scope, Send
+
+from dohwatch.detect.finding import Summary, summarise
+from dohwatch.detect.report import Report
+from dohwatch.detect.result import Result
+from dohwatch.inference.engine import Engine, Overloaded
+from dohwatch.runtime.shortcut import Answer, Respond, Shortcut
+from dohwatch.scanning.posted import CaptureScanner
+from dohwatch.schema import (
+    CAPTURE_TYPE,
+    MAX_CAPTURE_BYTES,
+    MAX_JSON_BYTES,
+    ClassifyResponse,
+    Problem,
+    ScanOptions,
+)
+from dohwatch.web.metrics import Metrics
+from dohwatch_common.errors import InputError
+from dohwatch_common.streams import GZIP_MAGIC, STANDARD_CODECS, ZSTD_MAGICS
+from dohwatch_flows.capture.formats import SECTION_BLOCK
+from dohwatch_flows.capture.reader import PCAP_VARIANTS, TooLarge
+
+PATH = "/classify"
+MAX_CAPTURES = 2
+# Of JSON bodies too large for one read, while they arrive and until they are answered.
+MAX_HELD_BYTES = 32 << 20
+STALLED_BODY_S = 10.0
+
+# No JSON object starts like these.
+_CAPTURE_MAGIC = (
+    *(struct.pack(f"{order}I", magic) for magic in (*PCAP_VARIANTS, SECTION_BLOCK) for order in "<>"),
+    GZIP_MAGIC,
+    *STANDARD_CODECS,
+    *ZSTD_MAGICS,
+)
+_CUT_MAGIC = tuple(magic[:size] for magic in _CAPTURE_MAGIC for size in range(len(magic)))
+_CAPTURE_HEADER = (b"content-type", CAPTURE_TYPE.encode())
+_JSON_HEADER = (b"content-type", b"application/json")
+_encode = msgspec.json.Encoder().encode
+
+log = logging.getLogger(__name__)
+
+
+class _Refused(Exception):
+    def __init__(self, status: int, detail: str) -> None:
+        super().__init__(detail)
+        self.status = status
+
+
+class ClassifyEndpoint:
+    """JSON that arrives in one read takes the `shortcut`. All else comes through ASGI."""
+
+    def __init__(self, engine: Engine, scan: CaptureScanner, metrics: Metrics) -> None:
+        self.shortcut = Shortcut(PATH, self._take)
+        self._engine, self._scan = engine, scan
+        self._metrics = metrics
+        self._held_bytes = 0
+        self._captures = 0
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        started = monotonic()
+        try:
+            first = await _opening(receive)
+            if _is_capture(scope, first.get("body", b"")):
+                answer = _answer(200, await self._capture(scope, first, receive))
+            else:
+                answer = _answer(200, await self._json(scope, first, receive))
+        except Exception as error:
+            answer = _refusal(error)
+        await send({"type": "http.response.start", "status": answer.status, "headers": answer.headers})
+        await send({"type": "http.response.body", "body": answer.content})
+        self._metrics.answered(answer.status, monotonic() - started)
+
+    def _take(self, scope: Scope, body: bytes, respond: Respond) -> bool:
+        if _is_capture(scope, body) or len(body) > MAX_JSON_BYTES:
+            return False
+        started = monotonic()
+
+        def finish(answer: Answer) -> None:
+            respond(answer)
+            self._metrics.answered(answer.status, monotonic() - started)
+
+        def judged(results: asyncio.Future[list[Result]]) -> None:
+            if not results.cancelled():  # as work whose client has left is, when the agent stops
+                finish(_outcome(results))
+
+        try:
+            self._engine.classify(body).add_done_callback(judged)
+        except Exception as error:
+            finish(_refusal(error))
+        return True
+
+    async def _json(self, scope: Scope, first: Message, receive: Receive) -> ClassifyResponse:
+        if not first.get("more_body") and len(whole := first.get("body", b"")) <= MAX_JSON_BYTES:
+            return ClassifyResponse(await self._engine.classify(whole))
+        body = bytearray()
+        try:
+            async with aclosing(_chunks(scope, first, receive, MAX_JSON_BYTES, "JSON")) as chunks:
+                async for chunk in chunks:
+                    if self._held_bytes + len(chunk) > MAX_HELD_BYTES:
+                        raise Overloaded("too many large requests are in progress", 1)
+                    self._held_bytes += len(chunk)
+                    body += chunk
+            return ClassifyResponse(await self._engine.classify(body))
+        finally:
+            self._held_bytes -= len(body)
+
+    async def _capture(self, scope: Scope, first: Message, receive: Receive) -> Report | Summary:
+        try:
+            options = msgspec.convert(dict(QueryParams(scope["query_string"])), ScanOptions, strict=False)
+        except msgspec.ValidationError as error:
+            raise InputError(f"query: {error}") from None
+        if self._captures == MAX_CAPTURES:
+            raise Overloaded(f"{MAX_CAPTURES} captures are being scanned already", 1)
+        self._captures += 1
+        try:
+            with TemporaryFile() as file:
+                async with aclosing(_chunks(scope, first, receive, MAX_CAPTURE_BYTES, "capture")) as chunks:
+                    async for chunk in chunks:
+                        file.write(chunk)
+                file.seek(0)
+                report = await self._scan(file, options)
+            return await asyncio.to_thread(summarise, report) if options.grouped else report
+        finally:
+            self._captures -= 1
+
+
+def _is_capture(scope: Scope, start: bytes) -> bool:
+    return start.startswith(_CAPTURE_MAGIC) or _CAPTURE_HEADER in scope["headers"]
+
+
+def _answer(status: int, body: object, *headers: tuple[bytes, bytes]) -> Answer:
+    content = _encode(body)
+    return Answer(status, [_JSON_HEADER, (b"content-length", b"%d" % len(content)), *headers], content)
+
+
+def _outcome(results: asyncio.Future[list[Result]]) -> Answer:
+    try:
+        return _answer(200, ClassifyResponse(results.result()))
+    except Exception as error:
+        return _refusal(error)
+
+
+def _refusal(error: Exception) -> Answer:
+    problem = Problem(str(error))
+    if isinstance(error, InputError):
+        return _answer(413 if isinstance(error, TooLarge) else 422, problem)
+    if isinstance(error, _Refused):
+        return _answer(error.status, problem)
+    if isinstance(error, Overloaded):
+        return _answer(429, problem, (b"retry-after", b"%d" % ceil(error.retry_s)))
+    log.error("a request failed", exc_info=error)
+    return _answer(500, Problem("the agent failed; its log says why"))
+
+
+async def _chunks(
+    scope: Scope, message: Message, receive: Receive, limit: int, kind: str
+) -> AsyncGenerator[bytes, None]:
+    """The body. One that announces too great a length is refused before more of it is read."""
+    size, announced = 0, int(dict(scope["headers"]).get(b"content-length", 0))
+    while message["type"] == "http.request":
+        size += len(message["body"])
+        if max(size, announced) > limit:
+            raise TooLarge(f"a {kind} body may be at most {limit >> 20} MiB")
+        yield message["body"]
+        if not message.get("more_body"):
+            return
+        message = await _next(receive)
+    raise _Refused(400, "the client left before the body ended")
+
+
+async def _opening(receive: Receive) -> Message:
+    """The body's first message, with enough of it to tell a capture by."""
+    message = await _next(receive)
+    while message.get("more_body") and (start := message["body"]) in _CUT_MAGIC:
+        message = await _next(receive)
+        message["body"] = start + message.get("body", b"")
+    return message
+
+
+async def _next(receive: Receive) -> Message:
+    try:
+        async with asyncio.timeout(STALLED_BODY_S):
+            return await receive()
+    except TimeoutError:
+        raise _Refused(408, f"the body stalled for {STALLED_BODY_S:g} s") from None

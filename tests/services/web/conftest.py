@@ -1,0 +1,10 @@
+import pytest
+
+from tests.services.web.browser import chromium
+
+
+@pytest.fixture(scope="module")
+def browser():
+    """Not for the whole session: while Playwright runs, no other test can start an event loop."""
+    with chromium() as running:
+        yield running

@@ -1,0 +1,167 @@
+"""`scan --report`, as Chromium shows it."""
+
+import os
+import re
+
+import pytest
+from msgspec.structs import replace
+from playwright.sync_api import expect
+
+from dohwatch.detect import groups
+from dohwatch.detect.sample import SAMPLE_RECORDS
+from dohwatch.scanning.captures import Scan
+from dohwatch.web.report import ReportFile
+from dohwatch_common.errors import InputError
+from dohwatch_models.bundle import load
+from tests.flows.traffic import tls_connection
+from tests.flows.wire import pcap
+from tests.services.command import rows_of, run
+from tests.services.web.browser import DEMO, HOSTILE_NAMES, hostile_capture, opened, overflows, server_names
+
+
+def scanned(path):
+    return Scan(load(), samples=True).read([path]).report()
+
+
+def written(path, report, rows=None):
+    with ReportFile(path, ["office.pcap"]) as file:
+        list(file.noting(report.results if rows is None else rows))
+        file.write(report.coverage)
+    return path.as_uri()
+
+
+@pytest.fixture(scope="module")
+def demo():
+    return scanned(DEMO)
+
+
+def test_the_report_shows_what_the_scan_prints_with_the_tunnel_first_and_open(browser, tmp_path):
+    report = tmp_path / "out.html"
+    rows = rows_of("scan", DEMO, "--report", report)
+    tunnel = next(row for row in rows if row["verdict"] == "tunnel")
+    assert "sample" not in tunnel
+    assert list(tmp_path.iterdir()) == [report]
+    with opened(browser, report.as_uri()) as page:
+        expect(page.locator("h1")).to_have_text("1 likely tunnel, from 1 host")
+        assert set(server_names(page)) == {row["sni"] for row in rows}
+        assert set(page.locator("h2 .mono").all_text_contents()) == {row["client_ip"] for row in rows}
+        first = page.locator(".finding").first
+        for text in ("Tunnel", tunnel["sni"], tunnel["reason"][1:], tunnel["community_id"]):
+            expect(first).to_contain_text(text)
+        expect(first.locator(".bars rect")).to_have_count(SAMPLE_RECORDS)
+        expect(page.locator("#coverage")).to_contain_text("plain DNS")
+
+
+def test_the_plot_has_each_records_size_sender_and_time(browser, tmp_path):
+    capture = tmp_path / "dot.pcap"
+    capture.write_bytes(pcap(tls_connection([100, -400, 25], [0, 30, 2500], server=("192.0.2.1", 853))))
+    with opened(browser, written(tmp_path / "out.html", scanned(capture))) as page:
+        assert page.locator(".bars title").all_text_contents() == [
+            "100 bytes from the client at 0 ms",
+            "400 bytes from the server at 30 ms",
+            "25 bytes from the client at 2.5 s",
+        ]
+        spans = page.locator(".bars rect").evaluate_all(
+            "bars => bars.map(bar => [bar.y.baseVal.value, bar.height.baseVal.value])"
+        )
+        assert spans == [[-0.5, 0.5], [0, 1], [-0.25, 0.25]]
+
+
+def test_hostile_server_and_file_names_stay_text_and_fit_a_phone(browser, tmp_path):
+    folder = tmp_path / "<script>window.ran=1<"
+    folder.mkdir()
+    capture = folder / os.fsdecode(b"script>\xe2\x80\xae\xff.pcap")
+    capture.write_bytes(hostile_capture() + b"cut")  # so that a notice names the file too
+    report = tmp_path / "out.html"
+    assert run("scan", capture, "--report", report).returncode == 0
+    with opened(browser, report.as_uri(), viewport={"width": 320, "height": 640}) as page:
+        assert sorted(server_names(page)) == sorted(HOSTILE_NAMES)
+        for place in ("#sources", ".note"):
+            expect(page.locator(place).first).to_contain_text("<script>window.ran=1</script>\\u202e")
+        assert not overflows(page)
+        page.keyboard.press("g")
+        assert sorted(page.locator("h2 .mono").all_text_contents()) == sorted(HOSTILE_NAMES)
+        assert not overflows(page)
+
+
+def test_the_policy_would_stop_a_script_that_got_into_the_file(browser, demo, tmp_path):
+    report = tmp_path / "out.html"
+    written(report, demo)
+    report.write_text(report.read_text().replace("<main>", "<main><script>window.ran = 1</script>"))
+    page = browser.new_page()
+    page.goto(report.as_uri())
+    expect(page.locator(".row").first).to_be_visible()
+    assert page.evaluate("window.ran") is None
+    with pytest.raises(Exception, match="TrustedHTML"):
+        page.evaluate("document.body.innerHTML = '<b>'")
+
+
+def test_keys_move_open_filter_and_regroup(browser, demo, tmp_path):
+    with opened(browser, written(tmp_path / "out.html", demo)) as page:
+        lines = page.locator(".row")
+        for key in ("j", "ArrowDown", "j", "k", "Enter"):
+            page.keyboard.press(key)
+        expect(lines.nth(1)).to_be_focused()
+        expect(page.locator(".detail")).to_have_count(2)
+        page.keyboard.press("g")
+        expect(page.locator("h2 .mono").first).to_have_text("doh.resolver.example")
+        page.keyboard.type("/DOT. jg")
+        expect(page.locator("#list")).to_have_text("No finding matches the filter.")
+        page.keyboard.press("Backspace")
+        page.keyboard.press("Backspace")
+        page.keyboard.press("Enter")
+        expect(lines).to_have_count(1)
+        expect(lines).to_be_focused()
+        page.locator("#search").clear()
+        page.get_by_role("button", name="Tunnels").click()
+        expect(lines).to_have_text([re.compile("^Tunnel")])
+
+
+def test_of_ten_thousand_findings_a_page_is_drawn_and_all_are_searched(browser, demo, tmp_path):
+    plain, tunnel = (next(row for row in demo.results if row.verdict == each) for each in ("dns", "tunnel"))
+    rows = [replace(plain, client_ip=f"10.0.0.{n % 7}", sni=f"r{n}.example") for n in range(9_999)]
+    with opened(browser, written(tmp_path / "out.html", demo, [*rows, tunnel])) as page:
+        expect(page.locator("#count")).to_have_text("Showing 100 of 10,000.")
+        assert server_names(page)[0] == tunnel.sni
+        page.get_by_role("button", name="Show more").click()
+        expect(page.locator(".row")).to_have_count(200)
+        expect(page.locator(".row:focus")).to_contain_text("r99.example")
+        page.locator("#search").fill("r9998.")
+        assert server_names(page) == ["r9998.example"]
+
+
+def test_findings_that_do_not_fit_are_counted(browser, demo, tmp_path, monkeypatch):
+    monkeypatch.setattr(groups, "MAX_FINDINGS", 1)
+    with opened(browser, written(tmp_path / "out.html", demo)) as page:
+        assert server_names(page) == ["doh.resolver.example"]
+        expect(page.locator("#count")).to_contain_text(f"{len(demo.results) - 1} less urgent connections")
+
+
+@pytest.mark.parametrize(
+    ("sizes", "headline"),
+    [([500, *[-16406] * 11], "No encrypted DNS to report"), ([500, -16406], "Nothing could be judged")],
+)
+def test_finding_nothing_is_told_from_seeing_nothing(browser, tmp_path, sizes, headline):
+    capture = tmp_path / "web.pcap"
+    capture.write_bytes(pcap(tls_connection(sizes)))
+    with opened(browser, written(tmp_path / "out.html", scanned(capture))) as page:
+        expect(page.locator("h1")).to_have_text(headline)
+
+
+def test_a_report_never_replaces_a_capture_and_a_failed_scan_keeps_the_old_report(demo, tmp_path):
+    capture, report = tmp_path / "first.pcap", tmp_path / "out.html"
+    capture.write_bytes(hostile_capture())
+    for path, why in ((capture, "not an HTML"), (tmp_path, "not an HTML"), (report / "x", "No such file")):
+        with pytest.raises(InputError, match=why):
+            ReportFile(path, [])
+    assert capture.read_bytes() == hostile_capture()
+
+    written(report, demo)
+    before = report.read_bytes()
+    assert run("scan", tmp_path / "missing.pcap", "--report", report).returncode == 2
+    assert report.read_bytes() == before
+    report.chmod(0o600)
+    written(report, demo, [])
+    assert report.read_bytes() != before
+    assert report.stat().st_mode & 0o777 == 0o600
+    assert sorted(tmp_path.iterdir()) == [capture, report]
