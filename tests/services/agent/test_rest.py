@@ -210,7 +210,7 @@ def test_settings_come_from_the_environment(tmp_path):
         (("agent", "--edge", "nowhere"), "HOST:PORT"),
         (("agent", "--redis", "user:secret@nowhere"), "--redis"),
         (("up", "--model", "missing"), "no model"),
-        (("edge", "--model", "trees"), "not split"),
+        (("edge", "--model", "trees"), "needs a split model"),
     ],
 )
 def test_a_bad_setting_gets_one_line(arguments, named):

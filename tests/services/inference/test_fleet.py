@@ -58,11 +58,11 @@ def test_an_agent_uses_its_own_zone_until_that_is_gone():
             assert await edges_used(agent, near.address, far.address) == {near.address}
             near.kill()
             assert await edges_used(agent, far.address) == {far.address}
-            Metrics(agent, CollectorRegistry())
-            assert CollectorRegistry().get_sample_value("dohwatch_usable_edges") == 1
+            Metrics(agent, registry := CollectorRegistry())
+            assert registry.get_sample_value("dohwatch_usable_edges") == 1
             far.kill()
             await until_edges_are(agent)
-            assert CollectorRegistry().get_sample_value("dohwatch_usable_edges") == 0
+            assert registry.get_sample_value("dohwatch_usable_edges") == 0
 
     with redis_server(port), ExitStack() as stack, redis.Redis(port=port) as store:
         store.sadd(INDEX_KEY, "an edge that died")

@@ -9,6 +9,7 @@ from itertools import islice
 import pytest
 
 from dohwatch.detect.sample import SAMPLE_RECORDS, records_of
+from dohwatch.inference.classifier import Classifier
 from dohwatch.scanning.captures import Scan
 from dohwatch_flows.flow import Flow
 from dohwatch_models.bundle import load
@@ -31,6 +32,7 @@ CONTRACT = {
     "client_ip",
 }
 CONTRACT |= {"client_port", "server_ip", "server_port", "community_id", "sni", "alpn", "packets", "bytes"}
+API_CALLS = [700, -90] * 5
 DOWNLOAD = [500, *[-16406] * 11]
 
 
@@ -76,14 +78,14 @@ def test_every_format_gives_the_same_connections_and_ends_with_coverage():
     ]
     assert f"Coverage: {len(rows)} TLS and QUIC connections" in as_csv.stderr
     assert "Resolvers on no list (3)" in table.stdout
-    assert "plain DNS" in table.stdout.splitlines()[-1]
+    assert "plain DNS" in table.stdout.partition("Coverage:")[2]
     assert rows_of("scan", "-", "--all", stdin=DEMO.read_bytes()) == rows
 
 
 def test_scan_and_classify_score_a_long_connection_alike(model):
     sizes, times = lookups(129)  # four records more than two slices
     (row,) = scanned(model, tls_connection(sizes, times)).results
-    (result,) = model.classify([Flow(sizes=sizes, times_ms=times)])
+    (result,) = Classifier(model).classify([Flow(sizes=sizes, times_ms=times)])
     assert row.verdict == result.verdict == "dns"
     assert (row.p_dns, row.p_tunnel) == pytest.approx((result.p_dns, result.p_tunnel), abs=1e-4)
 
@@ -120,7 +122,7 @@ def test_without_names_a_changing_name_does_not_stop_pooling(model):
 
 
 def test_a_single_record_is_never_judged(model):
-    (result,) = model.classify([Flow(sizes=[61], sni="dns.google")])
+    (result,) = Classifier(model).classify([Flow(sizes=[61], sni="dns.google")])
     assert (result.verdict, result.p_dns) == ("undecided", None)
 
 
@@ -131,7 +133,7 @@ def test_a_proxys_destinations_are_kept_apart(model):
             (False, b"HTTP/1.1 200 OK\r\n\r\n"),
         ]
         return tls_connection(
-            DOWNLOAD, preamble=preamble, client=("10.0.0.1", port), server=("10.0.0.9", 3128)
+            API_CALLS, preamble=preamble, client=("10.0.0.1", port), server=("10.0.0.9", 3128)
         )
 
     report = scanned(model, through_proxy("dns.google", 50001), through_proxy("shop.example", 50002))
@@ -142,7 +144,7 @@ def test_a_proxys_destinations_are_kept_apart(model):
 
 
 def test_no_names_ignores_names_alpn_and_ports(model):
-    connection = tls_connection(DOWNLOAD, sni="dns.google", alpn=["dot"], server=("8.8.8.8", 853))
+    connection = tls_connection(API_CALLS, sni="dns.google", alpn=["dot"], server=("8.8.8.8", 853))
     assert [scanned(model, connection, names=names).results[0].verdict for names in (True, False)] == [
         "dns",
         "other",

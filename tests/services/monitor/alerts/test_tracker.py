@@ -1,7 +1,7 @@
 import pytest
 
-from dohwatch.monitor.alerts.tracker import AlertTracker
 from dohwatch.detect.finding import Counted, finding_id
+from dohwatch.monitor.alerts.tracker import AlertTracker
 from tests.services.monitor.alerts.samples import NOW, row
 
 QUIET_S = 3600
@@ -25,9 +25,7 @@ def test_a_pair_alerts_once_whatever_its_ports_names_and_transports():
 
 def test_ids_never_change_and_tell_apart_vlans_and_what_lies_behind_a_proxy():
     assert finding_id(row()) == "eb082a603930a698"
-    assert len({pair_id(row, 0)
-from dohwatch.detect.finding import Counted, finding_id(row, 10)
-from dohwatch.detect.finding import Counted, finding_id(row(target="b.example:443").row, 0)}) == 3
+    assert len(set(map(finding_id, [row(), row(vlan=10), row(target="b.example:443")]))) == 3
 
 
 def test_becoming_a_tunnel_breaks_the_quiet_period_and_ordinary_use_does_not_hide_it():
