@@ -2,18 +2,19 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
+from functools import cache
 from typing import NamedTuple
 
 from dohwatch.detect import resolvers
+from dohwatch.detect.name_patterns import looks_like_ech_cover, looks_like_resolver
 from dohwatch.detect.result import Basis, Protocol
 from dohwatch_flows.addresses import packed
 
 DNS_PORT = 853
-# Such as doh.a.example or eu-dns2.a.example. Anyone can pick one, so the model may still object.
-_RESOLVER_LIKE = re.compile(r"(?:^(?:dot|resolver)|(?:^|[.-])(?:o?doh|doq|r?dns))\d*(?:-[^.]*)?\..*\.")
 _HTTP = frozenset({"h2", "http/1.1", "http/1.0", "h3", *(f"h3-{draft}" for draft in range(27, 35))})
 _DNS = frozenset({"dot", "doq", *(f"doq-i{draft:02}" for draft in range(12))})
+_KNOWN = "a known resolver"
+_ISSUED = {domain: re.compile(shape) for domain, shape in resolvers.ISSUED.items()}
 
 
 class NameEvidence(NamedTuple):
@@ -29,49 +30,110 @@ class NameEvidence(NamedTuple):
 NO_NAME_EVIDENCE = NameEvidence()
 
 
-class Resolvers:
-    """Known resolvers: the built-in ones and these. A name covers its subdomains."""
+class Endpoint(NamedTuple):
+    """A name that is a resolver's at this address and port. Elsewhere it may be someone else's."""
 
-    def __init__(self, names: Iterable[str] = (), addresses: Iterable[str] = ()) -> None:
-        self._known = dict.fromkeys([*resolvers.NAMES, *names], "a known resolver") | resolvers.OBLIVIOUS
+    name: str
+    address: str
+    port: int
+
+
+class Resolvers:
+    """Known resolvers: the built-in ones and these.
+
+    Each of `names` covers its subdomains, and each of `hosts` only itself. The `shared_addresses` may also
+    serve web sites, as a CDN's do, so they count only for connections that show no name. The `excepted`
+    domains are cut out of `names`.
+    """
+
+    def __init__(
+        self,
+        names: Iterable[str] = (),
+        addresses: Iterable[str] = (),
+        *,
+        hosts: Iterable[str] = (),
+        shared_addresses: Iterable[str] = (),
+        endpoints: Iterable[Endpoint] = (),
+        excepted: Iterable[str] = (),
+    ) -> None:
+        self._hosts = dict.fromkeys([*resolvers.NAMES, *hosts], _KNOWN) | resolvers.OBLIVIOUS
+        self._domains = dict.fromkeys([*resolvers.NOT_RESOLVERS, *excepted], False)
+        self._domains |= dict.fromkeys(names, True)
         self._addresses = frozenset(map(packed, [*resolvers.ADDRESSES, *addresses]))
-        self._cached = lru_cache(maxsize=1 << 14)(self._evidence)
+        self._shared_addresses = frozenset(map(packed, shared_addresses))
+        self._endpoints = frozenset((name, packed(address), port) for name, address, port in endpoints)
 
     def evidence(
         self, sni: str | None, alpn: Sequence[str], port: int | None, quic: bool, address: bytes | None = None
     ) -> NameEvidence:
-        offered, http = not _DNS.isdisjoint(alpn), not _HTTP.isdisjoint(alpn)
-        return self._cached(sni, offered, http, port, quic, address in self._addresses)
-
-    def _evidence(
-        self, sni: str | None, offered: bool, http: bool, port: int | None, quic: bool, public: bool
-    ) -> NameEvidence:
         name = (sni or "").lower().rstrip(".")
-        labels = name.split(".")
-        suffixes = (".".join(labels[first:]) for first in range(len(labels)))
-        known = next((self._known[suffix] for suffix in suffixes if suffix in self._known), None)
-        direct: Protocol = "doq" if quic else "dot"
-        protocol: Protocol | None = None
-        if offered or (port == DNS_PORT and not http):
-            protocol = direct
-        elif http or port == 443:
-            protocol = "doh"
+        offered, http = not _DNS.isdisjoint(alpn), not _HTTP.isdisjoint(alpn)
+        # Block lists name cover names too, to turn ECH off. That does not make every site behind one DNS.
+        cover = name in resolvers.ECH_COVERS
+        known = None if cover else self._known(name)
+        if self._endpoints and not cover and (name, address, port) in self._endpoints:
+            known = _KNOWN
+        cover = cover or (not known and looks_like_ech_cover(name))
+        return _conclude(
+            known,
+            resolvers.RELAYS.get(name),
+            not cover and looks_like_resolver(name, http=http),
+            cover,
+            address in self._addresses or (not name and address in self._shared_addresses),
+            offered,
+            http,
+            port if port in (443, DNS_PORT) else None,
+            quic,
+        )
 
-        if known:
-            return NameEvidence("name", None, f"the server's name is {known}", protocol, listed=True)
-        # A client that offers HTTP as well has not said which it will speak.
-        if offered and not http:
-            return NameEvidence("alpn", None, f"the client asked for ALPN {direct}", direct, public)
-        if port == DNS_PORT:
-            return NameEvidence(
-                "port", None, f"port {DNS_PORT} is reserved for encrypted DNS", protocol, public
-            )
-        if name in resolvers.RELAYS:
-            return NameEvidence(relay=resolvers.RELAYS[name], protocol=protocol)
-        if offered:
-            return NameEvidence(None, "alpn", "the client offered a DNS ALPN", protocol, public)
-        if _RESOLVER_LIKE.search(name):
-            return NameEvidence(None, "name", "the server is named like a resolver", protocol, public)
-        if public:
-            return NameEvidence(None, "model", "the address is a known resolver's", protocol, listed=True)
-        return NameEvidence(protocol=protocol)
+    def _known(self, name: str) -> str | None:
+        """What the name is, in words, if it is on a list."""
+        if known := self._hosts.get(name):
+            return known
+        label, _, parent = name.partition(".")
+        if parent in _ISSUED and _ISSUED[parent].fullmatch(label):
+            return _KNOWN
+        domain = name
+        while domain:
+            if (listed := self._domains.get(domain)) is not None:
+                return _KNOWN if listed else None
+            domain = domain.partition(".")[2]
+        return None
+
+
+@cache  # the arguments have few values, so servers share their evidence
+def _conclude(
+    known: str | None,
+    relay: str | None,
+    resolver_like: bool,
+    cover: bool,
+    public: bool,
+    offered: bool,
+    http: bool,
+    port: int | None,
+    quic: bool,
+) -> NameEvidence:
+    direct: Protocol = "doq" if quic else "dot"
+    protocol: Protocol | None = None
+    if offered or (port == DNS_PORT and not http):
+        protocol = direct
+    elif http or port == 443:
+        protocol = "doh"
+    base = NameEvidence(protocol=protocol, listed=public, cover=cover)
+
+    if known:
+        return base._replace(decides="name", reason=f"the server's name is {known}", listed=True)
+    # A client that offers HTTP as well has not said which it will speak.
+    if offered and not http:
+        return base._replace(decides="alpn", reason=f"the client asked for ALPN {direct}")
+    if port == DNS_PORT:
+        return base._replace(decides="port", reason=f"port {DNS_PORT} is reserved for encrypted DNS")
+    if relay:
+        return base._replace(relay=relay, listed=False)
+    if offered:
+        return base._replace(suggests="alpn", reason="the client offered a DNS ALPN")
+    if resolver_like:
+        return base._replace(suggests="name", reason="the server is named like a resolver")
+    if public:
+        return base._replace(suggests="model", reason="the address is a known resolver's")
+    return base

@@ -1,53 +1,143 @@
-"""Reads a list of resolvers."""
+"""Reads a list of resolvers: one server a line, a hosts file, Adblock rules, or DNS stamps."""
 
 import re
 from pathlib import Path
-from urllib.parse import urlsplit
 
-from dohwatch.detect.names import Resolvers
-from dohwatch_common.text.lines import items, open_text, quoted
-from dohwatch_flows.addresses import packed
+from dohwatch.detect.names import Endpoint, Resolvers
+from dohwatch.lists import stamps
+from dohwatch.lists.servers import is_address, parse_server
+from dohwatch_common.text.lines import Text, open_text, quoted
 
-_NAME = re.compile(r"(?:[\w-]{1,63}\.)+[a-z][\w-]{0,62}", re.ASCII)
-# Several servers, a range, or unbound's address@port: a URL parser would keep a part and drop the rest.
-_NO_ONE_SERVER = re.compile(r"[\s,;@]|^[\d.]+/\d+$|^[\da-f]*:[\da-f:]*/\d+$")
+_RULE = re.compile(r"(@@)?(\|\|?)([^|^$]+)\^?\|?(?:\$(.*))?")
+_RULE_HEADER = re.compile(r"!|\[adblock.*\]$", re.IGNORECASE)
+# What a hosts file says of the machine itself.
+_LOCAL_NAME = re.compile(r"localhost\.localdomain|[^.:]*")
+_SENTENCE = re.compile(r"[^#!]*?(?<!\S)[A-Za-z][A-Za-z-]*,? +[A-Za-z]+(?:[ ,]|\.?$)")  # two words in a row
+_STAMP = re.compile(rf"{stamps.PREFIX}[^\s\"',;]*", re.IGNORECASE)
 
 
 def read_resolvers(path: Path | None) -> Resolvers:
     """The built-in resolvers, and those in the file."""
-    names: list[str] = []
-    addresses: list[str] = []
-    if path is not None:
-        with open_text(path) as text:
-            for line, item in items(text):
-                host = _host(item.strip("\"',;").lower())
-                if _NAME.fullmatch(host):
-                    names.append(host)
-                elif _is_address(host):
-                    addresses.append(host)
-                # What is left over is an empty row, or a heading.
-                elif host and (names or addresses or "." in item or "://" in item):
-                    raise text.error(
-                        line, f"{quoted(item)} is not a server's name or address; write one a line"
-                    )
-            if not names and not addresses:
-                raise text.error(1, "the file holds no server name")
-    return Resolvers(names, addresses)
+    if path is None:
+        return Resolvers()
+    entries = _Entries()
+    with open_text(path) as text:
+        commented = False
+        for number, line in _without_prose(text):
+            item, comment, _ = line.partition("#")
+            item = item.strip("\"',; \t\N{NO-BREAK SPACE}\N{BYTE ORDER MARK}")
+            if not item or _RULE_HEADER.match(item):
+                commented = commented or bool(comment or item)
+                continue
+            try:
+                entries.add(item)
+            except ValueError as error:
+                if entries or not _is_heading(item):
+                    raise text.error(number, f"{quoted(item)} {error}") from None
+                commented = False
+        # Comments alone are a list that is meant to be empty, as from a probe that proved nothing.
+        if not entries and not commented:
+            raise text.error(1, "the file holds no server name")
+    return entries.resolvers()
 
 
-def _host(item: str) -> str:
-    """Lists of resolvers also write a host as `*.name`, with a port, or inside a URL."""
-    if _is_address(item) or _NO_ONE_SERVER.search(item):
-        return item
-    try:
-        return (urlsplit(item if "://" in item else f"//{item}").hostname or item).strip("*.")
-    except ValueError:
-        return item
+def _without_prose(text: Text) -> list[tuple[int, str]]:
+    """dnscrypt-proxy's lists are Markdown: each `## name` has a description, and then its stamps."""
+    lines = [pair for first, block in text.blocks() for pair in enumerate(block, first)]
+    stamped = [(number, line) for number, line in lines if _STAMP.match(line.lstrip())]
+    # A plain list may have stamps and `##` comments too, but it has no sentences.
+    markdown = (
+        stamped
+        and any(line.startswith("## ") for _, line in lines)
+        and any(_SENTENCE.match(line) for _, line in lines)
+    )
+    return stamped if markdown else lines
 
 
-def _is_address(text: str) -> bool:
-    try:
-        packed(text)
-    except (OSError, ValueError):
-        return False
-    return True
+class _Entries:
+    def __init__(self) -> None:
+        self._names: set[str] = set()
+        self._hosts: set[str] = set()
+        self._addresses: set[str] = set()
+        self._shared_addresses: set[str] = set()
+        self._endpoints: set[Endpoint] = set()
+        self._excepted: set[str] = set()
+
+    def __bool__(self) -> bool:
+        return bool(self._names or self._hosts or self._addresses or self._endpoints)
+
+    def resolvers(self) -> Resolvers:
+        return Resolvers(
+            self._names - self._excepted,
+            self._addresses - self._excepted,
+            hosts=self._hosts - self._excepted,
+            shared_addresses=self._shared_addresses,
+            endpoints=self._endpoints,
+            excepted=self._excepted,
+        )
+
+    def add(self, item: str) -> None:
+        """Raises ValueError with the rest of a sentence about the item."""
+        first, *others = item.split() or [""]
+        if _STAMP.fullmatch(item):
+            self._add_stamp(item)
+        elif rule := _RULE.fullmatch(item):
+            self._add_rule(*rule.groups(""))
+        elif len(others) == 2 and others[0].lower() == "at":
+            self._add_endpoint(first, others[1])
+        elif others and is_address(first.partition("%")[0]):
+            self._add_hosts(first, others)
+        else:
+            self._add_server(item, self._names)
+
+    def _add_server(self, text: str, names: set[str]) -> None:
+        host = _host(text)
+        (self._addresses if is_address(host) else names).add(host)
+
+    def _add_hosts(self, address: str, names: list[str]) -> None:
+        """The address is left out, since in a block list it is a sinkhole."""
+        for name in names:
+            if name != address and not _LOCAL_NAME.fullmatch(name):
+                if is_address(host := _host(name)) and address not in ("0.0.0.0", "127.0.0.1", "::"):
+                    raise ValueError("holds several addresses; write one a line")
+                (self._addresses if is_address(host) else self._hosts).add(host)
+
+    def _add_rule(self, exception: str, anchor: str, pattern: str, modifiers: str) -> None:
+        if "*" in pattern.removeprefix("*."):
+            raise ValueError("has a wildcard inside a name; only `*.name` is understood")
+        turned_off = "badfilter" in modifiers.split(",")
+        if bool(exception) != turned_off:
+            self._excepted.add(_host(pattern))
+        elif not exception:
+            self._add_server(pattern, self._names if anchor == "||" else self._hosts)
+
+    def _add_stamp(self, text: str) -> None:
+        try:
+            stamp = stamps.decode_stamp(text)
+        except ValueError as error:
+            raise ValueError(f"is not a DNS stamp: {error}") from None
+        address, host = parse_server(stamp.address), parse_server(stamp.host)
+        if not (address or host):
+            raise ValueError("is a DNS stamp without a server's name or address")
+        if host:
+            (self._addresses if is_address(host.host) else self._hosts).add(host.host)
+        if address and is_address(address.host):
+            (self._shared_addresses if stamp.over_http and host else self._addresses).add(address.host)
+
+    def _add_endpoint(self, written: str, address: str) -> None:
+        server = parse_server(written)
+        if server is None or server.port is None or not is_address(address):
+            raise ValueError("is not of the form NAME:PORT at ADDRESS")
+        self._endpoints.add(Endpoint(server.host, address, server.port))
+
+
+def _host(text: str) -> str:
+    server = parse_server(text)
+    # One label would cover a whole top-level domain.
+    if server is None or not ("." in server.host or ":" in server.host):
+        raise ValueError("is not a server's name or address; write one a line")
+    return server.host
+
+
+def _is_heading(item: str) -> bool:
+    return not any(mark in item for mark in (".", "://", "::"))

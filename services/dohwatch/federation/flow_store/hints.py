@@ -10,22 +10,20 @@ from dohwatch.federation.flow_store.store import Ends, Hint
 LARGE_OBJECT_BYTES = 66_000  # no DNS message is longer than 65,535 bytes, and framing adds the rest
 # Below this are QUIC's acknowledgements and HTTP/2's window updates, which a download draws from its client.
 _REQUEST_BYTES = 65
-# The name in the clear of every site behind Cloudflare's ECH, so it tells no servers apart.
-_SHARED_NAME = "cloudflare-ech.com"
 
 
 def hint(resolvers: Resolvers, ends: Ends, alpn: Sequence[str], quic: bool, sizes: Sequence[int]) -> Hint:
-    clue = resolvers.evidence(ends.sni, alpn, ends.server_port, quic)
+    names = resolvers.evidence(ends.sni, alpn, ends.server_port, quic)
     # Most connections are too small in all, which is quicker to see.
     large = sum(map(abs, sizes)) > LARGE_OBJECT_BYTES and _largest_object(sizes) > LARGE_OBJECT_BYTES
-    if clue.decides == "name" and not large:  # some resolvers also have a web page
+    if names.decides == "name" and not large:  # some resolvers also have a web page
         return Hint.RESOLVER
-    if clue.decides or clue.suggests or clue.relay:
+    if names.decides or names.suggests or names.relay:
         return Hint.MAY_BE_DNS
     if large:
         return Hint.LARGE_OBJECT
     # Without a name of its own, an address may be shared by a site and a resolver.
-    return Hint.NONE if ends.sni and ends.sni != _SHARED_NAME else Hint.MAY_BE_DNS
+    return Hint.NONE if ends.sni and not names.cover else Hint.MAY_BE_DNS
 
 
 def _largest_object(sizes: Sequence[int]) -> float:
