@@ -21,6 +21,7 @@ from dohwatch_flows.flow import MAX_RECORDS
 from dohwatch_flows.names import NameBook
 from dohwatch_flows.packets import SECOND_US
 from dohwatch_flows.plain_dns.monitor import PlainDns
+from dohwatch_flows.plain_dns.scoring.engine import score_queue
 from dohwatch_flows.quic_hello import gather
 from dohwatch_flows.slices import FACTS, Flag, Slices
 from dohwatch_flows.tracking.engine import add_packets, peek, sweep
@@ -32,7 +33,7 @@ MAX_FLOWS = 250_000
 # Slices wait this long for others to share a batch with, which matters only on a slow pipe.
 BATCH_WAIT_S = 1.0
 FIRST_SLOT = NONE + 1
-KERNELS = add_packets, index_packets, gather
+KERNELS = add_packets, index_packets, gather, score_queue
 
 
 class Meter:

@@ -1,0 +1,74 @@
+"""Which addresses each client was given, for which name, and when."""
+
+from dohwatch_common.native import Bytes, compiled
+from dohwatch_common.native.octets import mix, u8
+from dohwatch_flows.packets import SECOND_US
+from dohwatch_flows.plain_dns.events import DAY_S, HOUR_S, keep_text
+from dohwatch_flows.plain_dns.message import address_of, is_address
+from dohwatch_flows.plain_dns.state import MAX_NAMES, DnsState
+from dohwatch_flows.plain_dns.table import ABSENT, claim_row, find_row
+
+NO_LOOKUP = 0
+MAX_ADDRESSES = 32  # of one answer
+# Programs go on using an address long after its time to live.
+REMEMBER_US = DAY_S * SECOND_US
+KEEP_S = 60  # most connections follow their look-up at once
+ROW_MASK = MAX_NAMES - 1
+
+
+@compiled
+def _lookup_key(dns: DnsState, client_key: int, high: int, low: int) -> int:
+    return mix(mix(client_key ^ dns.control.capture_seed, high), low)
+
+
+@compiled
+def store_name(dns: DnsState, keep_s: int) -> int:
+    """Keep the name in hand, and return its number."""
+    name, digest = dns.message.name, dns.control.seed
+    for at in range(name.size):
+        digest = mix(digest, u8(name.data[:], at))
+    number_without_row = digest & 0x3FFFFFFFFFFFFFFF & ~ROW_MASK | MAX_NAMES
+    row, is_new = claim_row(dns.name_table, _name_key(number_without_row), dns.event.now_s, keep_s)
+    if is_new:
+        dns.names[row].number = number_without_row | row
+        keep_text(dns.names[row].text, name, 0)
+    return dns.names[row].number
+
+
+@compiled
+def _name_key(number: int) -> int:
+    return mix(0, number & ~ROW_MASK)
+
+
+@compiled
+def remember_addresses(dns: DnsState, data: Bytes) -> bool:
+    """From the answer in hand. Returns whether the client has ever connected to one of them."""
+    message, event = dns.message, dns.event
+    name, connected = NO_LOOKUP, False
+    for index in range(min(message.answers, MAX_ADDRESSES)):
+        if not is_address(message.records[index]):
+            continue
+        name = name or store_name(dns, KEEP_S)
+        high, low = address_of(message.records[index], data)
+        key = _lookup_key(dns, event.client_key, high, low)
+        row, is_new = claim_row(dns.lookup_table, key, event.now_s, KEEP_S)
+        lookup = dns.lookups[row]
+        lookup.name, lookup.ts_us = name, event.ts_us
+        lookup.connected = lookup.connected and not is_new
+        connected |= lookup.connected
+    return connected
+
+
+@compiled
+def note_connection(dns: DnsState, client_key: int, high: int, low: int, ts_us: int) -> int:
+    """The number of the name for which the client was given this address, or `NO_LOOKUP`."""
+    key, now_s = _lookup_key(dns, client_key, high, low), dns.event.now_s
+    row = find_row(dns.lookup_table, key)
+    if row == ABSENT or abs(ts_us - dns.lookups[row].ts_us) > REMEMBER_US:
+        return NO_LOOKUP
+    lookup = dns.lookups[row]
+    lookup.connected = True
+    if dns.names[lookup.name & ROW_MASK].number == lookup.name:
+        # The name is wanted when the connection ends, so it must outlast those that nobody connected to.
+        claim_row(dns.name_table, _name_key(lookup.name), now_s, HOUR_S)
+    return lookup.name
