@@ -112,7 +112,10 @@ def test_one_pair_of_ports_in_very_many_vlans_is_bounded_too():
 
 
 def test_a_flood_is_evicted_and_spares_a_connection():
-    flood = [Packet(START * 10**6 + 9 * n, ("10.9.9.9", n), SERVER, b"", TCP, flags=SYN) for n in range(5000)]
+    flood = [
+        Packet(START * 10**6 + 9 * (n - 100), ("10.9.9.9", n), SERVER, b"", TCP, flags=SYN)
+        for n in range(100, 5100)
+    ]
     packets = merged(tls_connection(SIZES), flood)
     (connection,), coverage = metered(pcap(packets), max_flows=100)
     assert (connection.sizes, connection.flags) == (SIZES, 0)
