@@ -67,6 +67,14 @@ def columns(runs: Runs, out: Annotated[Path, typer.Argument(help="The .csv.gz fi
 
 
 @app.command()
+def captures(runs: Runs, out: Annotated[Path, typer.Argument(help="The folder to write.")]) -> None:
+    """Keep the recorded runs as small captures, with their labels and a table of what each holds."""
+    from lab.captures import export_captures
+
+    print(export_captures(runs, out))
+
+
+@app.command()
 def demo(out: Annotated[Path, typer.Argument(help="The .pcap.gz file to write.")]) -> None:
     """Record the capture that `dohwatch demo` scans."""
     from lab.demo import record_demo

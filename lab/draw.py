@@ -4,6 +4,7 @@ import string
 from random import Random
 
 HEX = "0123456789abcdef"
+BASE32 = "abcdefghijklmnopqrstuvwxyz234567"
 LETTERS_AND_DIGITS = string.ascii_letters + string.digits
 
 

@@ -44,7 +44,9 @@ def rows_of(outcome: Outcome, capture: Path) -> Iterator[Row]:
     """The first slices of each connection of each visit that worked."""
     scenario = outcome.scenario
     usable = {
-        visit.address: number for number, visit in enumerate(scenario.visits) if not outcome.failures[number]
+        visit.address: number
+        for number, visit in enumerate(scenario.visits)
+        if not outcome.failures[number] and not visit.is_plain
     }
     for slices in Meter(max_flows=1024).read_all([capture]):
         flows = slices.flows

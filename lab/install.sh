@@ -5,7 +5,7 @@ set -eu
 cd "$(dirname "$0")/peers"
 
 packages="iproute2 curl dnsdist unbound knot-resolver knot-dnsutils bind9-dnsutils dnss stubby smartdns
-    iodine dns2tcp nginx-light libnginx-mod-stream haproxy caddy nghttp2-proxy h2o mosquitto redis-server
+    iodine dns2tcp dnsmasq-base git nginx-light libnginx-mod-stream haproxy caddy nghttp2-proxy h2o mosquitto redis-server
     chromium firefox-esr libnss3-tools libokhttp-java
     golang-go golang-github-lucas-clemente-quic-go-dev golang-golang-x-net-dev"
 command -v node >/dev/null || packages="$packages nodejs"

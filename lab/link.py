@@ -1,6 +1,7 @@
 """The path between the two hosts: it delays, paces, drops and captures their packets."""
 
 import gzip
+import lzma
 import os
 import select
 import struct
@@ -78,7 +79,11 @@ def write_capture(path: Path, packets: Iterable[Packet]) -> None:
         for seen, packet in sorted(packets, key=lambda packet: packet[0])
     )
     content = PCAP_HEADER + b"".join(records)
-    path.write_bytes(gzip.compress(content, mtime=0) if path.suffix == ".gz" else content)
+    if path.suffix == ".gz":
+        content = gzip.compress(content, mtime=0)
+    elif path.suffix == ".xz":
+        content = lzma.compress(content)
+    path.write_bytes(content)
 
 
 def read_capture(path: Path) -> list[Packet]:

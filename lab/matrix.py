@@ -11,15 +11,16 @@ from dohwatch_common.errors import InputError
 from dohwatch_models.simulation.draw import size, spread, weighted
 from lab.clients.catalog import CLIENTS
 from lab.draw import word
-from lab.scenario import SERVER_NETWORK, UNLIMITED, Cipher, Link, Scenario, Tls, Visit, Wire
+from lab.scenario import DNS_PORT, SERVER_NETWORK, UNLIMITED, Cipher, Link, Scenario, Tls, Visit, Wire
 from lab.servers.catalog import SERVERS
 from lab.workloads.catalog import WORKLOADS
 
 DEFAULT_MATRIX = Path(__file__).with_name("matrix.toml")
 # These workloads bring their own client, so the matrix only names it.
-_OWN_CLIENTS: dict[str, tuple[Wire, ...]] = {"paho": ("tls",), "redis-py": ("tls",)}
+_OWN_CLIENTS: dict[str, tuple[Wire, ...]] = {"paho": ("tls",), "redis-py": ("tls",), "git": ("h1", "h2")}
 _ONE_SHOT_REQUESTS = (22, 32)
 _FIRST_VISIT_REQUESTS = 140
+_LATER_START_SECONDS = 3, 20  # by when the host's own resolver is ready
 
 Positive = Annotated[float, Meta(gt=0, le=1e6)]
 Share = Annotated[float, Meta(ge=0, le=1)]
@@ -51,6 +52,7 @@ class Family(Struct, forbid_unknown_fields=True):
     short_share: Share = 0.0
     visits: Annotated[int, Meta(ge=1, le=100)] = 1
     first_workload: str | None = None
+    beside: list[str] = []  # families of which one visit each shares the host, which makes it a whole host
 
     def __post_init__(self) -> None:
         unknown = {*self.workloads, *filter(None, [self.first_workload])} - WORKLOADS.keys()
@@ -69,6 +71,9 @@ class Matrix(Struct, forbid_unknown_fields=True):
     def __post_init__(self) -> None:
         if len({family.name for family in self.family}) < len(self.family):
             raise ValueError("a family's name is used twice")
+        names = {family.name for family in self.family}
+        if unknown := {name for family in self.family for name in family.beside} - names:
+            raise ValueError(f"there is no family {min(unknown)!r}")
 
 
 def load(path: Path) -> Matrix:
@@ -93,7 +98,14 @@ def _scenario(matrix: Matrix, family: Family, run: int) -> Scenario:
     seed = f"{matrix.seed}/{name}"
     client = weighted(Random(f"{seed}/client"), family.clients)
     visits = [_visit(matrix.network, family, client, seed, number) for number in range(family.visits)]
-    return Scenario(name, _link(matrix.network, Random(f"{seed}/link")), visits)
+    families = {each.name: each for each in matrix.family}
+    for number, other in enumerate(map(families.__getitem__, family.beside), len(visits)):
+        rng = Random(f"{seed}/beside/{number}")
+        visit = _visit(matrix.network, other, weighted(rng, other.clients), seed, number)
+        start = rng.uniform(*_LATER_START_SECONDS) if visit.label == "other" else 0
+        visits.append(msgspec.structs.replace(visit, start=start))
+    link = _link(matrix.network, Random(f"{seed}/link"))
+    return Scenario(name, link, visits, whole_host=bool(family.beside))
 
 
 def _link(network: Network, rng: Random) -> Link:
@@ -123,6 +135,7 @@ def _visit(network: Network, family: Family, client: str, scenario_seed: str, nu
     rng = Random(seed)
     workload = (number == 0 and family.first_workload) or weighted(rng, family.workloads)
     label = WORKLOADS[workload].label
+    client = workload if workload in _OWN_CLIENTS else client
     spoken = CLIENTS[client].wires if client in CLIENTS else _OWN_CLIENTS[client]
     servers = {
         name: weight
@@ -158,7 +171,7 @@ def _visit(network: Network, family: Family, client: str, scenario_seed: str, nu
         wire=wire,
         name=f"{word(rng, 1, 12)}{number}.{word(rng, 2, 14)}.example",
         address=f"{SERVER_NETWORK}.{number + 1}",
-        port=443,
+        port=DNS_PORT if wire == "udp" else 443,
         tls=_tls(network, Random(f"{seed}/tls"), wire),
         seconds=seconds,
         requests=requests,

@@ -11,7 +11,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from lab.scenario import CLIENT_NETWORK, SERVER_NETWORK, Scenario
+from lab.scenario import (
+    CLIENT_NETWORK,
+    SERVER_NETWORK,
+    UPSTREAM_ADDRESS,
+    WEB_ADDRESSES,
+    WEB_NETWORK,
+    Scenario,
+)
 
 CLONE_NEWNS, CLONE_NEWPID, CLONE_NEWNET = 0x20000, 0x20000000, 0x40000000
 MS_BIND, MS_REC, MS_PRIVATE = 0x1000, 0x4000, 0x40000
@@ -65,7 +72,7 @@ class Host:
                 _call("setns", previous.fileno(), CLONE_NEWNET)
 
 
-def _become_host(addresses: list[str], peers: str, mtu: int) -> Host:
+def _become_host(addresses: list[str], peers: list[str], mtu: int) -> Host:
     _call("unshare", CLONE_NEWNET)
     tun = os.open("/dev/net/tun", os.O_RDWR | os.O_NONBLOCK)
     fcntl.ioctl(tun, TUNSETIFF, struct.pack("16sH", b"eth0", IFF_TUN | IFF_NO_PI))
@@ -73,7 +80,7 @@ def _become_host(addresses: list[str], peers: str, mtu: int) -> Host:
         "link set lo up",
         f"link set eth0 mtu {mtu} up",
         *(f"address add {address}/32 dev eth0" for address in addresses),
-        f"route add {peers}.0/24 dev eth0",
+        *(f"route add {network}.0/24 dev eth0" for network in peers),
     ]
     subprocess.run(["ip", "-batch", "-"], input="\n".join(commands), text=True, check=True)
     return Host(os.open("/proc/thread-self/ns/net", os.O_RDONLY), tun)
@@ -82,5 +89,8 @@ def _become_host(addresses: list[str], peers: str, mtu: int) -> Host:
 def make_hosts(scenario: Scenario) -> tuple[Host, Host]:
     """The client and the server. The calling process is left on the client."""
     mtu = scenario.link.mtu
-    server = _become_host([visit.address for visit in scenario.visits], CLIENT_NETWORK, mtu)
-    return _become_host([scenario.client_address], SERVER_NETWORK, mtu), server
+    servers, networks = [visit.address for visit in scenario.visits], [SERVER_NETWORK]
+    if scenario.whole_host:
+        servers, networks = servers + WEB_ADDRESSES, [*networks, WEB_NETWORK]
+    server = _become_host(servers, [CLIENT_NETWORK], mtu)
+    return _become_host([scenario.client_address, UPSTREAM_ADDRESS], networks, mtu), server

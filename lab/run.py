@@ -17,8 +17,8 @@ import msgspec
 from lab import network
 from lab.certificates import Authority
 from lab.link import carry, write_capture
-from lab.scenario import Outcome, Scenario, Visit
-from lab.servers import backend
+from lab.scenario import Moved, Outcome, Scenario, Visit
+from lab.servers import backend, web_sites
 from lab.servers.catalog import SERVERS
 from lab.servers.origin import Origin
 from lab.site import Site
@@ -58,7 +58,8 @@ def record_scenario(scenario: Scenario, folder: Path, most_lateness_ms: float) -
 def _record_isolated(scenario: Scenario, folder: Path, scratch: Path, most_lateness_ms: float) -> None:
     network.forbid_priority()
     authority = Authority(scratch)
-    hosts = "".join(f"{visit.address} {visit.name}\n" for visit in scenario.visits)
+    listed = (visit for visit in scenario.visits if not scenario.whole_host or visit.label != "other")
+    hosts = "".join(f"{visit.address} {visit.name}\n" for visit in listed)
     (scratch / "hosts").write_text(f"{LOOPBACK} localhost\n{hosts}")
     (scratch / "resolv.conf").write_text(f"nameserver {LOOPBACK}\n")
     network.isolate_files({"/etc/hosts": scratch / "hosts", "/etc/resolv.conf": scratch / "resolv.conf"})
@@ -70,13 +71,14 @@ def _record_isolated(scenario: Scenario, folder: Path, scratch: Path, most_laten
     os.close(reporter)
     packets, lateness = carry(scenario.link, client.tun, server.tun, report, Random(scenario.name))
     failures: list[str | None] = ["the run crashed"] * len(scenario.visits)
+    moved: list[Moved] = []
     if reported := os.read(report, 1 << 16):
-        failures = msgspec.json.decode(reported)
+        failures, moved = msgspec.json.decode(reported, type=tuple[list[str | None], list[Moved]])
     if lateness * 1000 > most_lateness_ms:
         failures = ["the machine was too busy to keep the link's time"] * len(scenario.visits)
     write_capture(folder / CAPTURE, packets)
     unfinished = scratch / OUTCOME
-    unfinished.write_bytes(msgspec.json.encode(Outcome(scenario, failures, _cpu_seconds())))
+    unfinished.write_bytes(msgspec.json.encode(Outcome(scenario, failures, _cpu_seconds(), moved)))
     unfinished.rename(folder / OUTCOME)
 
 
@@ -103,13 +105,18 @@ def _cpu_seconds() -> float:
 
 async def _perform(stage: Stage, reporter: int) -> None:
     # The alarm ends a run in which a library has blocked the event loop, and with it the time-outs.
-    signal.alarm(round(max(visit.seconds for visit in stage.scenario.visits)) + 3 * _GRACE_SECONDS)
+    signal.alarm(
+        round(max(visit.start + visit.seconds for visit in stage.scenario.visits)) + 3 * _GRACE_SECONDS
+    )
     logging.getLogger("asyncio").setLevel(logging.ERROR)
     with stage.server.entered():
         sites = [await _open_site(stage, visit) for visit in stage.scenario.visits]
+        if stage.scenario.whole_host:
+            await web_sites.serve(sites[0])
     await asyncio.gather(*(_visit(site) for site in sites if not site.errors))
     await asyncio.sleep(2 * stage.scenario.link.rtt_ms / 1000)  # for the last packets
-    os.write(reporter, msgspec.json.encode([site.failure and site.failure[:200] for site in sites]))
+    failures = [site.failure and site.failure[:200] for site in sites]
+    os.write(reporter, msgspec.json.encode((failures, [site.moved for site in sites])))
     await asyncio.Future()  # until it is ended: closing everything politely would only cost time
 
 
@@ -131,6 +138,7 @@ async def _open_site(stage: Stage, visit: Visit) -> Site:
 
 
 async def _visit(site: Site) -> None:
+    await asyncio.sleep(site.visit.start)
     try:
         async with asyncio.timeout(site.visit.seconds + _GRACE_SECONDS):
             await WORKLOADS[site.visit.workload].run(site)

@@ -11,7 +11,7 @@ from aiohttp import web
 from dohwatch_models.simulation.draw import spread, weighted
 from lab.certificates import Identity
 from lab.draw import HEX, token, word
-from lab.scenario import Cipher, Visit
+from lab.scenario import Cipher, Moved, Visit
 from lab.servers.origin import Origin
 from lab.stage import Stage
 
@@ -36,6 +36,7 @@ class Site:
     started: int = 0
     succeeded: int = 0
     errors: list[str] = field(default_factory=list)
+    moved: Moved = field(default_factory=Moved)
 
     @property
     def url(self) -> str:

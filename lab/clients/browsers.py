@@ -69,7 +69,7 @@ async def connect(launch: Launch, site: Site) -> AsyncIterator[Send]:
         return b""
 
     async def look_up(request: Request) -> bytes:
-        """The fetch fails as soon as the name is resolved, since the address has no route."""
+        """Only a whole host has a route to the address; on others the fetch ends with the look-up."""
         name = dns.message.from_wire(request.body).question[0].name.to_text(omit_final_dot=True)
         await page.fetch("GET", f"https://{name}/", b"")
         return b""

@@ -36,12 +36,14 @@ async def curl(site: Site) -> AsyncIterator[Send]:
 
 @asynccontextmanager
 async def curl_doh(site: Site) -> AsyncIterator[Send]:
-    """curl's own resolver. The addresses that it finds have no route, so the look-up is all that is sent."""
+    """curl's own resolver. Only a whole host has a route to the addresses that it finds."""
 
     async def send(request: Request) -> bytes:
-        url = f"http://{_question(request)[0]}"
-        usual = (_CURL_COULD_NOT_CONNECT, _CURL_COULD_NOT_RESOLVE)
-        return await output_of("curl", "-s", "--doh-url", site.url + site.doh_path, url, exits=usual)
+        url = f"https://{_question(request)[0]}"
+        usual = (0, _CURL_COULD_NOT_CONNECT, _CURL_COULD_NOT_RESOLVE)
+        # The invented web sites share one certificate. The resolver's is still checked.
+        options = ("-s", "--insecure", "-o", "/dev/null", "--doh-url", site.url + site.doh_path)
+        return await output_of("curl", *options, url, exits=usual)
 
     yield send
 

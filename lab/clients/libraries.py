@@ -10,8 +10,9 @@ import aiohttp
 import curl_cffi
 import httpx
 import primp
+import requests
 
-from lab.dns.resolver import Waiting
+from lab.dns.resolver import UdpClient, Waiting
 from lab.messages import Request, Send, checked
 from lab.scenario import LabError
 from lab.servers.backend import read_message, write_message
@@ -70,6 +71,18 @@ async def with_http_client(site: Site) -> AsyncIterator[Send]:
 
 
 @asynccontextmanager
+async def with_requests(site: Site) -> AsyncIterator[Send]:
+    with requests.Session() as client:
+
+        def exchange(request: Request) -> bytes:
+            url, body = site.url + request.path, request.body or None
+            response = client.request(request.method, url, headers=request.headers, data=body, timeout=40)
+            return checked(response.status_code, response.content)
+
+        yield lambda request: asyncio.to_thread(exchange, request)
+
+
+@asynccontextmanager
 async def with_curl_cffi(site: Site) -> AsyncIterator[Send]:
     rng = site.visit.rng("curl_cffi")
     options: dict[str, Any] = {
@@ -103,6 +116,17 @@ async def with_primp(site: Site) -> AsyncIterator[Send]:
         url, body = site.url + request.path, request.body or None
         response = await client.request(request.method, url, headers=request.headers, content=body)
         return checked(response.status_code, response.content)
+
+    yield send
+
+
+@asynccontextmanager
+async def dns_over_udp(site: Site) -> AsyncIterator[Send]:
+    """Each query from a port of its own, as the C library sends them."""
+
+    async def send(request: Request) -> bytes:
+        with closing(UdpClient(site.visit.address, site.visit.port)) as client:
+            return await client.ask(request.body)
 
     yield send
 

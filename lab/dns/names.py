@@ -20,6 +20,8 @@ _PREFIXES = (
     "analytics",
     "sync",
 )
+BLOCK_LIST = "bl"  # a label that tells the zone to answer as a block list does
+_REGIONS = ("eu-west-1", "us-east-2", "ap-southeast-2", "westeurope", "us-central1")
 
 
 def domain(rng: Random) -> str:
@@ -46,3 +48,32 @@ def reverse(rng: Random) -> str:
     if rng.random() < 0.1:
         return ".".join(token(rng, 32, HEX)) + ".ip6.arpa"
     return ".".join(str(rng.randint(11, 99 if place == 3 else 254)) for place in range(4)) + ".in-addr.arpa"
+
+
+def block_list(rng: Random) -> str:
+    return f"{rng.choice(('', f'{word(rng, 2, 9)}.'))}{BLOCK_LIST}.{domain(rng)}"
+
+
+def cloud_host(rng: Random, parent: str) -> str:
+    """A load balancer, a bucket, a cluster's member or a directory's service: 45 to 120 characters."""
+    service, region, identifier = (
+        f"{word(rng, 3, 12)}-{word(rng, 3, 10)}",
+        rng.choice(_REGIONS),
+        token(rng, 32, HEX),
+    )
+    shapes = (
+        f"{identifier}-{rng.getrandbits(30)}.{region}.elb",
+        f"k8s-{service}-{identifier[:10]}-{identifier[16:]}.elb.{region}",
+        f"{service}-prod-{rng.getrandbits(39)}-{region}.s3.dualstack.{region}",
+        f"vpce-{identifier[:17]}-{word(rng, 8, 8)}.{service}.{region}.vpce",
+        f"{identifier[:8]}-{identifier[8:12]}-{identifier[12:16]}-{identifier[16:20]}-{identifier[20:]}.{service}",
+        f"{service}-shard-00-0{rng.randint(0, 2)}.{identifier[:12]}.{region}.rds",
+        f"_ldap._tcp.{service}-site._sites.dc._msdcs.corp",
+    )
+    return f"{rng.choice(shapes)}.{parent}"
+
+
+def carrying(text: str, label_length: int, parent: str) -> str:
+    """A name below `parent` that holds `text`."""
+    labels = (text[start : start + label_length] for start in range(0, len(text), label_length))
+    return ".".join((*labels, parent))

@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import json
+import random
 import socket
 from collections.abc import Awaitable, Callable
 from random import Random
@@ -10,6 +11,7 @@ from random import Random
 import dns.flags
 import dns.message
 import dns.name
+import dns.rdatatype
 
 from dohwatch_models.simulation.draw import near, spread, weighted
 from lab.dns import names
@@ -49,6 +51,11 @@ class Resolver:
         if not has_edns:
             return response
         return (self._padded if padded else Edns(dnssec=dnssec)).added_to(response, self._rng)
+
+    def address_of(self, name: str) -> str | None:
+        """The first address in the answer for `name`, if it has any."""
+        answer = self._zone.answer(dns.message.make_query(name, "A")).answer
+        return next((str(records[0]) for records in answer if records.rdtype == dns.rdatatype.A), None)
 
     async def answer_json(self, name: str, kind: str) -> bytes:
         response = dns.message.from_wire(await self._resolve(dns.message.make_query(name, kind)))
@@ -95,16 +102,20 @@ class UdpClient:
         self._socket.sendto(query, self._server)
         return await answer
 
+    def close(self) -> None:
+        asyncio.get_running_loop().remove_reader(self._socket)
+        self._socket.close()
+
 
 class Waiting:
     """Matches answers to queries by their ID, which it assigns."""
 
     def __init__(self) -> None:
-        self._ids = itertools.cycle(range(1, 1 << 16))
+        self._ids = itertools.count(random.getrandbits(16))
         self._answers: dict[bytes, asyncio.Future[bytes]] = {}
 
     def add(self, query: bytes) -> "tuple[bytes, asyncio.Future[bytes]]":
-        identifier = next(self._ids).to_bytes(2)
+        identifier = (next(self._ids) % (1 << 16)).to_bytes(2)
         self._answers[identifier] = asyncio.get_running_loop().create_future()
         return identifier + query[2:], self._answers[identifier]
 

@@ -14,7 +14,7 @@ from dns.rrset import RRset
 from dohwatch_models.simulation.draw import size, weighted
 from lab.dns import names
 from lab.draw import HEX, token, word
-from lab.scenario import UNROUTED_NETWORK
+from lab.scenario import WEB_NETWORK
 
 _ALIAS_SHARE, _MISSING_SHARE, _SIGNED_SHARE = 0.42, 0.04, 0.25
 _ADDRESS_COUNTS = {1: 50, 2: 20, 3: 5, 4: 14, 6: 4, 8: 6, 12: 1}
@@ -22,6 +22,7 @@ _ADDRESS_COUNTS = {1: 50, 2: 20, 3: 5, 4: 14, 6: 4, 8: 6, 12: 1}
 _HAVE_TYPE = {"A": 0.98, "AAAA": 0.45, "HTTPS": 0.2, "MX": 0.7, "TXT": 0.8, "SRV": 0.3, "PTR": 0.6}
 _HAVE_TYPE |= {"NS": 0.9, "DNSKEY": 0.6, "DS": 0.4}
 _LONGEST_CHAIN = 5
+_UNLISTED_SHARE = 0.85  # of what a block list is asked about
 
 
 @dataclass
@@ -37,8 +38,12 @@ class Zone:
         if address := self.addresses.get(name.rstrip(".")):
             response.answer = [_records(name, "A", [address])] if kind == "A" else []
             return response
-        if self._rng(name, "exists").random() < _MISSING_SHARE:
+        is_listing = names.BLOCK_LIST in name.split(".")
+        missing_share = _UNLISTED_SHARE if is_listing else _MISSING_SHARE
+        if name.count(".") > 1 and self._rng(name, "exists").random() < missing_share:
             response.set_rcode(dns.rcode.NXDOMAIN)
+        elif is_listing and kind == "A":
+            response.answer = [_records(name, kind, ["127.0.0.2"])]
         else:
             response.answer, name = self._follow(name, kind)
         if not response.answer or response.answer[-1].rdtype == dns.rdatatype.CNAME:
@@ -59,7 +64,8 @@ class Zone:
             chain.append(_records(name, "CNAME", [target]))
             name = target
         rng = self._rng(name, kind)
-        if rng.random() < _HAVE_TYPE.get(kind, 0):
+        # A recursive resolver cannot start without the root's servers.
+        if rng.random() < _HAVE_TYPE.get(kind, 0) or (name, kind) == (".", "NS"):
             chain.append(_records(name, kind, _values(rng, kind, name)))
         return chain, name
 
@@ -104,15 +110,17 @@ def _values(rng: Random, kind: str, name: str) -> list[str]:
     provider = f"{names.domain(rng)}." if rng.random() < 0.7 else _parent(name).lstrip(".") or "example."
     match kind:
         case "A":
-            return [f"{UNROUTED_NETWORK}.{host}" for host in hosts]
+            return [f"{WEB_NETWORK}.{host}" for host in hosts]
         case "AAAA":
             return [f"2001:db8::{host:x}" for host in hosts]
         case "HTTPS":
-            hints = f" ipv4hint={UNROUTED_NETWORK}.1,{UNROUTED_NETWORK}.2 ipv6hint=2001:db8::1,2001:db8::2"
+            hints = f" ipv4hint={WEB_NETWORK}.1,{WEB_NETWORK}.2 ipv6hint=2001:db8::1,2001:db8::2"
             # The private key number stands in for an ECH configuration of the same length.
             return ["1 . alpn=h3,h2" + rng.choice(("", hints, f"{hints} key65300={token(rng, 71)}"))]
         case "MX":
             return [f"{host} {word(rng, 2, 9)}.{provider}" for host in hosts[:5]]
+        case "TXT" if "._domainkey." in name:
+            return [f'"v=DKIM1; k=rsa; p={_base64(rng, 162)}" "{_base64(rng, rng.choice((0, 132)))}"']
         case "TXT":
             return [f'"{word(rng, 4, 24)}={token(rng, rng.randint(16, 90))}"' for _ in hosts[:8]]
         case "SRV":

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from lab.scenario import Wire
-from lab.servers import backend, proxies, resolvers
+from lab.servers import backend, plain, proxies, resolvers
 from lab.site import Site
 from lab.stacks import http2, quic, rpc
 
@@ -32,4 +32,7 @@ SERVERS = {
     "dnsdist": Server(resolvers.dnsdist, ("h1", "h2", "tls"), dns_only=True),
     "unbound": Server(resolvers.unbound, ("h2", "tls"), dns_only=True),
     "knot-resolver": Server(resolvers.knot_resolver, ("h2", "tls"), dns_only=True),
+    "udp": Server(plain.direct, ("udp",), dns_only=True),
+    "forwarder": Server(plain.forwarder, ("udp",), dns_only=True),
+    "recursive": Server(plain.recursive, ("udp",), dns_only=True),
 }

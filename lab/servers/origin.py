@@ -4,7 +4,7 @@ import asyncio
 import base64
 import os
 from collections import defaultdict, deque
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass
 from urllib.parse import parse_qsl, urlsplit
 
@@ -33,6 +33,8 @@ class Origin:
         self._content_headers = content_headers(rng)
         self._states_length = rng.random() < 0.8
         self._cache_control = rng.choice(("", "max-age={}", "private, max-age={}"))
+        # Gives the content type and the body, for a client that must be able to read its replies.
+        self.application: Callable[[Request], tuple[str, bytes]] | None = None
 
     def plan(self, request: Request, reply: Reply) -> None:
         """Told in process, so that no request has to grow by a description of its reply."""
@@ -41,6 +43,9 @@ class Origin:
     async def respond(self, request: Request) -> Response:
         if self._visit.label != "other":
             return await self._resolve(request)
+        if self.application:
+            kind, body = self.application(request)
+            return self._response(200, {"content-type": kind, "cache-control": "no-cache"}, body)
         if not (replies := self._planned[request.body or request.path]):
             return self._response(404, {}, b"")
         reply = replies.popleft()

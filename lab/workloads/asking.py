@@ -20,7 +20,7 @@ _NO_SUBNET = option(CLIENT_SUBNET, b"\0\1\0\0")
 
 
 class Asker:
-    def __init__(self, session: Session, needs_messages: bool = False) -> None:
+    def __init__(self, session: Session, needs_messages: bool = False, dnssec: bool = False) -> None:
         """`needs_messages` rules out JSON, for callers that pass the answers on."""
         self.session = session
         self._visit = visit = session.site.visit
@@ -37,8 +37,8 @@ class Asker:
         if self._edns and not is_stub:
             options = weighted(rng, {b"": 7, _NO_SUBNET: 2, option(COOKIE, rng.randbytes(8)): 1})
             self._edns = replace(self._edns, options=options)
-        if self._edns:
-            self._edns = replace(self._edns, dnssec=rng.random() < 0.2)
+        if self._edns or dnssec:
+            self._edns = replace(self._edns or Edns(), dnssec=rng.random() < 0.2 or dnssec)
 
     async def ask(self, name: str, kind: str) -> bytes | None:
         if self._method == "JSON" and self._visit.is_http and not self._takes_queries:

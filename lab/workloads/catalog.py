@@ -8,7 +8,7 @@ from random import Random
 from lab.clients.session import Session
 from lab.scenario import Label
 from lab.site import Site
-from lab.workloads import dialogues, dummy, lookups, scripts, tunnels, web
+from lab.workloads import dialogues, dummy, exfiltration, git, lookups, scripts, tunnels, web
 
 Step = Callable[[Site], Awaitable[None]]
 Requests = Callable[[Session, Random], Awaitable[None]]
@@ -46,16 +46,23 @@ _LOOKUPS = (
     lookups.forwarder,
     lookups.survey,
     lookups.monitor,
+    lookups.system,
+    lookups.block_lists,
+    lookups.reverse_lookups,
+    lookups.dnssec,
+    lookups.cloud_hosts,
 )
 _WEB = (
     *(web.polling, web.long_poll, web.autocomplete, web.telemetry, web.beacons, web.small_objects),
     *(web.revalidation, web.page_load, web.api, web.transfer, web.event_stream, web.call, web.proxy),
+    *(web.small_calls, web.downloader),
 )
 _SCRIPTS = (
     *(scripts.imap, scripts.smtp, scripts.sql, scripts.chat, scripts.push, scripts.shell, scripts.ticker),
     *(scripts.media, scripts.device_rpc),
 )
 _CARRIED = {"idle": scripts.idle, "interactive": scripts.shell, "bulk": scripts.bulk}
+_CARRIED |= {"upload": scripts.upload, "download": scripts.download}
 _TOOLS = {
     "iodine": (tunnels.iodine, tunnels.serve_iodine),
     "dns2tcp": (tunnels.dns2tcp, tunnels.serve_dns2tcp),
@@ -71,6 +78,9 @@ WORKLOADS = {
         for script in _SCRIPTS
     },
     "plain-dns": Workload("other", dialogues.speak_plain_dns, dialogues.serve_plain_dns),
+    "git": Workload("other", git.poll, git.serve),
+    "slow-exfiltration": _workload("tunnel", exfiltration.slow, tool="slow-names"),
+    "mixed-exfiltration": _workload("tunnel", exfiltration.mixed, tool="slow-names"),
     "mqtt": Workload("other", dialogues.speak_mqtt, dialogues.serve_mqtt),
     "redis": Workload("other", dialogues.speak_redis, dialogues.serve_redis),
     **{

@@ -14,10 +14,10 @@ import dns.rrset
 
 from dohwatch_models.simulation.draw import near, size, spread, weighted
 from lab.clients.session import Session
-from lab.draw import HEX, token
+from lab.dns import names
+from lab.draw import BASE32, HEX, token
 from lab.workloads.asking import Asker
 
-_BASE32 = "abcdefghijklmnopqrstuvwxyz234567"
 _LONGEST_NAME, _LONGEST_STRING = 250, 255
 _TYPES: dict[tuple[str, ...], float] = {
     ("TXT",): 8,
@@ -53,7 +53,7 @@ class _Shape:
         empty_up = size(rng, 14, 60)
         return cls(
             kinds=weighted(rng, _TYPES),
-            alphabet=rng.choice((HEX, _BASE32)),
+            alphabet=rng.choice((HEX, BASE32)),
             label=rng.choice((63, 63, 60, rng.randint(24, 56))),
             empty_up=empty_up,
             full_up=room if rng.random() < 0.55 else rng.randint(max(empty_up, 45), room),
@@ -80,8 +80,8 @@ class _Dummy:
         self._planned: dict[str, tuple[int, float]] = {}
 
     def _name(self, length: int) -> str:
-        text, step = token(self._rng, min(length, self._room), self.shape.alphabet), self.shape.label
-        return "".join(f"{text[start : start + step]}." for start in range(0, len(text), step)) + self._domain
+        text = token(self._rng, min(length, self._room), self.shape.alphabet)
+        return names.carrying(text, self.shape.label, self._domain)
 
     def _values(self, kind: str, length: int) -> list[str]:
         match kind:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from random import Random
 
 from dohwatch_models.simulation.draw import near, size, spread
+from lab.scenario import Moved
 
 
 @dataclass(frozen=True)
@@ -133,6 +134,14 @@ def bulk(rng: Random) -> Iterator[Turn]:
         yield Turn(not upload, 8)
 
 
+def upload(rng: Random) -> Iterator[Turn]:
+    yield from _exchange(rng, size(rng, 3000, 8000), 8)
+
+
+def download(rng: Random) -> Iterator[Turn]:
+    yield from _exchange(rng, 8, size(rng, 5000, 10_000))
+
+
 def idle(rng: Random) -> Iterator[Turn]:
     while True:
         yield from _exchange(rng, size(rng, 8, 60), size(rng, 8, 60))
@@ -177,13 +186,26 @@ async def play(
 
 
 async def play_on_stream(
-    turns: list[Turn], as_client: bool, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+    turns: list[Turn],
+    as_client: bool,
+    reader: asyncio.StreamReader,
+    writer: asyncio.StreamWriter,
+    moved: Moved | None = None,
 ) -> None:
+    """What arrives is counted in `moved`."""
+    moved = moved or Moved()
+
+    async def receive() -> bytes:
+        data = await reader.read(1 << 16)
+        moved.down += len(data) * as_client
+        moved.up += len(data) * (not as_client)
+        return data
+
     async def send(data: bytes) -> None:
         writer.write(data)
         await writer.drain()
 
-    await play(turns, as_client, send, lambda: reader.read(1 << 16))
+    await play(turns, as_client, send, receive)
     if not as_client:
         await reader.read()
     writer.close()

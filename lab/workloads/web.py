@@ -7,9 +7,10 @@ from random import Random
 from dohwatch_models.simulation.draw import near, size, spread
 from lab.clients.session import Session
 from lab.draw import token, word
-from lab.headers import application_headers
+from lab.headers import HeaderSource, application_headers
 from lab.messages import Request
 from lab.servers.origin import Reply
+from lab.workloads.connecting import connect_as_told
 
 _SMALLEST_MESSAGE = 8  # without a path, the origin knows a request by its body
 
@@ -17,9 +18,9 @@ _SMALLEST_MESSAGE = 8  # without a path, the origin knows a request by its body
 class _App:
     """One application's way of calling its server."""
 
-    def __init__(self, session: Session, rng: Random) -> None:
+    def __init__(self, session: Session, rng: Random, headers: HeaderSource | None = None) -> None:
         self._session, self._rng = session, rng
-        self._headers = application_headers(rng)
+        self._headers = headers or application_headers(rng)
         self._thinking_seconds = spread(rng, 0.001, 0.15)
         self._prefix = "".join(f"/{word(rng, 2, 10)}" for _ in range(rng.randint(0, 3)))
 
@@ -163,6 +164,35 @@ async def api(session: Session, rng: Random) -> None:
             )
         )
         await session.pause(near(rng, gap, 1.4))
+
+
+def _script(session: Session, rng: Random) -> _App:
+    """It sends its library's default headers, and a short key at most."""
+    key = {"authorization": f"Bearer {token(rng, size(rng, 8, 48))}"} if rng.random() < 0.3 else {}
+    return _App(session, rng, lambda: key)
+
+
+async def small_calls(session: Session, rng: Random) -> None:
+    """A script that posts events or fetches records, of about the sizes of DNS messages."""
+    app, variation = _script(session, rng), rng.choice((0.03, 0.1, 0.3, 0.6))
+    path, numbered = app.path(), rng.random() < 0.5
+    up, down = rng.choice((0, size(rng, 25, 400))), size(rng, 10, 600)
+    gap, jitter = spread(rng, 0.2, 5), rng.choice((0, 0.3, 1))
+    while not session.site.is_over:
+        record = f"/{token(rng, size(rng, 2, 20))}" if numbered and not up else ""
+        await app.call(path + record, near(rng, up, variation), near(rng, down, variation))
+        await session.pause(near(rng, gap, jitter))
+
+
+async def downloader(session: Session, rng: Random) -> None:
+    """A script whose API tells it where to connect next, as a package index or a tracker does."""
+    app, by_name, told_share = _script(session, rng), rng.random() < 0.6, rng.uniform(0.3, 1)
+    path, down, gap = app.path(), size(rng, 80, 1500), spread(rng, 0.5, 6)
+    while not session.site.is_over:
+        await app.call(f"{path}/{word(rng, 3, 20)}", 0, near(rng, down, 0.3))
+        if rng.random() < told_share:
+            await connect_as_told(session.site, rng, by_name)
+        await session.pause(near(rng, gap, 0.7))
 
 
 async def transfer(session: Session, rng: Random) -> None:

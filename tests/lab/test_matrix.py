@@ -22,10 +22,25 @@ def visits(scenarios):
     return [visit for scenario in scenarios for visit in scenario.visits]
 
 
+def of_matrix(name):
+    return matrix.scenarios(matrix.load(matrix.DEFAULT_MATRIX.with_name(name)))
+
+
 def test_every_stack_and_workload_is_drawn(visits):
+    visits = visits + [
+        visit for each in of_matrix("hosts.toml") + of_matrix("port53.toml") for visit in each.visits
+    ]
     assert {visit.client for visit in visits} >= CLIENTS.keys()
     assert {visit.server for visit in visits} == SERVERS.keys()
     assert WORKLOADS.keys() - {visit.workload for visit in visits} == {"plain-dns"}  # the demo's
+
+
+def test_a_whole_host_has_one_system_resolver_that_starts_before_its_programs():
+    for host in of_matrix("hosts.toml"):
+        (system,) = (visit for visit in host.visits if visit.workload == "system")
+        assert host.whole_host
+        assert system.start == 0
+        assert all(visit.start > 0 for visit in host.visits if visit.workload == "downloader")
 
 
 def test_both_ends_speak_the_wire_and_dns_servers_get_only_dns(visits):
@@ -68,6 +83,7 @@ def test_a_scenario_stays_the_same_when_the_matrix_grows(scenarios):
         ('name = "mqtt"', 'name = "../mqtt"', "name"),
         ('name = "mqtt"', 'name = "redis"', "twice"),
         ("clients = { grpcio = 1 }", "clients = { stubby = 1 }", "no server and wire suit stubby"),
+        ('name = "mqtt"', 'name = "mqtt"\nbeside = ["nothing"]', "no family 'nothing'"),
         ("[network]", "[network", "line"),
     ],
 )

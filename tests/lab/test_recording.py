@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import lzma
 import os
 import shutil
 import subprocess
@@ -13,6 +14,9 @@ import pytest
 
 from dohwatch_common.errors import InputError
 from dohwatch_flows.flow import Flow
+from dohwatch_flows.meter import Meter
+from dohwatch_flows.rows import flow_rows
+from dohwatch_models.labelled import Labels, from_captures
 from lab import matrix, recorder
 from lab.run import CAPTURE, OUTCOME
 from lab.scenario import Outcome
@@ -128,3 +132,30 @@ def test_a_recording_gives_labelled_flows_and_leaves_out_a_failed_visit(tmp_path
     failed.write_text(failed.read_text().replace('"failures":[null]', '"failures":["timed out"]'))
     assert "asyncio to unbound: 'timed out'" in lab("export", runs, out).stdout
     assert b'"dot"' not in gzip.decompress(out.read_bytes())
+
+
+@needs_namespaces
+def test_a_whole_host_connects_after_its_lookups_and_its_kept_capture_meters_the_same(tmp_path):
+    resolver = FAMILY.format("host", "system", "aioquic", "aioquic", "h3") + 'beside = ["script"]\n'
+    script = FAMILY.format("script", "downloader", "requests", "aiohttp", "h1").replace(
+        "runs = 1", "runs = 0"
+    )
+    (tmp_path / "matrix.toml").write_text(NETWORK + resolver + script.replace("[20, 20]", "[2, 2]"))
+    runs, out = tmp_path / "runs", tmp_path / "kept"
+    recorded = lab("record", runs, "--matrix", tmp_path / "matrix.toml", "--most-lateness-ms", 5000)
+    assert recorded.returncode == 0, recorded.stderr
+    assert "1 of 1 runs kept" in lab("captures", runs, out).stdout
+
+    def connections(capture):
+        rows = (row for slices in Meter().read_all([capture]) for row in flow_rows(slices))
+        return sorted((row.client_port, row.server_ip, row.sni, row.sizes) for row in rows if row.sizes)
+
+    whole, kept = runs / "host-0000" / CAPTURE, out / "host-0000.pcap.xz"
+    assert connections(kept) == connections(whole)
+    assert kept.stat().st_size < len(lzma.compress(whole.read_bytes())) / 3
+    examples = list(from_captures([kept], Labels(out / "labels.csv"), lambda _: None))
+    assert {(each.server_ip.rpartition(".")[0], each.label, each.protocol) for each in examples} == {
+        ("203.0.113", "dns", "doh"),
+        ("203.0.113", "other", None),  # the script found its server through the host's resolver
+        ("198.51.100", "other", None),
+    }
