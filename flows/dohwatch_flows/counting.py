@@ -58,11 +58,13 @@ def count_flow(counts: Counts, kind: int, protocol: int, server_port: int, packe
 
 @compiled
 def count_undecoded(counts: Counts, headers: Headers) -> None:
-    """Count a packet in which decoding stopped before a TCP or UDP payload."""
+    """Count a packet that belongs to no flow."""
     kind, packets = headers.kind, headers.packets
     count(counts, kind, packets, headers.bytes)
     of_link = kind in (Kind.NON_IP, Kind.ENCRYPTED_LINK)
-    if of_link and headers.ethertype > EtherType.LONGEST_FRAME:
+    if headers.protocol == UDP and kind < Kind.NON_IP:
+        _tally(counts, Field.UDP_PORT, min(headers.source_port, headers.destination_port), packets)
+    elif of_link and headers.ethertype > EtherType.LONGEST_FRAME:
         _tally(counts, Field.ETHERTYPE, headers.ethertype, packets)
     elif of_link or kind == Kind.UNKNOWN_LINK or headers.protocol in (0, TCP, UDP):
         _tally(counts, Field.LINK, headers.link, packets)

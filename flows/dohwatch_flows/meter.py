@@ -24,7 +24,7 @@ from dohwatch_flows.plain_dns.monitor import PlainDns
 from dohwatch_flows.plain_dns.scoring.engine import score_queue
 from dohwatch_flows.quic_hello import gather
 from dohwatch_flows.slices import FACTS, Flag, Slices
-from dohwatch_flows.tracking.engine import add_packets, peek, sweep
+from dohwatch_flows.tracking.engine import add_packets, end_capture, peek, sweep
 from dohwatch_flows.tracking.state import MIN_SLICE_RECORDS, NONE, new_state
 from dohwatch_flows.tracking.tcp import FOREVER_US
 
@@ -130,6 +130,7 @@ class Meter:
             yield from self._output()
 
     def _end_all(self) -> Iterator[Slices]:
+        end_capture(self._state)
         return self._sweep(FOREVER_US, FOREVER_US)
 
     def _sweep(self, now_us: int, hold_us: int) -> Iterator[Slices]:

@@ -71,8 +71,8 @@ def test_fragments_of_two_protocols_may_share_a_number():
 @pytest.mark.parametrize(
     ("link", "wrap"),
     [
-        (192, lambda ip: b"\0\0\x08\0\x93\0\0\0" + ip),
-        (105, lambda ip: wifi(ip)[:24] + b"\x80\0" + bytes(14) + wifi(ip)[26:]),
+        (192, lambda ip: b"\0\0\x08\0\x93\0\0\0" + ip[::-1]),
+        (105, lambda ip: wifi(ip)[:24] + b"\x80\0" + ip[::-1]),
     ],
     ids=["PPI around another link", "aggregated 802.11"],
 )
@@ -121,7 +121,11 @@ def test_other_packets_are_counted_under_their_kind(name):
 
 @pytest.mark.parametrize(
     ("options", "kind"),
-    [({"link": 147}, Kind.UNKNOWN_LINK), ({"snap": 40}, Kind.CUT_HEADER), ({"snap": 54}, Kind.CUT_PAYLOAD)],
+    [
+        ({"link": 147, "snap": 30}, Kind.UNKNOWN_LINK),
+        ({"snap": 40}, Kind.CUT_HEADER),
+        ({"snap": 54}, Kind.CUT_PAYLOAD),
+    ],
 )
 def test_a_capture_that_hides_everything_says_why(options, kind):
     connections, coverage = metered(pcap(tls_connection(SIZES), **options))

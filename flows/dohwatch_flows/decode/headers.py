@@ -30,6 +30,7 @@ class Headers(Struct):
     at: int  # the next unread byte; in the end, the payload
     end: int  # of what was captured
     wire_end: int  # where the packet would end, had it been captured whole
+    payload_at: int  # of the innermost IP packet or UDP datagram, or else the frame's start
     ip_at: int  # the innermost IP header, or `REASSEMBLED` if it is not in the same buffer as the payload
     transport_at: int  # the TCP or UDP header
     kind: int
@@ -51,6 +52,7 @@ class Headers(Struct):
     fragment_id: int
     fragment_offset: int
     more_fragments: bool
+    depth: int  # how many unknown wrappers were around the packet
     vlan: int
     tunnel: int
     scope: int  # a hash of every VLAN and tunnel around the packet
@@ -76,6 +78,14 @@ def limit(headers: Headers, length: int) -> None:
     """Trust a header's own length field, which leaves out padding and trailers."""
     headers.wire_end = headers.at + length
     headers.end = min(headers.end, headers.wire_end)
+
+
+@compiled
+def enter_vlan(headers: Headers, tag: int) -> None:
+    vlan = tag & 0xFFF
+    if vlan:  # VLAN 0 only sets a priority
+        headers.vlan = vlan
+        headers.scope = mix(headers.scope, vlan)
 
 
 @compiled

@@ -5,7 +5,7 @@ from enum import IntEnum
 from dohwatch_common.native import Bytes, compiled
 from dohwatch_common.native.octets import be16, be32, le16, le32, mix, u8
 from dohwatch_flows.coverage import Kind
-from dohwatch_flows.decode.headers import Headers, Layer, counted, enter_tunnel, lacks
+from dohwatch_flows.decode.headers import Headers, Layer, counted, enter_tunnel, enter_vlan, lacks
 from dohwatch_flows.packets import Link
 
 
@@ -25,6 +25,7 @@ class EtherType(IntEnum):
     MACSEC = 0x88E5
     CISCO_METADATA = 0x8909
     VN_TAG = 0x8926
+    CISCO_TIMESTAMP = 0x8988
     OLD_PROVIDER_VLAN = 0x9100
 
 
@@ -99,10 +100,7 @@ def ethertype(data: Bytes, headers: Headers) -> Layer:
     if kind in (EtherType.VLAN, EtherType.PROVIDER_VLAN, EtherType.OLD_PROVIDER_VLAN):
         if lacks(headers, 4):
             return Layer.COUNTED
-        vlan = be16(data, headers.at) & 0xFFF
-        if vlan:  # VLAN 0 only sets a priority
-            headers.vlan = vlan
-            headers.scope = mix(headers.scope, vlan)
+        enter_vlan(headers, be16(data, headers.at))
         return typed_header(data, headers, 2, 4)
     if kind in (EtherType.MPLS, EtherType.MPLS_MULTICAST):
         return Layer.MPLS
@@ -112,7 +110,7 @@ def ethertype(data: Bytes, headers: Headers) -> Layer:
         return Layer.PPP
     if kind == EtherType.BRIDGED_ETHERNET:
         return Layer.ETHERNET
-    if kind == EtherType.CISCO_METADATA:
+    if kind in (EtherType.CISCO_METADATA, EtherType.CISCO_TIMESTAMP):
         return typed_header(data, headers, 6, 8)
     if kind == EtherType.VN_TAG:
         return typed_header(data, headers, 4, 6)
@@ -141,7 +139,9 @@ def wifi(data: Bytes, headers: Headers) -> Layer:
         return counted(headers, Kind.ENCRYPTED_LINK)
     size = 30 if flags & 3 == 3 else 24  # between two access points there is a fourth address
     if control & 0x80:  # quality of service, perhaps with high-throughput control
-        if not lacks(headers, size + 1) and u8(data, headers.at + size) & 0x80:  # many packets in one frame
+        if (
+            not lacks(headers, size + 1) and u8(data, headers.at + size) & 0x80
+        ):  # an aggregate, for `wrappers`
             return counted(headers, Kind.UNKNOWN_LINK)
         size += 6 if flags & 0x80 else 2
     # Some drivers pad the header to a multiple of four bytes.

@@ -13,6 +13,7 @@ IPV4_MAPPED = 0xFFFF << 32
 
 class Protocol(IntEnum):
     HOP_BY_HOP = 0
+    ICMP = 1
     IPV4 = 4
     IPV6 = 41
     ROUTING = 43
@@ -20,6 +21,7 @@ class Protocol(IntEnum):
     GRE = 47
     ESP = 50
     AUTHENTICATION = 51
+    ICMPV6 = 58
     DESTINATION_OPTIONS = 60
     MPLS = 137
 
@@ -74,7 +76,7 @@ def _ipv6(data: Bytes, headers: Headers) -> Layer:
 
 @compiled
 def ip_protocol(data: Bytes, headers: Headers) -> Layer:
-    protocol = headers.protocol
+    protocol, headers.payload_at = headers.protocol, headers.at
     if protocol == TCP:
         return _tcp(data, headers)
     if protocol == UDP:
@@ -136,5 +138,5 @@ def _udp(data: Bytes, headers: Headers) -> Layer:
     if 0 < length < headers.wire_end - at:
         limit(headers, length)
     headers.source_port, headers.destination_port = be16(data, at), be16(data, at + 2)
-    headers.at += 8
+    headers.at = headers.payload_at = at + 8
     return udp_tunnel(data, headers)

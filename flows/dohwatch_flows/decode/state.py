@@ -5,6 +5,7 @@ from typing import Annotated
 from dohwatch_common.native import Rows, Struct
 from dohwatch_flows.decode.fragments import Fragments
 from dohwatch_flows.decode.headers import Headers
+from dohwatch_flows.decode.wrappers import Wrappers
 
 DECODED_AHEAD = 32
 
@@ -19,4 +20,6 @@ class Decoded(Struct):
 
 class Decoder(Struct):
     decoded: Annotated[Rows[Decoded], DECODED_AHEAD]
+    unwrapped: Decoded
     fragments: Fragments
+    wrappers: Wrappers

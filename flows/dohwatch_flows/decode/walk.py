@@ -12,12 +12,12 @@ MAX_LAYERS = 64
 
 @compiled
 def first_layer(data: Bytes, headers: Headers, packet: Packet) -> Layer:
-    headers.at = packet.start
+    headers.at = headers.payload_at = packet.start
     headers.end = packet.start + packet.captured
     headers.wire_end = packet.start + packet.length
     headers.packets, headers.bytes = 1, packet.length
     headers.vlan = headers.tunnel = headers.scope = headers.protocol = headers.ethertype = 0
-    headers.link = packet.link
+    headers.link, headers.depth = packet.link, 0
     headers.source_high = headers.source_low = headers.destination_high = headers.destination_low = 0
     return link_layer(data, headers, packet.link)
 

@@ -2,16 +2,19 @@
 
 from dohwatch_common.native import Bytes, Rows, compiled, kernel, prefetch
 from dohwatch_flows.counting import count, count_undecoded
+from dohwatch_flows.coverage import Kind
 from dohwatch_flows.decode.fragments import INCOMPLETE, add_fragment
-from dohwatch_flows.decode.headers import Layer
+from dohwatch_flows.decode.headers import UDP, Headers, Layer
 from dohwatch_flows.decode.state import DECODED_AHEAD, Decoded
 from dohwatch_flows.decode.walk import first_layer, walk
+from dohwatch_flows.decode.wrappers import forget_carriers, next_packet, take_frame
 from dohwatch_flows.packets import Packet
 from dohwatch_flows.plain_dns.packets import NOT_DNS, add_dns_packet, dns_output_is_full
 from dohwatch_flows.tracking.following import expire_flow, sweep_one, track
+from dohwatch_flows.tracking.ports import kind_by_port
 from dohwatch_flows.tracking.records import copy_slice, is_recognised, output_is_full
 from dohwatch_flows.tracking.state import NONE, State
-from dohwatch_flows.tracking.table import bucket_of, free_blocks
+from dohwatch_flows.tracking.table import bucket_of, find_flow, free_blocks
 
 PACKETS_PER_SWEEP_STEP = 8
 
@@ -22,7 +25,7 @@ def add_packets(state: State, data: Bytes, packets: Rows[Packet]) -> int:
 
     When the output is emptied changes nothing, so rows come in the same order however fast the input does.
     """
-    control = state.control
+    control, wrappers = state.control, state.decoder.wrappers
     done = decoded = 0
     while done < len(packets) and not (output_is_full(state) or dns_output_is_full(state.dns)):
         if free_blocks(state):
@@ -35,9 +38,22 @@ def add_packets(state: State, data: Bytes, packets: Rows[Packet]) -> int:
         if done == decoded:
             decoded = min(done + DECODED_AHEAD, len(packets))
             _decode(state, data, packets, done, decoded)
-        _add_packet(state, data, state.decoder.decoded[done % DECODED_AHEAD], ts_us)
-        done += 1
+        own, buffer = state.decoder.decoded[done % DECODED_AHEAD], data
+        if wrappers.ready:
+            own = state.decoder.unwrapped
+            index = next_packet(wrappers, own.headers)
+            buffer, ts_us = wrappers.copies[index].data[:], wrappers.frames[index].ts_us
+            own.layer = Layer.IP
+        _add_packet(state, buffer, own, ts_us)
+        if not wrappers.ready:  # a packet is not done until all that it held or released is
+            done += 1
     return done
+
+
+@kernel
+def end_capture(state: State) -> int:
+    forget_carriers(state.decoder.wrappers, state.counts)
+    return 0
 
 
 @kernel
@@ -84,18 +100,34 @@ def _decode(state: State, data: Bytes, packets: Rows[Packet], first: int, end: i
 def _add_packet(state: State, data: Bytes, decoded: Decoded, ts_us: int) -> None:
     control, headers = state.control, decoded.headers
     control.packets += 1
-    while decoded.layer == Layer.FRAGMENT:
-        index = add_fragment(state.decoder.fragments, data, headers, ts_us)
-        if index == INCOMPLETE:
-            return
-        data = state.decoder.fragments.buffers[index].data[:]
-        decoded.layer = walk(data, headers, Layer.IP_PROTOCOL)
+    while decoded.layer > Layer.PAYLOAD:
+        layer = Layer.IP  # just out of a wrapper
+        if decoded.layer == Layer.FRAGMENT:
+            index = add_fragment(state.decoder.fragments, data, headers, ts_us)
+            if index == INCOMPLETE:
+                return
+            data, layer = state.decoder.fragments.buffers[index].data[:], Layer.IP_PROTOCOL
+        decoded.layer = walk(data, headers, layer)
         decoded.bucket = bucket_of(state, headers)
     if decoded.layer != Layer.PAYLOAD:
-        count_undecoded(state.counts, headers)
+        if not take_frame(state.decoder.wrappers, state.counts, data, headers, ts_us):
+            count_undecoded(state.counts, headers)
         return
     kind = add_dns_packet(state.dns, data, headers, ts_us)
     if kind == NOT_DNS:
+        if headers.protocol == UDP:
+            _look_inside(state, data, headers, decoded.bucket, ts_us)
         track(state, data, headers, decoded.bucket, ts_us)
     else:
         count(state.counts, kind, headers.packets, headers.bytes)
+
+
+@compiled
+def _look_inside(state: State, data: Bytes, headers: Headers, bucket: int, ts_us: int) -> None:
+    """A datagram that wraps a packet still goes to its own flow, so that no payload can hide that flow."""
+    wrappers, slot = state.decoder.wrappers, find_flow(state, bucket, headers)[0]
+    examined = slot != NONE and state.flows[slot].kind <= Kind.DNSCRYPT
+    if examined and not wrappers.trusts_any:
+        return
+    headers.kind = state.flows[slot].kind if examined else kind_by_port(headers).value
+    take_frame(wrappers, state.counts, data, headers, ts_us)
