@@ -21,6 +21,13 @@ _NETWORK_HEADER, _LINK_HEADER = -0x100000, -0x200000
 _SCRAMBLE = 0x2545F491
 # Where the last word of the source and of the destination address lie.
 _ADDRESS_WORDS = {EtherType.IPV4: (12, 16), EtherType.IPV6: (20, 36)}
+# Tags that one direction may have and the other lack. Under any other, all frames go to the first worker.
+_TAG_BYTES = {
+    EtherType.VLAN: 4,
+    EtherType.VN_TAG: 6,
+    EtherType.CISCO_METADATA: 8,
+    EtherType.CISCO_TIMESTAMP: 8,
+}
 
 _DLT_ETHERNET, _DLT_RAW = 1, 12
 _PCAP_ERROR_BYTES, _NETMASK_UNKNOWN = 256, -1
@@ -49,7 +56,12 @@ KEEP_NONE = _step(_RETURN, 0)
 # of VXLAN or GENEVE, whose outer source ports differ.
 BY_ADDRESS_PAIR = (
     _step(_LOAD, _PROTOCOL)
-    + _if_equal(EtherType.VLAN, _step(_LOAD_HALF, _LINK_HEADER + 16) + _hash_addresses(_LINK_HEADER + 18))
+    + b"".join(
+        _if_equal(
+            tag, _step(_LOAD_HALF, _LINK_HEADER + 12 + size) + _hash_addresses(_LINK_HEADER + 14 + size)
+        )
+        for tag, size in _TAG_BYTES.items()
+    )
     + _hash_addresses(_NETWORK_HEADER)
 )
 # Loopback shows each packet leaving, and again arriving.

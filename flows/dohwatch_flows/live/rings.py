@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dohwatch_common.native import Bytes, Rows, compiled, kernel, prepare
-from dohwatch_common.native.octets import copy, le16, le32, u8
+from dohwatch_common.native.octets import copy, fill, le16, le32, u8
 from dohwatch_flows.live.sockets import BLOCK_BYTES, RETIRE_MS, VLAN_TAG_BYTES
 from dohwatch_flows.packets import PACKET, SECOND_US, Link, Packet
 
@@ -24,9 +24,9 @@ _MOST_PACKETS = BLOCK_BYTES // 64
 # Offsets in `tpacket_block_desc`, and in `tpacket3_hdr` with the `sockaddr_ll` that follows it.
 _BLOCK_STATUS, _BLOCK_PACKETS, _BLOCK_FIRST = 8, 12, 16
 _SECONDS, _NANOSECONDS, _CAPTURED, _LENGTH, _STATUS, _START = 4, 8, 12, 16, 20, 24
-_VLAN_ID, _VLAN_TYPE, _PROTOCOL = 32, 36, 50
+_VLAN_ID, _VLAN_TYPE, _PROTOCOL, _DEVICE_TYPE = 32, 36, 50, 56
 _KERNELS, _OURS, _VLAN_VALID = 0, 1, 1 << 4
-_ADDRESSES_BYTES, _COOKED_BYTES = 12, 20
+_ADDRESSES_BYTES, _COOKED_BYTES, _COOKED_DEVICE_TYPE = 12, 20, 8
 _MAP_FIXED = 0x10
 
 
@@ -38,6 +38,16 @@ def _restore_tag(memory: Bytes, header: int, start: int) -> None:
     memory[tag + 2], memory[tag + 3] = u8(memory, header + _VLAN_ID + 1), u8(memory, header + _VLAN_ID)
 
 
+@compiled
+def _write_cooked_header(memory: Bytes, header: int, start: int) -> None:
+    """The kernel leaves this room as it was, so it holds bytes of the ring's earlier packets."""
+    fill(memory, start, _COOKED_BYTES, 0)
+    copy(memory, start, memory, header + _PROTOCOL, 2)
+    device = start + _COOKED_DEVICE_TYPE
+    memory[device] = u8(memory, header + _DEVICE_TYPE + 1)
+    memory[device + 1] = u8(memory, header + _DEVICE_TYPE)
+
+
 @kernel
 def _index_block(memory: Bytes, block: int, ethernet: int, packets: Rows[Packet]) -> int:
     """List a block's packets, made up as tcpdump would write them. Returns how many there are."""
@@ -46,9 +56,9 @@ def _index_block(memory: Bytes, block: int, ethernet: int, packets: Rows[Packet]
         packet = packets[row]
         start, added = header + le16(memory, header + _START), 0
         packet.link = Link.ETHERNET.value if ethernet else Link.LINUX_COOKED_V2.value
-        if not ethernet:  # of this header, the meter reads only the protocol
+        if not ethernet:
             added = _COOKED_BYTES
-            copy(memory, start - added, memory, header + _PROTOCOL, 2)
+            _write_cooked_header(memory, header, start - added)
         elif le32(memory, header + _STATUS) & _VLAN_VALID:
             added = VLAN_TAG_BYTES
             _restore_tag(memory, header, start - added)

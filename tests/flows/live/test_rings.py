@@ -10,14 +10,15 @@ import pytest
 
 from dohwatch_common.errors import InputError
 from dohwatch_flows.live.rings import HANDOVER_US, Rings
-from dohwatch_flows.live.sockets import CaptureSettings, Sockets, check, link_state
+from dohwatch_flows.live.sockets import BLOCK_BYTES, CaptureSettings, Sockets, check, link_state
 from dohwatch_flows.meter import Meter
 from loadtest.live_link import WATCHED, add_cable, ip
 from loadtest.processes import wait_for
+from tests.flows.carriers import UNKNOWN_WRAPS, goes_up, rewrapped, wrapped
 from tests.flows.live.wiring import send
 from tests.flows.metering import connections_of, metered
 from tests.flows.traffic import CLIENT, quic_connection, tls_connection
-from tests.flows.wire import UDP, Frame, ethernet, ip_packet, merged, pcap, tagged, udp
+from tests.flows.wire import MACS, UDP, Frame, ethernet, ip_packet, merged, pcap, tagged, udp
 
 SIZES = [80, -200, 90, -3000] * 5
 RING_BYTES = 16 << 20
@@ -67,11 +68,7 @@ def tap(network):
 
 
 def untimed(connections):
-    return sorted((replace(each, ts=0, times_ms=[]) for each in connections), key=repr)
-
-
-def wrapped(packets, wrap):
-    return [replace(packet, wrap=wrap) for packet in packets]
+    return sorted((replace(each, ts=0, last_ts=0, times_ms=[]) for each in connections), key=repr)
 
 
 def test_connections_are_those_of_a_recording_with_the_tags_that_the_kernel_strips(tap):
@@ -107,6 +104,41 @@ def test_any_makes_one_connection_of_packets_that_pass_two_interfaces(tap):
     send(packets)
     assert [each.sizes for each in watching.connections()] == [SIZES]
     assert watching.packets == 2 * len(packets)
+
+
+@pytest.mark.parametrize("stale", [b"\x03\x23", b"\x23\x03"])
+def test_any_reads_nothing_of_what_a_ring_held_before(tap, stale):
+    """03 23, where a cooked header has the device's type, stands for a radiotap header."""
+    size = 1 << 20
+    watching = tap("any", size=size)
+    filler = Frame(0, ethernet(ip_packet("10.0.0.1", "10.0.0.2", UDP, udp(1, 2, stale * 700))))
+    for _ in range(2 * size // BLOCK_BYTES):  # around the ring, a block at a time
+        send([filler] * 80)
+        watching.connections()
+    send(tls_connection(SIZES, sni="a.example"))
+    assert [(each.sizes, each.names.sni, each.flags) for each in watching.connections()] == [
+        (SIZES, "a.example", 0)
+    ]
+
+
+@pytest.mark.parametrize("name", [WATCHED, "any"])
+@pytest.mark.parametrize("wrapper", ["TZSP", "CAPWAP", "a made-up EtherType"])
+def test_a_wrapper_is_opened_with_several_workers(tap, name, wrapper):
+    watching = tap(name, workers=2)
+    send(rewrapped(tls_connection(SIZES, sni="a.example"), UNKNOWN_WRAPS[wrapper][1]))
+    assert [(each.sizes, each.names.sni, each.flags) for each in watching.connections()] == [
+        (SIZES, "a.example", 0)
+    ]
+
+
+def test_a_tag_on_one_direction_does_not_send_it_to_another_worker(tap):
+    def wrap(ip):
+        return MACS + (b"\x89\x88" + bytes(6)) * goes_up(ip) + ethernet(ip)[12:]
+
+    watching = tap(workers=3)
+    for n in range(1, 7):
+        send(wrapped(tls_connection(SIZES, client=(f"10.0.0.{n}", 1000)), wrap))
+    assert [(each.sizes, each.flags) for each in watching.connections()] == [(SIZES, 0)] * 6
 
 
 @needs_libpcap
