@@ -18,8 +18,10 @@ Progress = Callable[[int], object]
 STANDARD_INPUT = "-"
 MAGIC_BYTES = 4
 GZIP_MAGIC = b"\x1f\x8b"
-STANDARD_CODECS = {b"BZh": "bz2", b"\xfd7zX": "lzma"}
+# Modules whose `open` reads through any number of joined streams.
+STANDARD_CODECS = {b"BZh": "bz2", b"\xfd7zX": "lzma", b"\x04\x22\x4d\x18": "lz4.frame"}
 ZSTD_MAGICS = (b"\x28\xb5\x2f\xfd", b"\x50\x2a\x4d\x18")  # pzstd opens with a skippable frame
+COMPRESSION_MAGICS = (GZIP_MAGIC, *STANDARD_CODECS, *ZSTD_MAGICS)
 
 
 class BrokenStream(Exception):

@@ -4,23 +4,33 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 from dohwatch_common.errors import InputError
 from dohwatch_common.streams import STANDARD_INPUT, Named, name_of
-from dohwatch_flows.capture.reader import BrokenCapture, NotACapture, read_packets
+from dohwatch_flows.capture.reader import BrokenCapture, NotACapture, OtherFormat, read_packets
+from dohwatch_flows.capture.times import start_of
 
 # What differs between the files of one rotated capture: counters, dates, and compression of the older ones.
 # A word that comes before the counter, such as eth0, keeps its digits.
-_ROTATION_MARKS = re.compile(r"\d+|\.(?:gz|zst|bz2|xz)$|(?<![^\W_])([a-zA-Z]{2}[^\W_]*(?=[_.-]+\d))")
+_ROTATION_MARKS = re.compile(r"\d+|\.(?:gz|zst|lz4|bz2|xz)$|(?<![^\W_])([a-zA-Z]{2}[^\W_]*(?=[_.-]+\d))")
 SKIPPED_FILES_NAMED = 3
 
 
 class Ordered(list[Named]):
     """Captures that were sound when they were listed. Every reading of them takes the same ones."""
 
-    damaged = 0  # how many others in their folders were skipped as broken
+    def __init__(self, sources: Iterable[Named] = ()) -> None:
+        super().__init__(sources)
+        self.damaged = 0  # how many others in their folders were skipped as broken
+        self.starts_us: dict[Named, int] = {}
+
+    def start_us(self, file: Named) -> int:
+        if file not in self.starts_us:
+            with suppress(InputError):  # which reading it will report
+                self.starts_us[file] = _first_time(Path(file))
+        return self.starts_us.get(file, 0)
 
 
 def in_order(sources: Iterable[Named], notices: list[str]) -> Ordered:
@@ -45,6 +55,7 @@ def in_order(sources: Iterable[Named], notices: list[str]) -> Ordered:
         for start, file in found:
             if file.resolve() not in seen:
                 seen.add(file.resolve())
+                ordered.starts_us[file] = start
                 series[file.parent, series_name(file)].append((start, file))
     ordered += [file for files in sorted(map(sorted, series.values())) for _, file in files] + pipes
     return ordered
@@ -85,15 +96,22 @@ def _captures_in(folder: Path, notices: list[str], ordered: Ordered) -> Iterator
     if errors:
         raise InputError(f"{name_of(errors[0].filename)}: {errors[0].strerror}")
     skipped, broken = [], []
+    named: list[InputError] = []
     for file in files:
         try:
             yield _first_time(file), file
-        except NotACapture:
+        except NotACapture as error:
+            named += [error] * isinstance(error, OtherFormat)
             skipped.append(name_of(file.relative_to(folder)))
         except BrokenCapture as error:
             broken.append(error)
     if len(skipped) + len(broken) == len(files):
-        raise broken[0] if broken else InputError(f"{name_of(folder)}: holds no pcap or pcapng capture")
+        example = f"; {named[0]}" if named else ""
+        raise (
+            broken[0]
+            if broken
+            else InputError(f"{name_of(folder)}: holds no pcap or pcapng capture{example}")
+        )
     notices += map(str, broken)
     ordered.damaged += len(broken)
     if skipped:
@@ -104,4 +122,4 @@ def _captures_in(folder: Path, notices: list[str], ordered: Ordered) -> Iterator
 
 def _first_time(file: Path) -> int:
     with closing(read_packets(file, [])) as chunks:
-        return next((int(packets["ts_us"][0]) for _, packets in chunks), 0)
+        return next((start_of(packets) for _, packets in chunks if len(packets)), 0)

@@ -6,19 +6,23 @@ import io
 import lzma
 import os
 import struct
+import tarfile
 import threading
+import zipfile
 from pathlib import Path
 
+import lz4.frame
 import pytest
 import zstandard
 
 from dohwatch_common.errors import InputError
-from dohwatch_flows.capture.reader import TooLarge
+from dohwatch_flows.capture.reader import CAPTURE_MAGICS, READ_BYTES, TooLarge
 from dohwatch_flows.meter import Meter
 from dohwatch_flows.sources import in_order, series_name, total_bytes
+from tests.flows.carriers import joined_by_cat, wrapped
 from tests.flows.metering import connections_of, metered, only
 from tests.flows.traffic import START, tls_connection
-from tests.flows.wire import block, pcap, pcapng
+from tests.flows.wire import Frame, block, pcap, pcapng
 
 SIZES = [61, 93, -357, -3100, 40, -40] * 3
 TIMES = [index * 12.345 for index in range(len(SIZES))]
@@ -37,8 +41,21 @@ FORMATS = {
     "pcapng, ticks that fill 64 bits": pcapng(PACKETS, resolution=10),
     "pcapng, two sections": pcapng(PACKETS[:9]) + pcapng(PACKETS[9:], order=">", resolution=9),
     "pcapng, a huge comment": pcapng(PACKETS[:9]) + block(0xBAD, bytes(3 << 20)) + pcapng(PACKETS[9:]),
+    "joined by cat": joined_by_cat(PACKETS),
+    "joined by cat, some empty": pcap([])
+    + pcap(PACKETS[:9], order=">")
+    + pcap([])
+    + pcap(PACKETS[9:])
+    + pcap([]),
+    "joined by cat, compressed": joined_by_cat(PACKETS, compress=lz4.frame.compress),
 }
-CODECS = {"gzip": gzip.compress, "bz2": bz2.compress, "xz": lzma.compress, "zstd": zstandard.compress}
+CODECS = {
+    "gzip": gzip.compress,
+    "bz2": bz2.compress,
+    "xz": lzma.compress,
+    "zstd": zstandard.compress,
+    "lz4": lz4.frame.compress,
+}
 
 
 @pytest.mark.parametrize("name", FORMATS)
@@ -48,6 +65,19 @@ def test_every_format_gives_the_same_connection(name):
     assert connections[0].sizes == SIZES
     assert connections[0].times_ms == [pytest.approx(TIMES)]
     assert (coverage.packets, coverage.notices) == (len(PACKETS), [])
+    assert FORMATS[name].startswith(CAPTURE_MAGICS)
+
+
+def test_joined_files_may_differ_in_their_link_type():
+    raw = pcap(wrapped(PACKETS[9:], bytes), link=101)
+    assert only(pcap(PACKETS[:9]) + raw).sizes == SIZES
+
+
+@pytest.mark.parametrize("before", range(0, 28, 3))
+def test_a_joined_header_may_lie_across_two_reads(before):
+    filler = Frame(PACKETS[0].ts_us, bytes(READ_BYTES - 40 - before))
+    connections, coverage = metered(pcap([filler]) + WHOLE)
+    assert (connections, coverage.notices) == ([only(WHOLE)], [])
 
 
 @pytest.mark.parametrize(
@@ -71,9 +101,10 @@ def test_an_interface_option_out_of_form_changes_no_time(options):
 def test_compressed_captures_are_read_across_their_members(codec):
     compress = CODECS[codec]
     assert only(compress(WHOLE[:1000]) + compress(WHOLE[1000:])) == only(WHOLE)
+    assert compress(WHOLE).startswith(CAPTURE_MAGICS)
 
 
-@pytest.mark.parametrize("codec", ["gzip", "zstd"])
+@pytest.mark.parametrize("codec", ["gzip", "zstd", "lz4"])
 def test_a_cut_compressed_capture_gives_its_first_records_and_a_notice(codec):
     packed = CODECS[codec](LONG)
     (connection,), coverage = metered(packed[: len(packed) // 2])
@@ -100,7 +131,7 @@ def test_a_file_cut_in_a_packet_gives_its_rows_and_a_notice(capture):
     (connection,), coverage = metered(capture[:-10])
     assert connection.sizes == SIZES
     assert coverage.packets == len(PACKETS) - 1
-    assert "in the middle of a packet" in coverage.notices[0]
+    assert "the capture: is cut short in the middle of a packet" in coverage.notices[0]
     assert coverage.damaged == 1
 
 
@@ -135,8 +166,8 @@ def test_damage_is_placed_and_what_precedes_it_is_kept(good, bad):
         (b"\x1f\x8b" + bytes(50), "cannot be read"),
         (zstandard.compress(WHOLE)[:500], "cannot be read"),
         (WHOLE[:4] + b"\x03" + WHOLE[5:], "unknown version 3"),
-        (WHOLE[:24] + b"\xff" * 99, "damaged .* no packet could be read"),
-        (WHOLE[:50], "cut short .* no packet could be read"),
+        (WHOLE[:24] + b"\xff" * 99, "is damaged .* no packet could be read"),
+        (WHOLE[:50], "is cut short .* no packet could be read"),
     ],
     ids=range(11),
 )
@@ -150,6 +181,40 @@ def test_a_bad_file_is_refused_in_one_line_before_any_work(tmp_path, content, ca
         next(meter.read_all([good, bad]))
     assert str(refusal.value).isprintable()
     assert meter.coverage.packets == 0
+
+
+def archive(kind):
+    file = io.BytesIO()
+    if kind == "zip":
+        with zipfile.ZipFile(file, "w") as packed:
+            packed.writestr("a.pcap", WHOLE)
+    else:
+        with tarfile.open(fileobj=file, mode=kind) as packed:
+            packed.addfile(tarfile.TarInfo("a.pcap"))
+    return file.getvalue()
+
+
+OTHER_FORMATS = [
+    (b"#separator \\x09\n#set_separator\t,\n#path\tconn\n", "a Zeek log, .*give a packet capture"),
+    (gzip.compress(b'{"ts":1.5,"uid":"C1","id.orig_h":"10.0.0.1"}\n'), "a Zeek log"),
+    (b'{"timestamp":"2027-01-04T10:00:00","flow_id":1,"event_type":"tls"}\n', "EVE log, .*pcap-log"),
+    (b"\x0c\xa5\x02\0" + bytes(60), "NetFlow from nfcapd"),
+    (struct.pack("!HH12xHH", 10, 60, 2, 44) + bytes(40), "IPFIX"),
+    (struct.pack("!HH", 5, 1) + bytes(68), "NetFlow"),
+    (archive("w"), "a tar archive; unpack it"),
+    (archive("w:gz"), "a tar archive"),
+    (archive("zip"), "a zip archive"),
+    (b"7z\xbc\xaf\x27\x1c\0\x04" + bytes(24), "a 7z archive"),
+    (b"snoop\0\0\0" + bytes(30), "a snoop capture; convert it"),
+]
+
+
+@pytest.mark.parametrize(("content", "words"), OTHER_FORMATS, ids=range(len(OTHER_FORMATS)))
+def test_another_format_is_named_with_what_to_do(tmp_path, content, words):
+    (tmp_path / "input").write_bytes(content)
+    for source in (tmp_path / "input", tmp_path):
+        with pytest.raises(InputError, match=f"input: is not a pcap or pcapng capture, but .*{words}"):
+            list(Meter().read_all([source]))
 
 
 def test_a_capture_without_packets_is_no_error():
@@ -200,12 +265,12 @@ def test_a_file_that_rotation_overtakes_costs_only_its_own_rows(tmp_path, left):
 def test_a_broken_capture_in_a_folder_is_named_with_its_damage(tmp_path):
     (tmp_path / "broken.pcap").write_bytes(WHOLE[:24] + b"\xff" * 99)
     meter = Meter()
-    with pytest.raises(InputError, match=r"broken\.pcap: damaged"):
+    with pytest.raises(InputError, match=r"broken\.pcap: is damaged"):
         list(meter.read_all([tmp_path]))
     (tmp_path / "good.pcap").write_bytes(WHOLE)
     assert connections_of(meter.read_all([tmp_path])) == [only(WHOLE)]
     (notice,) = meter.coverage.notices
-    assert "broken.pcap: damaged" in notice
+    assert "broken.pcap: is damaged" in notice
     (tmp_path / "notes.txt").write_text("not a capture")
     meter = Meter()
     list(meter.read_all(in_order([tmp_path], [])))
@@ -217,6 +282,7 @@ def test_a_broken_capture_in_a_folder_is_named_with_its_damage(tmp_path):
     [
         ("ring.pcap", "ring.pcap12.gz", True),
         ("ring0.pcap", "ring1.pcap.bz2", True),
+        ("ring0.pcap", "ring1.pcap.lz4", True),
         ("eth0_00001_20270104T235959.pcapng", "eth0_00002_20270105T000059.pcapng", True),
         ("2027-01-04T12-30.pcap", "2027-01-05T01-00.pcap", True),
         ("eth0_00001.pcap", "eth1_00001.pcap", False),

@@ -16,11 +16,19 @@ FINEST_TICKS_A_SECOND = 10**12  # beyond this, scaling a fraction of a second wo
 # Each header says where the next is, so the wait for memory can be hidden only by guessing.
 FETCH_FROM, FETCH_TO = 1536, 2048
 
+MICROSECOND_PCAP, NANOSECOND_PCAP, MODIFIED_PCAP = PCAP_MAGICS = 0xA1B2C3D4, 0xA1B23C4D, 0xA1B2CD34
+FILE_HEADER_BYTES = 24
+PCAP_MAJOR_VERSION = 2
+LINK_TYPE_BITS = 0xFFFF  # the bits above describe the frame check sequence
+
 SECTION_BLOCK = 0x0A0D0D0A
 INTERFACE_BLOCK = 1
 OLD_PACKET_BLOCK = 2
 SIMPLE_PACKET_BLOCK = 3
 PACKET_BLOCK = 6
+# Of the types that pcapng leaves for local use. `joined` writes it where an unrelated capture begins.
+BOUNDARY_BLOCK = 0x80444F48
+MAX_BOUNDARIES = 4096  # each costs the meter a pass over its whole table
 BYTE_ORDER_MARK = 0x1A2B3C4D
 MAJOR_VERSION = 1
 EMPTY_BLOCK_BYTES = 12
@@ -29,12 +37,15 @@ RESOLUTION_OPTION = 9
 OFFSET_OPTION = 14
 
 
-class Damage(IntEnum):
+class Stop(IntEnum):
+    """Why no more packets can be listed."""
+
     NONE = 0
     LENGTH = 1
     BYTE_ORDER = 2
     INTERFACE = 3
     VERSION = 4
+    BOUNDARY = 5  # the only one that is no damage
 
 
 class Interface(Struct):
@@ -47,10 +58,11 @@ class Interface(Struct):
 
 class Cursor(Struct):
     at: int  # the first unread byte, which lies beyond the buffer while a long block is skipped
-    damage: int
+    stop: int
     big_endian: bool
-    record_header_bytes: int  # 0 in pcapng
+    record_header_bytes: int  # 0 in pcapng, and before the first header
     last_ts_us: int
+    boundaries: int
     interface_count: int
     interfaces: Annotated[Rows[Interface], MAX_INTERFACES]
 
@@ -59,13 +71,13 @@ class Cursor(Struct):
 def index_packets(cursor: Cursor, data: Bytes, packets: Rows[Packet]) -> int:
     """List the whole packets from the cursor on, and return how many."""
     count = 0
-    while count < len(packets) and cursor.damage == Damage.NONE:
+    while count < len(packets) and cursor.stop == Stop.NONE:
         before = cursor.at
         for ahead in range(FETCH_FROM, FETCH_TO, CACHE_LINE_BYTES):
             prefetch(data, before + ahead)
         if cursor.record_header_bytes:
             count += _pcap_record(cursor, data, packets[count])
-        else:
+        if not cursor.record_header_bytes:
             count += _pcapng_block(cursor, data, packets[count])
         if cursor.at == before:
             break
@@ -83,6 +95,27 @@ def _u32(cursor: Cursor, data: Bytes, at: int) -> int:
 
 
 @compiled
+def _opens_pcap(data: Bytes, at: int) -> bool:
+    return le32(data, at) in PCAP_MAGICS or be32(data, at) in PCAP_MAGICS
+
+
+@compiled
+def _pcap_header(cursor: Cursor, data: Bytes) -> None:
+    at = cursor.at
+    if at + FILE_HEADER_BYTES > len(data):
+        return
+    cursor.big_endian = be32(data, at) in PCAP_MAGICS
+    if _u16(cursor, data, at + 4) != PCAP_MAJOR_VERSION:
+        cursor.stop = Stop.VERSION
+        return
+    magic, interface = _u32(cursor, data, at), cursor.interfaces[0]
+    interface.link = _u32(cursor, data, at + 20) & LINK_TYPE_BITS
+    interface.ticks_a_second = 10**9 if magic == NANOSECOND_PCAP else SECOND_US
+    cursor.record_header_bytes = 24 if magic == MODIFIED_PCAP else 16
+    cursor.at += FILE_HEADER_BYTES
+
+
+@compiled
 def _pcap_record(cursor: Cursor, data: Bytes, packet: Packet) -> bool:
     at = cursor.at
     packet.start = at + cursor.record_header_bytes
@@ -90,10 +123,18 @@ def _pcap_record(cursor: Cursor, data: Bytes, packet: Packet) -> bool:
         return False
     packet.captured = _u32(cursor, data, at + 8)
     packet.length = max(_u32(cursor, data, at + 12), packet.captured)
-    # An empty packet has a time. Without one, this is the run of zeros that a crash leaves in a file.
-    if packet.captured > MAX_PACKET_BYTES or (packet.length == 0 and _u32(cursor, data, at) == 0):
-        cursor.damage = Damage.LENGTH
-        return False
+    # Read as a packet, the header of a file that `cat` has joined on is empty or far too long.
+    if packet.captured > MAX_PACKET_BYTES or packet.length == 0:
+        if _opens_pcap(data, at):
+            _pcap_header(cursor, data)
+            return False
+        if le32(data, at) == SECTION_BLOCK:
+            cursor.record_header_bytes = 0
+            return False
+        # An empty packet has a time. Without one, this is the run of zeros that a crash leaves in a file.
+        if packet.length or le32(data, at) == 0:
+            cursor.stop = Stop.LENGTH
+            return False
     if packet.start + packet.captured > len(data):
         return False
     interface = cursor.interfaces[0]
@@ -115,21 +156,27 @@ def _pcapng_block(cursor: Cursor, data: Bytes, packet: Packet) -> bool:
         return False
     size = _u32(cursor, data, at + 4)
     wanted = INTERFACE_BLOCK <= block <= SIMPLE_PACKET_BLOCK or block == PACKET_BLOCK
+    if not wanted and _opens_pcap(data, at):
+        _pcap_header(cursor, data)
+        return False
     if size < EMPTY_BLOCK_BYTES or size % 4 or (wanted and size > MAX_PACKET_BYTES):
-        cursor.damage = Damage.LENGTH
+        cursor.stop = Stop.LENGTH
         return False
     if wanted:
         if at + size > len(data):
             return False
         start, end = at + 8, at + size - 4
         if _u32(cursor, data, end) != size:
-            cursor.damage = Damage.LENGTH
+            cursor.stop = Stop.LENGTH
         elif block == INTERFACE_BLOCK:
-            cursor.damage = _add_interface(cursor, data, start, end)
+            cursor.stop = _add_interface(cursor, data, start, end)
         else:
-            cursor.damage = _pcapng_packet(cursor, data, block, start, end, packet)
-        if cursor.damage != Damage.NONE:
+            cursor.stop = _pcapng_packet(cursor, data, block, start, end, packet)
+        if cursor.stop != Stop.NONE:
             return False
+    if block == BOUNDARY_BLOCK and cursor.boundaries < MAX_BOUNDARIES:
+        cursor.boundaries += 1
+        cursor.stop = Stop.BOUNDARY
     cursor.at += size
     return wanted and block != INTERFACE_BLOCK
 
@@ -141,16 +188,16 @@ def _open_section(cursor: Cursor, data: Bytes, at: int) -> bool:
     cursor.big_endian = be32(data, at) == BYTE_ORDER_MARK
     cursor.interface_count = 0
     if _u32(cursor, data, at) != BYTE_ORDER_MARK:
-        cursor.damage = Damage.BYTE_ORDER
+        cursor.stop = Stop.BYTE_ORDER
     elif _u16(cursor, data, at + 4) != MAJOR_VERSION:
-        cursor.damage = Damage.VERSION
-    return cursor.damage == Damage.NONE
+        cursor.stop = Stop.VERSION
+    return cursor.stop == Stop.NONE
 
 
 @compiled
-def _add_interface(cursor: Cursor, data: Bytes, at: int, end: int) -> Damage:
+def _add_interface(cursor: Cursor, data: Bytes, at: int, end: int) -> Stop:
     if cursor.interface_count == MAX_INTERFACES or at + 8 > end:
-        return Damage.INTERFACE
+        return Stop.INTERFACE
     interface = cursor.interfaces[cursor.interface_count]
     cursor.interface_count += 1
     interface.link = _u16(cursor, data, at)
@@ -173,7 +220,7 @@ def _add_interface(cursor: Cursor, data: Bytes, at: int, end: int) -> Damage:
             interface.ticks_a_second *= base
         elif interface.coarsening < FINEST_TICKS_A_SECOND:
             interface.coarsening *= base
-    return Damage.NONE
+    return Stop.NONE
 
 
 @compiled
@@ -188,16 +235,16 @@ def _time_us(interface: Interface, bits: int) -> int:
 
 
 @compiled
-def _pcapng_packet(cursor: Cursor, data: Bytes, block: int, at: int, end: int, packet: Packet) -> Damage:
+def _pcapng_packet(cursor: Cursor, data: Bytes, block: int, at: int, end: int, packet: Packet) -> Stop:
     simple = block == SIMPLE_PACKET_BLOCK
     packet.start = at + (4 if simple else 20)
     if packet.start > end:
-        return Damage.LENGTH
+        return Stop.LENGTH
     number = 0
     if not simple:
         number = _u16(cursor, data, at) if block == OLD_PACKET_BLOCK else _u32(cursor, data, at)
     if number >= cursor.interface_count:
-        return Damage.INTERFACE
+        return Stop.INTERFACE
     interface = cursor.interfaces[number]
     length = _u32(cursor, data, packet.start - 4)
     if simple:  # which carries no time of its own
@@ -208,4 +255,4 @@ def _pcapng_packet(cursor: Cursor, data: Bytes, block: int, at: int, end: int, p
     packet.ts_us = cursor.last_ts_us
     packet.length = max(length, packet.captured)
     packet.link = interface.link
-    return Damage.LENGTH if packet.start + packet.captured > end else Damage.NONE
+    return Stop.LENGTH if packet.start + packet.captured > end else Stop.NONE

@@ -9,31 +9,51 @@ from numpy.typing import NDArray
 
 from dohwatch_common.errors import InputError
 from dohwatch_common.native import Bytes, new
-from dohwatch_common.streams import BrokenStream, Progress, Source, name_of, opened
-from dohwatch_flows.capture.formats import MAX_PACKET_BYTES, SECTION_BLOCK, Cursor, Damage, index_packets
-from dohwatch_flows.packets import PACKET, SECOND_US
+from dohwatch_common.streams import COMPRESSION_MAGICS, BrokenStream, Progress, Source, name_of, opened
+from dohwatch_flows.capture.formats import (
+    BYTE_ORDER_MARK,
+    FILE_HEADER_BYTES,
+    MAX_PACKET_BYTES,
+    PCAP_MAGICS,
+    PCAP_MAJOR_VERSION,
+    SECTION_BLOCK,
+    Cursor,
+    Stop,
+    index_packets,
+)
+from dohwatch_flows.capture.other_formats import SNIFFED_BYTES, other_format
+from dohwatch_flows.packets import PACKET
 
 # Small enough to be still in the processor's cache when the packets are decoded.
 READ_BYTES = 1 << 20
+BUFFER_BYTES = MAX_PACKET_BYTES + 2 * READ_BYTES
 PACKETS_AT_ONCE = 8192
 # How long a slow pipe may take to fill the buffer before what has come is handed on.
 PATIENCE_S = 0.1
 
-FILE_HEADER_BYTES = 24
-PCAP_MAJOR_VERSION = 2
-LINK_TYPE_BITS = 0xFFFF  # the bits above describe the frame check sequence
-# By magic number: ticks a second, and the size of each packet's header.
-PCAP_VARIANTS = {0xA1B2C3D4: (SECOND_US, 16), 0xA1B23C4D: (10**9, 16), 0xA1B2CD34: (SECOND_US, 24)}
+# The REST endpoint's name for the magic numbers of pcap.
+PCAP_VARIANTS = PCAP_MAGICS
+FORMAT_MAGICS = tuple(
+    struct.pack(order + "I", magic) for magic in (*PCAP_MAGICS, SECTION_BLOCK) for order in "<>"
+)
+CAPTURE_MAGICS = (*FORMAT_MAGICS, *COMPRESSION_MAGICS)  # every capture starts with one of these
 DAMAGE = {
-    Damage.LENGTH: "an impossible length",
-    Damage.BYTE_ORDER: "a section of no known byte order",
-    Damage.INTERFACE: "a bad interface",
-    Damage.VERSION: "a section of an unknown version",
+    Stop.LENGTH: "an impossible length",
+    Stop.BYTE_ORDER: "a section of no known byte order",
+    Stop.INTERFACE: "a bad interface",
+    Stop.VERSION: "a section of an unknown version",
 }
+
+# A buffer, and rows of `PACKET` that point into it.
+Packets = tuple[Bytes, NDArray[np.void]]
 
 
 class NotACapture(InputError):
     """The file is empty, or of some other format."""
+
+
+class OtherFormat(NotACapture):
+    """The file is of a format that the message names."""
 
 
 class BrokenCapture(InputError):
@@ -45,17 +65,24 @@ class TooLarge(InputError):
 
 
 def read_packets(
-    source: Source, notices: list[str], progress: Progress | None = None, max_bytes: int | None = None
-) -> Generator[tuple[Bytes, NDArray[np.void]]]:
+    source: Source,
+    notices: list[str],
+    progress: Progress | None = None,
+    max_bytes: int | None = None,
+    buffer: Bytes | None = None,
+) -> Generator[Packets]:
     """Yield a buffer and the packets in it, both valid until the next step.
 
-    A file that is cut or damaged gives its packets up to there, and a line in `notices`.
+    A file that is cut or damaged gives its packets up to there, and a line in `notices`. A step without
+    packets marks a boundary between unrelated captures. A `buffer` to read into must hold `BUFFER_BYTES`.
     """
     name, found = name_of(source), False
     with opened(source, progress) as read_into:
-        window = _Window(read_into)
+        window = _Window(read_into, np.empty(BUFFER_BYTES, np.uint8) if buffer is None else buffer)
         window.fill(FILE_HEADER_BYTES)
-        cursor = _open_cursor(window, name)
+        if not _starts_as_capture(window):
+            raise _refusal(window, name)
+        cursor = new(Cursor)
         index, packets = index_packets.bind(cursor), np.empty(PACKETS_AT_ONCE, PACKET)
         while True:
             if max_bytes is not None and window.offset + window.size > max_bytes:
@@ -66,7 +93,11 @@ def read_packets(
                 yield data, packets[:count]
                 if count < PACKETS_AT_ONCE:
                     break
-            if cursor.damage or window.ended:
+            if cursor.stop == Stop.BOUNDARY:
+                cursor.stop = Stop.NONE
+                yield data, packets[:0]
+                continue
+            if cursor.stop or window.ended:
                 break
             cursor.at -= window.drop(int(cursor.at))
             window.fill(1)
@@ -79,9 +110,9 @@ def read_packets(
 class _Window:
     """The part of a stream that is in memory."""
 
-    def __init__(self, read_into: Callable[[memoryview], int]) -> None:
+    def __init__(self, read_into: Callable[[memoryview], int], buffer: Bytes) -> None:
         self._read_into = read_into
-        self._buffer = np.empty(MAX_PACKET_BYTES + 2 * READ_BYTES, np.uint8)
+        self._buffer = buffer
         self._view = self._buffer.data
         self.offset = self.size = 0
         self.ended = False
@@ -111,32 +142,39 @@ class _Window:
 
 
 def _flaw(cursor: Cursor, window: _Window) -> str | None:
-    if cursor.damage:
-        return f"damaged ({DAMAGE[Damage(cursor.damage)]} at byte {window.offset + cursor.at:,})"
+    if cursor.stop in DAMAGE:
+        return f"is damaged ({DAMAGE[Stop(cursor.stop)]} at byte {window.offset + cursor.at:,})"
     if window.failure:
-        return f"cut short or damaged ({window.failure})"
-    return None if cursor.at == window.size else "cut short in the middle of a packet"
+        return f"is cut short or damaged ({window.failure})"
+    return None if cursor.at == window.size else "is cut short in the middle of a packet"
 
 
-def _open_cursor(window: _Window, name: str) -> Cursor:
+def _starts_as_capture(window: _Window) -> bool:
     header = window.data[:FILE_HEADER_BYTES].tobytes()
-    if len(header) < FILE_HEADER_BYTES and window.failure:
-        raise BrokenCapture(f"{name}: cannot be read ({window.failure})")
-    if not header:
-        raise NotACapture(f"{name}: is empty")
-    cursor = new(Cursor)
-    if len(header) == FILE_HEADER_BYTES:
-        for order in "<>":
-            magic, version, link = struct.unpack(order + "IH14xI", header)
-            if magic == SECTION_BLOCK and header[8:12] in (b"\x1a\x2b\x3c\x4d", b"\x4d\x3c\x2b\x1a"):
-                return cursor
-            if magic in PCAP_VARIANTS:
-                if version != PCAP_MAJOR_VERSION:
-                    raise NotACapture(f"{name}: is a pcap file of the unknown version {version}")
-                interface = cursor.interfaces[0]
-                interface.link = link & LINK_TYPE_BITS
-                interface.ticks_a_second, cursor.record_header_bytes = PCAP_VARIANTS[magic]
-                cursor.big_endian = order == ">"
-                cursor.at = FILE_HEADER_BYTES
-                return cursor
-    raise NotACapture(f"{name}: is not a pcap or pcapng capture")
+    for order in "<>" if len(header) == FILE_HEADER_BYTES else "":
+        magic, version, mark = struct.unpack_from(order + "IH2xI", header)
+        if (magic, mark) == (SECTION_BLOCK, BYTE_ORDER_MARK):
+            return True
+        if magic in PCAP_MAGICS and version == PCAP_MAJOR_VERSION:
+            return True
+    return False
+
+
+def _refusal(window: _Window, name: str) -> InputError:
+    """Why a file does not start as a capture."""
+    window.fill(SNIFFED_BYTES - window.size)
+    start = window.data[:SNIFFED_BYTES].tobytes()
+    if len(start) < FILE_HEADER_BYTES:
+        if window.failure:
+            return BrokenCapture(f"{name}: cannot be read ({window.failure})")
+        if start.startswith(FORMAT_MAGICS):
+            return BrokenCapture(f"{name}: is cut short in its header, so it is not a pcap or pcapng capture")
+        if not start:
+            return NotACapture(f"{name}: is empty")
+    for order in "<>":
+        magic, version = struct.unpack_from(order + "IH", start.ljust(FILE_HEADER_BYTES))
+        if magic in PCAP_MAGICS:
+            return BrokenCapture(f"{name}: is a pcap file of the unknown version {version}")
+    if other := other_format(start):
+        return OtherFormat(f"{name}: is not a pcap or pcapng capture, but {other}")
+    return NotACapture(f"{name}: is not a pcap or pcapng capture")

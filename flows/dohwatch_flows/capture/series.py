@@ -6,14 +6,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dohwatch_common.errors import InputError
 from dohwatch_common.native import Bytes
 from dohwatch_common.streams import Named, Progress, Source
-from dohwatch_flows.capture.reader import read_packets
+from dohwatch_flows.capture.merging import MAX_OVERLAP_US, Merge
+from dohwatch_flows.capture.reader import Packets, read_packets
+from dohwatch_flows.capture.times import end_of, last_times, start_of
 from dohwatch_flows.packets import SECOND_US
 from dohwatch_flows.sources import in_order, is_pipe
 
-MAX_OVERLAP_US = SECOND_US
 MAX_PAUSE_US = 3600 * SECOND_US
 
 
@@ -25,37 +25,49 @@ class Chunk(NamedTuple):
 
 class Series:
     def __init__(self) -> None:
-        self.notices: list[str] = []
-        self.damaged = 0
-        self._began_us = self._reached_us = 0
+        self._notices: list[str] = []
+        self._flaws: list[str] = []
+        self._skipped_as_broken = 0
+        self._began_us = 0
+        self._last_times_us: list[int] = []
+
+    @property
+    def notices(self) -> list[str]:
+        return self._notices + self._flaws
+
+    @property
+    def damaged(self) -> int:
+        """How many inputs were cut, damaged, broken or gone."""
+        return self._skipped_as_broken + len(self._flaws)
 
     def all_chunks(self, sources: Iterable[Named], progress: Progress | None) -> Iterator[Chunk]:
-        """Of files, folders and pipes, in the order in which they were recorded."""
-        ordered = in_order(sources, self.notices)
-        self.damaged += ordered.damaged
-        for source, piped in [(each, is_pipe(each)) for each in ordered]:
-            try:
-                yield from self.chunks(source, progress)
-            except InputError as error:
-                if piped:
-                    raise
-                # It was sound at the start, so a ring of files or a clean-up has overtaken the reading.
-                self.notices.append(str(error))
-                self.damaged += 1
+        """Of files and folders, in the order in which their packets were recorded; then of pipes."""
+        ordered = in_order(sources, self._notices)
+        self._skipped_as_broken += ordered.damaged
+        pipes = [source for source in ordered if is_pipe(source)]
+        starts_us = {source: ordered.start_us(source) for source in ordered if source not in pipes}
+        for stretch in Merge(starts_us, progress, self._flaws, self._notices).stretches():
+            yield from self._marked(stretch)
+        for pipe in pipes:
+            yield from self.chunks(pipe, progress)
 
     def chunks(
         self, source: Source, progress: Progress | None, max_bytes: int | None = None
     ) -> Iterator[Chunk]:
-        flaws: list[str] = []
-        for index, (buffer, packets) in enumerate(read_packets(source, flaws, progress, max_bytes)):
-            times_us, unrelated = packets["ts_us"], False
-            if index == 0:
-                first_us = int(times_us[0])
-                pause_us = first_us - self._reached_us
-                starts_over = pause_us < 0 and first_us <= self._began_us
-                unrelated = starts_over or not -MAX_OVERLAP_US <= pause_us <= MAX_PAUSE_US
-                self._began_us = first_us
-            self._reached_us = int(times_us[-1])
+        return self._marked(read_packets(source, self._flaws, progress, max_bytes))
+
+    def _marked(self, chunks: Iterable[Packets]) -> Iterator[Chunk]:
+        first, unrelated = True, False
+        for buffer, packets in chunks:
+            if not len(packets):
+                unrelated = True
+                continue
+            if first:
+                start_us = start_of(packets)
+                pause_us = start_us - end_of(self._last_times_us)
+                starts_over = pause_us < 0 and start_us <= self._began_us
+                unrelated |= starts_over or not -MAX_OVERLAP_US <= pause_us <= MAX_PAUSE_US
+                self._began_us, self._last_times_us = start_us, []
+            self._last_times_us = last_times(packets, self._last_times_us)
             yield Chunk(buffer, packets, unrelated)
-        self.notices += flaws
-        self.damaged += len(flaws)
+            first = unrelated = False
