@@ -2,8 +2,7 @@
 
 import re
 from codecs import BOM_UTF8
-from functools import partial
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 import msgspec
 from msgspec import Meta, Struct
@@ -11,7 +10,6 @@ from msgspec import Meta, Struct
 from dohwatch.detect.result import Result
 from dohwatch_common.errors import InputError
 from dohwatch_flows.flow import Flow
-from dohwatch_flows.unread import UnreadFlow
 
 Body = bytes | bytearray
 
@@ -46,12 +44,6 @@ class ClassifyRequest(Struct, forbid_unknown_fields=True, omit_defaults=True, gc
     ) = None
 
 
-class SkimmedRequest(ClassifyRequest, gc=False):
-    """One of which all but the flows' sizes and times has been checked."""
-
-    flows: Annotated[list[UnreadFlow], Meta(max_length=MAX_FLOWS)]  # type: ignore[assignment]
-
-
 class ClassifyResponse(Struct, gc=False):
     """A result for each flow, in order."""
 
@@ -77,12 +69,12 @@ class Problem(Struct):
     detail: str
 
 
-Request = TypeVar("Request", bound=ClassifyRequest)
+_decode = msgspec.json.Decoder(ClassifyRequest).decode
 
 
-def _decoded(decoder: msgspec.json.Decoder[Request], body: Body) -> Request:
+def parse(body: Body) -> ClassifyRequest:
     try:
-        return decoder.decode(body.removeprefix(BOM_UTF8))
+        return _decode(body.removeprefix(BOM_UTF8))
     except msgspec.ValidationError as error:
         detail = str(error)
     except msgspec.DecodeError as error:
@@ -92,10 +84,6 @@ def _decoded(decoder: msgspec.json.Decoder[Request], body: Body) -> Request:
     except RecursionError:
         detail = "JSON is nested too deeply"
     raise InputError(detail[:_LONGEST_DETAIL] + ("" if _OPENS_WELL.match(body) else _SHAPE))
-
-
-parse = partial(_decoded, msgspec.json.Decoder(ClassifyRequest))
-skim = partial(_decoded, msgspec.json.Decoder(SkimmedRequest))
 
 
 def _whereabouts(body: Body, message: str) -> str:

@@ -102,9 +102,7 @@ async def running_agent(settings: AgentSettings, dialer: Dialer | None = None) -
         )
         classify = ClassifyEndpoint(engine, scan, Metrics(pipeline, registry))
         app = create_app(engine, registry, classify, page_router(watch))
-        url = await stack.enter_async_context(
-            serving_http(app, listener, settings.credentials, registry, classify.shortcut)
-        )
+        url = await stack.enter_async_context(serving_http(app, listener, settings.credentials, registry))
         settle_heap()
         await engine.ready.wait()
         yield url

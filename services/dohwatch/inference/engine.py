@@ -8,7 +8,7 @@ from dohwatch.detect.lists import Lists
 from dohwatch.detect.result import Result
 from dohwatch.inference.classifier import Classifier
 from dohwatch.inference.placement import account
-from dohwatch.schema import MAX_FLOWS, Body, parse
+from dohwatch.schema import MAX_FLOWS
 from dohwatch_flows.flow import Flow
 from dohwatch_models import bundle
 
@@ -35,8 +35,8 @@ class Engine(Protocol):
     def upkeep(self) -> list[Awaitable[None]]:
         """Loops that must run for as long as the agent serves."""
 
-    def classify(self, body: Body) -> asyncio.Future[list[Result]]:
-        """`body` is a `ClassifyRequest` as JSON. Raises `Overloaded` at once, or admits it."""
+    def classify(self, flows: Sequence[Flow], deadline_ms: float | None) -> Awaitable[list[Result]]:
+        """Raises `Overloaded`, or admits the flows."""
 
 
 class Unscheduled:
@@ -53,10 +53,7 @@ class Unscheduled:
     def upkeep(self) -> list[Awaitable[None]]:
         return []
 
-    def classify(self, body: Body) -> asyncio.Future[list[Result]]:
-        return asyncio.create_task(self._classify(parse(body).flows))
-
-    async def _classify(self, flows: Sequence[Flow]) -> list[Result]:
+    async def classify(self, flows: Sequence[Flow], deadline_ms: float | None) -> list[Result]:
         if self._flows > MAX_FLOWS:
             raise Overloaded("the queue is full", 1)
         self._flows += len(flows)

@@ -13,7 +13,6 @@ from time import monotonic
 from typing import Any, Protocol
 
 import grpc
-import msgspec
 import numpy as np
 
 from dohwatch.detect.lists import Lists
@@ -24,9 +23,7 @@ from dohwatch.inference.engine import Overloaded
 from dohwatch.inference.fleet import Fleet, Sources
 from dohwatch.inference.placement import account
 from dohwatch.inference.runner import TailRunner, calibrated
-from dohwatch.schema import Body, parse, skim
 from dohwatch_common.errors import InputError
-from dohwatch_flows import unread
 from dohwatch_flows.flow import Flow
 from dohwatch_models.features import WINDOW, Floats, Windows
 from dohwatch_models.split import SplitModel
@@ -37,7 +34,7 @@ from dohwatch_scheduler.station import Station
 
 # Above this, computing the features would itself stall the loop, and a thread does it.
 LARGE_WINDOWS = 1024
-_SAMPLE = msgspec.json.encode({"flows": [{"sizes": [100, -200] * (WINDOW // 2)}]})
+_SAMPLE = Flow(sizes=[100, -200] * (WINDOW // 2))
 
 Placed = list[tuple[slice, Decision]]  # which windows went where
 
@@ -52,8 +49,7 @@ class Recorder(Protocol):
 
 @dataclass(slots=True)
 class _Request:
-    body: Body
-    flows: list[unread.UnreadFlow]
+    flows: Sequence[Flow]
     arrived: float
     due: float
     answer: asyncio.Future[list[Result]]
@@ -86,7 +82,7 @@ class Pipeline:
     ) -> None:
         self._model, self._lists, self._recorder = model, lists, recorder
         self._last_classifier = Classifier(model, lists())
-        self._classifier.classify(parse(_SAMPLE).flows)  # loads every kernel before a request has to
+        self._classifier.classify([_SAMPLE])  # loads every kernel before a request has to
         self._front: Station[_Request | tuple[_Work, slice]] = calibrated(self._rehearse)
         self._runner = TailRunner(model, threads, drop_overdue=False)
         self.scheduler = Scheduler(settings, self._front, self._runner.station, Random())
@@ -135,11 +131,10 @@ class Pipeline:
         self._model = self._runner.model = model
         self._fleet.use(model)
 
-    def classify(self, body: Body) -> asyncio.Future[list[Result]]:
+    def classify(self, flows: Sequence[Flow], deadline_ms: float | None) -> Awaitable[list[Result]]:
         """Admit the request, or raise Overloaded at once. InputError may come now or with the answer."""
-        now, posted = monotonic(), skim(body)
-        flows, deadline_ms = posted.flows, posted.deadline_ms
-        windows = max(len(flows), unread.count_records(flows) // WINDOW, 1)
+        now, records = monotonic(), sum([len(flow.sizes) for flow in flows if flow.sizes])
+        windows = max(len(flows), records // WINDOW, 1)
         due = self.scheduler.default_due(windows, now) if deadline_ms is None else now + deadline_ms / MS
         if overrun_s := self.scheduler.overrun_s(windows, due, now):
             raise Overloaded(f"the answer would be about {overrun_s * MS:.3g} ms too late", overrun_s)
@@ -148,10 +143,10 @@ class Pipeline:
             if self._large_windows and self._large_windows + windows > MAX_QUEUED_WINDOWS:
                 raise Overloaded("too many large requests are in progress", 1)
             self._large_windows += windows
-            return self._loop.create_task(self._classify_large(body, flows, windows, due))
+            return self._loop.create_task(self._classify_large(flows, windows, due))
         if self._recorder:
-            self._recorder.add_flows(parse(body).flows)
-        request = _Request(body, flows, now, due, self._loop.create_future())
+            self._recorder.add_flows(flows)
+        request = _Request(flows, now, due, self._loop.create_future())
         self._enqueue(request, windows, due)
         return request.answer
 
@@ -169,21 +164,19 @@ class Pipeline:
         self._begin(_Work(model, windows, due, done, partial(_fail, [answer]), len(windows)), at_once=False)
         return await answer
 
-    async def _classify_large(
-        self, body: Body, flows: list[unread.UnreadFlow], windows: int, due: float
-    ) -> list[Result]:
+    async def _classify_large(self, flows: Sequence[Flow], windows: int, due: float) -> list[Result]:
         classifier, model = self._classifier, self._model
         try:
-            prepared = await asyncio.to_thread(_prepared, classifier, [body], flows)
+            prepared = await asyncio.to_thread(classifier.prepare, flows)
             if self._recorder:
-                await self._recorder.add_many((await asyncio.to_thread(parse, body)).flows)
+                await self._recorder.add_many(flows)
             scored = await self.score(prepared.windows, due, model=model)
             return await asyncio.to_thread(_results, classifier, prepared, *scored)
         finally:
             self._large_windows -= windows
 
     def _rehearse(self, windows: int) -> None:
-        prepared = _prepared(self._classifier, [_SAMPLE] * windows, skim(_SAMPLE).flows * windows)
+        prepared = self._classifier.prepare([_SAMPLE] * windows)
         self.model.head(prepared.windows.steps)
 
     def _enqueue(self, item: _Request | tuple[_Work, slice], windows: int, due: float) -> None:
@@ -215,7 +208,7 @@ class Pipeline:
         failed = partial(_fail, [request.answer for request in requests])
         flows = list(chain.from_iterable([request.flows for request in requests]))
         try:
-            prepared = _prepared(self._classifier, [request.body for request in requests], flows)
+            prepared = self._classifier.prepare(flows)
         except Exception as error:
             if isinstance(error, InputError) and len(requests) > 1:
                 half = len(requests) // 2  # one client's bad flow must not fail its batch-mates
@@ -276,13 +269,6 @@ class Pipeline:
                 request.answer.set_result(results[first:end])
             first = end
         self.scheduler.completed(requests[0].arrived, requests[0].due, monotonic())
-
-
-def _prepared(classifier: Classifier, bodies: list[Body], flows: list[unread.UnreadFlow]) -> Prepared:
-    """`flows` are those of the bodies, which are decoded in full only if their numbers call for it."""
-    if (batch := unread.read(flows)) is not None:
-        return classifier.prepare(flows, batch)
-    return classifier.prepare([flow for body in bodies for flow in parse(body).flows])
 
 
 def _results(classifier: Classifier, prepared: Prepared, scores: Floats, placed: Placed) -> list[Result]:

@@ -7,27 +7,21 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from functools import partial
 from pathlib import Path
+from typing import cast
 
 import uvicorn
 from prometheus_client import CollectorRegistry, Gauge
 from starlette.types import ASGIApp
 
+from dohwatch.runtime.http_connections import IDLE_S, Connections, UnsentAnswers
 from dohwatch.runtime.http_protocol import HttpProtocol
-from dohwatch.runtime.process import DRAIN_S
+from dohwatch.runtime.process import DRAIN_S, background
 from dohwatch.runtime.security import roles
 from dohwatch.runtime.security.addresses import is_loopback, joined
 from dohwatch.runtime.security.credentials import Credentials, read_certificate
 from dohwatch.runtime.security.guard import Guard, Keys
 from dohwatch.runtime.security.roles import Role
-from dohwatch.runtime.shortcut import Shortcut
 from dohwatch_common.errors import InputError
-
-_BACKLOG = 2048
-# libuv accepts one connection a turn on each descriptor. With only one, an overload of new connections would
-# queue in the kernel, where admission cannot see it.
-_ACCEPTS = 16
-# Longer than clients keep an idle connection, so that it is they who close it and no request is cut off.
-_KEEP_ALIVE_S = 75
 
 
 class _Server(uvicorn.Server):
@@ -43,7 +37,6 @@ async def serving_http(
     listener: socket.socket,
     credentials: Credentials | None,
     registry: CollectorRegistry,
-    shortcut: Shortcut | None = None,
 ) -> AsyncIterator[str]:
     """Yields the URL. On the way out, it answers the requests that it has accepted."""
     host, port = listener.getsockname()[:2]
@@ -59,36 +52,36 @@ async def serving_http(
         Gauge(name, meaning, registry=registry).set(min(ends).timestamp())
     guard = Guard(app, keys)
     registry.register(guard)
+    unsent = UnsentAnswers(guard)
     config = uvicorn.Config(
-        guard,
-        http=partial(HttpProtocol, shortcut and _guarded(shortcut, guard)),  # type: ignore[arg-type]
+        unsent,
         ws="none",
         lifespan="off",
-        backlog=_BACKLOG,
         log_config=None,
         access_log=False,
         proxy_headers=False,
         server_header=False,
         date_header=False,
-        timeout_keep_alive=_KEEP_ALIVE_S,
+        timeout_keep_alive=IDLE_S,
         timeout_graceful_shutdown=DRAIN_S,
     )
-    config.load()
-    config.ssl = _tls(certificate) if certificate else None
     server = _Server(config)
-    listeners = [listener, *(listener.dup() for _ in range(_ACCEPTS - 1))]
-    serving = asyncio.ensure_future(server.serve(listeners))
-    try:
-        yield f"{'https' if certificate else 'http'}://{joined(host, port)}"
-    finally:
-        server.should_exit = True
-        await serving
-
-
-def _guarded(shortcut: Shortcut, guard: Guard) -> Shortcut:
-    """What the guard would refuse goes the long way, to be refused there."""
-    path, take = shortcut
-    return Shortcut(path, lambda scope, body, respond: guard.admits(scope) and take(scope, body, respond))
+    connections = Connections(
+        listener,
+        _tls(certificate) if certificate else None,
+        partial(HttpProtocol, config, server.server_state, {}),
+        cast(set[HttpProtocol], server.server_state.connections),
+        unsent,
+    )
+    registry.register(connections)
+    serving = asyncio.ensure_future(server.serve(sockets=[]))
+    async with background(connections.drop_stalled()):
+        try:
+            yield f"{'https' if certificate else 'http'}://{joined(host, port)}"
+        finally:
+            connections.stop_accepting()
+            server.should_exit = True
+            await serving
 
 
 def _protection(credentials: Credentials) -> tuple[Keys, Path]:

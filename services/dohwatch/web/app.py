@@ -38,6 +38,7 @@ _REFUSALS = {
     f"or a capture over {schema.MAX_CAPTURE_BYTES >> 20} MiB.",
     "422": "The body cannot be used; `detail` names the field or the cause.",
     "429": "The deadline cannot be met, or the queue is full. Retry-After says when to try again.",
+    "503": "The agent stopped before it could answer.",
 }
 
 

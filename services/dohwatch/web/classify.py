@@ -8,6 +8,7 @@ from contextlib import aclosing
 from math import ceil
 from tempfile import TemporaryFile
 from time import monotonic
+from typing import NamedTuple
 
 import msgspec
 from starlette.datastructures import QueryParams
@@ -15,17 +16,17 @@ from starlette.types import Message, Receive, Scope, Send
 
 from dohwatch.detect.finding import Summary, summarise
 from dohwatch.detect.report import Report
-from dohwatch.detect.result import Result
 from dohwatch.inference.engine import Engine, Overloaded
-from dohwatch.runtime.shortcut import Answer, Respond, Shortcut
 from dohwatch.scanning.posted import CaptureScanner
 from dohwatch.schema import (
     CAPTURE_TYPE,
     MAX_CAPTURE_BYTES,
     MAX_JSON_BYTES,
+    Body,
     ClassifyResponse,
     Problem,
     ScanOptions,
+    parse,
 )
 from dohwatch.web.metrics import Metrics
 from dohwatch_common.errors import InputError
@@ -54,6 +55,12 @@ _encode = msgspec.json.Encoder().encode
 log = logging.getLogger(__name__)
 
 
+class _Answer(NamedTuple):
+    status: int
+    headers: list[tuple[bytes, bytes]]
+    content: bytes
+
+
 class _Refused(Exception):
     def __init__(self, status: int, detail: str) -> None:
         super().__init__(detail)
@@ -61,10 +68,7 @@ class _Refused(Exception):
 
 
 class ClassifyEndpoint:
-    """JSON that arrives in one read takes the `shortcut`. All else comes through ASGI."""
-
     def __init__(self, engine: Engine, scan: CaptureScanner, metrics: Metrics) -> None:
-        self.shortcut = Shortcut(PATH, self._take)
         self._engine, self._scan = engine, scan
         self._metrics = metrics
         self._held_bytes = 0
@@ -80,32 +84,15 @@ class ClassifyEndpoint:
                 answer = _answer(200, await self._json(scope, first, receive))
         except Exception as error:
             answer = _refusal(error)
+        except asyncio.CancelledError:  # by uvicorn, once the time to drain is over
+            answer = _answer(503, Problem("the agent stopped before it could answer"))
         await send({"type": "http.response.start", "status": answer.status, "headers": answer.headers})
         await send({"type": "http.response.body", "body": answer.content})
         self._metrics.answered(answer.status, monotonic() - started)
 
-    def _take(self, scope: Scope, body: bytes, respond: Respond) -> bool:
-        if _is_capture(scope, body) or len(body) > MAX_JSON_BYTES:
-            return False
-        started = monotonic()
-
-        def finish(answer: Answer) -> None:
-            respond(answer)
-            self._metrics.answered(answer.status, monotonic() - started)
-
-        def judged(results: asyncio.Future[list[Result]]) -> None:
-            if not results.cancelled():  # as work whose client has left is, when the agent stops
-                finish(_outcome(results))
-
-        try:
-            self._engine.classify(body).add_done_callback(judged)
-        except Exception as error:
-            finish(_refusal(error))
-        return True
-
     async def _json(self, scope: Scope, first: Message, receive: Receive) -> ClassifyResponse:
         if not first.get("more_body") and len(whole := first.get("body", b"")) <= MAX_JSON_BYTES:
-            return ClassifyResponse(await self._engine.classify(whole))
+            return await self._classify(whole)
         body = bytearray()
         try:
             async with aclosing(_chunks(scope, first, receive, MAX_JSON_BYTES, "JSON")) as chunks:
@@ -114,9 +101,13 @@ class ClassifyEndpoint:
                         raise Overloaded("too many large requests are in progress", 1)
                     self._held_bytes += len(chunk)
                     body += chunk
-            return ClassifyResponse(await self._engine.classify(body))
+            return await self._classify(body)
         finally:
             self._held_bytes -= len(body)
+
+    async def _classify(self, body: Body) -> ClassifyResponse:
+        request = parse(body)
+        return ClassifyResponse(await self._engine.classify(request.flows, request.deadline_ms))
 
     async def _capture(self, scope: Scope, first: Message, receive: Receive) -> Report | Summary:
         try:
@@ -142,19 +133,12 @@ def _is_capture(scope: Scope, start: bytes) -> bool:
     return start.startswith(_CAPTURE_MAGIC) or _CAPTURE_HEADER in scope["headers"]
 
 
-def _answer(status: int, body: object, *headers: tuple[bytes, bytes]) -> Answer:
+def _answer(status: int, body: object, *headers: tuple[bytes, bytes]) -> _Answer:
     content = _encode(body)
-    return Answer(status, [_JSON_HEADER, (b"content-length", b"%d" % len(content)), *headers], content)
+    return _Answer(status, [_JSON_HEADER, (b"content-length", b"%d" % len(content)), *headers], content)
 
 
-def _outcome(results: asyncio.Future[list[Result]]) -> Answer:
-    try:
-        return _answer(200, ClassifyResponse(results.result()))
-    except Exception as error:
-        return _refusal(error)
-
-
-def _refusal(error: Exception) -> Answer:
+def _refusal(error: Exception) -> _Answer:
     problem = Problem(str(error))
     if isinstance(error, InputError):
         return _answer(413 if isinstance(error, TooLarge) else 422, problem)

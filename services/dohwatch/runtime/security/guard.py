@@ -56,9 +56,6 @@ class Guard(Collector):
         headers = _CHALLENGE if refusal is _NO_KEY else None
         await JSONResponse({"detail": refusal.detail}, refusal.status, headers)(scope, receive, send)
 
-    def admits(self, scope: Scope) -> bool:
-        return self._check(scope, dict(scope["headers"])) is None
-
     def collect(self) -> Iterator[Metric]:
         refused = CounterMetricFamily("dohwatch_http_refused", "Requests turned away", labels=["reason"])
         for reason, count in self._refused.items():

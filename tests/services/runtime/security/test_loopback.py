@@ -20,6 +20,7 @@ from starlette.responses import Response
 from dohwatch.cli.demo import CAPTURE
 from dohwatch.client import Client
 from dohwatch.runtime import http as web
+from dohwatch.runtime import http_connections
 from dohwatch.runtime.http_protocol import MAX_HEAD_BYTES
 from dohwatch.runtime.security.listening import listen
 from dohwatch_proto import edge_pb2
@@ -191,5 +192,5 @@ def test_a_connection_that_never_finishes_a_request_is_closed(monkeypatch, start
             writer.close()
             return verdict
 
-    monkeypatch.setattr(web, "_KEEP_ALIVE_S", patience_s)
+    monkeypatch.setattr(http_connections, "IDLE_S", patience_s)
     assert asyncio.run(closed())

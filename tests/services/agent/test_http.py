@@ -1,43 +1,19 @@
-"""A request that arrives in one read skips ASGI. Nothing that a client can see may tell."""
+"""HTTP as clients speak it to an agent, byte by byte."""
 
 import json
 import socket
 
-import httpx
 import msgspec
 import pytest
 
-from dohwatch.schema import ClassifyResponse
 from loadtest.processes import dohwatch, metrics
-from tests.services.agent.helpers import judge, some_flows, verdicts
-
-FLOWS = some_flows(3)
-BODY = msgspec.json.encode({"flows": FLOWS})
-
-
-def request(body=BODY, headers=b"", line=b"POST /classify HTTP/1.1"):
-    return b"%b\r\nHost: localhost\r\nContent-Length: %d\r\n%b\r\n%b" % (line, len(body), headers, body)
-
-
-def connect(url):
-    return socket.create_connection(("127.0.0.1", httpx.URL(url).port), timeout=60)
-
-
-def response(stream):
-    status = int(stream.readline().split()[1])
-    headers = dict(line.rstrip().split(b": ", 1) for line in iter(stream.readline, b"\r\n"))
-    return status, headers, stream.read(int(headers[b"content-length"]))
-
-
-def assert_judged(answer, flows=FLOWS):
-    status, headers, content = answer
-    assert (status, headers[b"content-type"]) == (200, b"application/json")
-    assert verdicts(msgspec.json.decode(content, type=ClassifyResponse).results) == judge().classify(flows)
+from tests.services.agent.helpers import some_flows
+from tests.services.agent.raw_http import BODY, HEALTH, assert_judged, connect, request, response
 
 
 def test_pipelined_requests_are_answered_in_order_and_counted(url):
     before = metrics(url)
-    sent = [request(b"{"), request(), request(b"", line=b"GET /healthz HTTP/1.1"), request(b"{"), request()]
+    sent = [request(b"{"), request(), HEALTH, request(b"{"), request()]
     with connect(url) as connection, connection.makefile("rb") as stream:
         for _ in range(2):
             connection.sendall(b"".join(sent))
@@ -76,17 +52,22 @@ def test_a_connection_that_is_not_to_be_kept_is_closed(url, sent):
         assert stream.read() == b""
 
 
-def test_the_guard_still_stands_before_it(url):
+@pytest.mark.parametrize("count", [1, 200])
+@pytest.mark.parametrize("unfinished", [b"", b"POST /cla", request()[:-1]], ids=["none", "head", "body"])
+def test_a_client_that_half_closes_gets_an_answer_to_each_whole_request(url, count, unfinished):
+    flows = some_flows(1, longest=9)
+    with connect(url) as connection, connection.makefile("rb") as stream:
+        connection.sendall(request(msgspec.json.encode({"flows": flows})) * count + unfinished)
+        connection.shutdown(socket.SHUT_WR)
+        for _ in range(count):
+            assert_judged(response(stream), flows)
+        assert stream.read() == b""
+
+
+def test_the_guard_stands_before_classify(url):
     with connect(url) as connection, connection.makefile("rb") as stream:
         connection.sendall(request(headers=b"Origin: https://other.example\r\n"))
         assert response(stream)[0] == 403
-
-
-def test_numbers_with_exponents_get_the_same_answers(url):
-    flows = [msgspec.structs.replace(flow, times_ms=[1e-7] * len(flow.sizes)) for flow in FLOWS]
-    with connect(url) as connection, connection.makefile("rb") as stream:
-        connection.sendall(request(json.dumps({"flows": msgspec.to_builtins(flows)}).encode()))
-        assert_judged(response(stream), flows)
 
 
 def test_sigterm_lets_it_finish():
