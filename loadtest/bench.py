@@ -10,12 +10,13 @@ from dataclasses import dataclass
 from itertools import cycle, islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 import httpx
 import msgspec
 
 from dohwatch_flows.flow import Flow
-from loadtest.processes import ROOT, Process, cpu_load, dohwatch, free_port, two_cores
+from loadtest.processes import ROOT, Process, children, cpu_load, dohwatch, free_port, two_cores, usage
 
 CONNECTIONS = 64
 PEERS = {"mosec": "mosec==0.9.8", "mlserver": "mlserver==1.7.1"}
@@ -44,21 +45,30 @@ class Case:
     envelope: Callable[[bytes], bytes] = bytes
 
 
+class Rate(NamedTuple):
+    """Flows answered with 200. Other work on the machine hardly moves the second figure."""
+
+    per_second: float
+    per_cpu_second: float  # of the server and its child processes, but not of an edge
+
+
 class Bench:
     def __init__(self, stack: ExitStack, flows: list[Flow]) -> None:
-        self.terminal, self.other = two_cores()
+        self.agent_core, self.other_core = two_cores()
         self._stack, self._flows = stack, flows
+        self._servers: dict[str, Process] = {}
         self._folder = Path(stack.enter_context(TemporaryDirectory()))
         (self._folder / "post.lua").write_text(_SCRIPT)
 
     def agent(self, model: str, *options: str, pinned: bool = True) -> str:
-        core = self.terminal if pinned else None
+        core = self.agent_core if pinned else None
         agent = dohwatch("agent", "--port", 0, "--model", model, *options, core=core)
-        return self._stack.enter_context(agent).address
+        self._servers[self._stack.enter_context(agent).address] = agent
+        return agent.address
 
     def edge(self, model: str) -> str:
         return self._stack.enter_context(
-            dohwatch("edge", "--port", 0, "--model", model, core=self.other)
+            dohwatch("edge", "--port", 0, "--model", model, core=self.other_core)
         ).address
 
     def empty_route(self) -> Case:
@@ -72,7 +82,7 @@ class Bench:
             "--no-date-header",
         )
         command = (sys.executable, "-m", "uvicorn", "loadtest.peers.empty_route:app", *options)
-        return self._started(Process(*command, core=self.terminal), Case(f"http://127.0.0.1:{port}"))
+        return self._started(Process(*command, core=self.agent_core), Case(f"http://127.0.0.1:{port}"))
 
     def peer(self, peers: Path, name: str, model: str) -> Case:
         python, graph, port = peers / name / "bin/python", self._folder / f"{model}.onnx", free_port()
@@ -93,18 +103,17 @@ class Bench:
             "MOSEC_LOG_LEVEL": "error",
             "MLSERVER_METRICS_DIR": str(self._folder),
         }
-        server = Process(python, "-m", f"loadtest.peers.on_{name}", core=self.terminal, env=env)
+        server = Process(python, "-m", f"loadtest.peers.on_{name}", core=self.agent_core, env=env)
         if name == "mosec":
             return self._started(server, Case(f"http://127.0.0.1:{port}", path="/inference"))
         return self._started(
             server, Case(f"http://127.0.0.1:{port}", path="/v2/models/tcn/infer", envelope=_as_v2)
         )
 
-    def flows_a_second(self, case: Case, seconds: int) -> float:
-        """Counting only answers with 200."""
+    def rate(self, case: Case, seconds: int) -> Rate:
         bodies = self._folder / "bodies"
         bodies.write_bytes(b"\n".join(self._bodies(case)))
-        wrk = ["taskset", "-c", str(self.other), "wrk", "-t1", f"-c{case.connections}", f"-d{seconds}s"]
+        wrk = ["taskset", "-c", str(self.other_core), "wrk", "-t1", f"-c{case.connections}", f"-d{seconds}s"]
         wrk += [
             "--timeout",
             "30s",
@@ -114,15 +123,22 @@ class Bench:
             "--",
             str(bodies),
         ]
-        with cpu_load(self.terminal, 100) if case.hogs else nullcontext():
+        started_cpu_s = self._cpu_s(case)
+        with cpu_load(self.agent_core, 100) if case.hogs else nullcontext():
             output = subprocess.run(
                 wrk, check=True, capture_output=True, text=True, start_new_session=True
             ).stdout
+        cpu_s = self._cpu_s(case) - started_cpu_s
         self._answers(case)  # wait out the requests that wrk left behind
         total = re.search(r"(\d+) requests in ([\d.]+)s", output)
         refused = re.search(r"Non-2xx or 3xx responses: (\d+)", output)
         assert total is not None, output
-        return (int(total[1]) - int(refused[1] if refused else 0)) / float(total[2]) * case.flows
+        flows = (int(total[1]) - int(refused[1] if refused else 0)) * case.flows
+        return Rate(flows / float(total[2]), flows / cpu_s)
+
+    def _cpu_s(self, case: Case) -> float:
+        server = self._servers[case.url]
+        return sum(usage(pid)[0] for pid in (server.popen.pid, *children(server)))
 
     def _bodies(self, case: Case) -> list[bytes]:
         flows = cycle(self._flows)
@@ -144,6 +160,7 @@ class Bench:
         return reply.is_success
 
     def _started(self, server: Process, case: Case) -> Case:
+        self._servers[case.url] = server
         self._stack.enter_context(server).until(lambda: self._answers(case))
         return case
 

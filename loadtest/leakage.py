@@ -1,9 +1,9 @@
-"""What an edge can learn: trains a decoder from a model's cut back to sizes and times.
+"""What an edge can learn: trains a decoder from a model's activations back to sizes and times.
 
 usage: python -m loadtest.leakage FLOWS.jsonl MODEL...
 
 The decoder knows the model and has flows of its own, as an edge's operator would. It is tested on other
-sources than it learned from, beside the best guess that needs no cut: each position's median.
+sources than it learned from, beside the best guess that ignores them: each position's median.
 An error is the geometric mean of the factor between the guess and the truth.
 """
 
@@ -41,7 +41,7 @@ class Decoder(nn.Module):
             nn.GELU(),
             nn.Conv1d(WIDTH, WIDTH, 3, padding=1),
             nn.GELU(),
-            nn.Upsample(WINDOW),  # a cut may hold only every other step
+            nn.Upsample(WINDOW),  # the activations may hold only every other step
         )
         self.position = nn.Parameter(torch.randn(WIDTH, WINDOW) / 4)
         self.last = nn.Sequential(
@@ -52,9 +52,9 @@ class Decoder(nn.Module):
             nn.Conv1d(WIDTH, 3, 1),
         )
 
-    def forward(self, cut: torch.Tensor) -> torch.Tensor:
+    def forward(self, activations: torch.Tensor) -> torch.Tensor:
         decoded: torch.Tensor = self.last(
-            self.layers(cut.view(len(cut), -1, self._channels).mT) + self.position
+            self.layers(activations.view(len(activations), -1, self._channels).mT) + self.position
         )
         return decoded
 
@@ -64,7 +64,7 @@ def decode(model: SplitModel, known: Examples, steps: Floats) -> Floats:
     assert shape is not None
     half = shape.cut_levels // 2
 
-    def cut(of: Floats) -> torch.Tensor:
+    def activations(of: Floats) -> torch.Tensor:
         return torch.from_numpy(model.head(of)) / half - 1
 
     torch.manual_seed(0)
@@ -75,10 +75,10 @@ def decode(model: SplitModel, known: Examples, steps: Floats) -> Floats:
     for _ in range(STEPS):
         drawn = np.concatenate([sampler.draw(BATCH // 2).windows.steps, random.choice(plain, BATCH // 2)])
         optimiser.zero_grad()
-        (decoder(cut(drawn)) - torch.from_numpy(secrets(drawn))).abs().mean().backward()
+        (decoder(activations(drawn)) - torch.from_numpy(secrets(drawn))).abs().mean().backward()
         optimiser.step()
         schedule.step()
-    return np.asarray(decoder(cut(steps)).detach())
+    return np.asarray(decoder(activations(steps)).detach())
 
 
 def row(name: str, guessed: Floats, truth: Floats) -> str:
@@ -108,7 +108,13 @@ def main(path: str, *names: str) -> None:
         if not number:
             guess = np.median(secrets(others.steps[others.records == WINDOW]), 0)
             print(row("nothing (guessing)", np.broadcast_to(guess, truth.shape), truth))
-        print(row(f"`{model.name}`, {model.cut_bytes} bytes", decode(model, examples[~tested], steps), truth))
+        print(
+            row(
+                f"`{model.name}`, {model.activation_bytes} bytes",
+                decode(model, examples[~tested], steps),
+                truth,
+            )
+        )
 
 
 if __name__ == "__main__":

@@ -27,7 +27,7 @@ def main() -> None:
     with ExitStack() as stack:
         bench = Bench(stack, flows)
         url = bench.agent(options.model)
-        capacity = bench.flows_a_second(Case(url, FLOWS_PER_REQUEST, connections=16), 4)
+        capacity = bench.rate(Case(url, FLOWS_PER_REQUEST, connections=16), 4).per_second
         rate = options.times * capacity / FLOWS_PER_REQUEST
         replay = Replay(flows, rate, FLOWS_PER_REQUEST, options.deadline_ms, options.seconds)
         print(f"Capacity: {capacity:,.0f} flows a second. Offered: {options.times:g} times that.\n")
@@ -35,7 +35,7 @@ def main() -> None:
             "| Round | 200 | 429 | Neither | 200s in time | p99 of 200s, ms | p99 of 429s, ms | Memory, MiB |"
         )
         print("|--:" * 8 + "|")
-        run = stack.enter_context(replay.locust(bench.other))
+        run = stack.enter_context(replay.locust(bench.other_core))
         for number in range(1, options.rounds + 1):
             turn = run(url)
             admitted, refused = np.array(turn.answered_ms), turn.refused_ms

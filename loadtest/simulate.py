@@ -48,11 +48,11 @@ def main() -> None:
     parser.add_argument("--agents", type=int, default=1000)
     parser.add_argument("--edges", type=int, default=20)
     parser.add_argument("--edge-capacity", type=float, default=20_000, help="windows a second, from /metrics")
-    parser.add_argument("--terminal-slowdown", type=float, default=50, help="of a terminal against an edge")
+    parser.add_argument("--agent-slowdown", type=float, default=50, help="of an agent against an edge")
     parser.add_argument("--deadline-ms", type=float, default=250)
     options = parser.parse_args()
     edge_s = 1 / options.edge_capacity
-    local_s = edge_s * options.terminal_slowdown
+    local_s = edge_s * options.agent_slowdown
     fleet = Scenario(
         agents=options.agents,
         edges=options.edges,

@@ -1,4 +1,4 @@
-"""A terminal's one core on a fake clock: the agent's threads and some CPU hogs take equal turns at it."""
+"""An agent's one core on a fake clock: the agent's threads and some CPU hogs take equal turns at it."""
 
 from collections import deque
 from collections.abc import Callable

@@ -16,7 +16,7 @@ from dohwatch.inference.directory import PUBLISH_S, REFRESH_S
 from dohwatch_scheduler.decision import Policy, Settings, Task
 from dohwatch_scheduler.edges import DEFAULT_GAMMA_S, EdgeView, Load
 from dohwatch_scheduler.scheduler import EDGE_PROBE_S, Scheduler
-from dohwatch_scheduler.station import PROBE_AFTER_S, Batch, Station
+from dohwatch_scheduler.work_queue import PROBE_AFTER_S, Batch, WorkQueue
 from loadtest.simulated_core import Core, Thread
 
 WARM_UP_S = 2.0
@@ -120,13 +120,13 @@ class Simulation:
 
     def _sample(self) -> None:
         if self.now >= WARM_UP_S and self.edges:
-            self.outcome.backlogs.append([e.station.load * self.scenario.edge_s for e in self.edges.values()])
+            self.outcome.backlogs.append([e.queue.load * self.scenario.edge_s for e in self.edges.values()])
 
 
 class _Edge:
     def __init__(self, world: Simulation) -> None:
         self.world = world
-        self.station: Station[Callable[[bool], None]] = Station(world.scenario.edge_s)
+        self.queue: WorkQueue[Callable[[bool], None]] = WorkQueue(world.scenario.edge_s)
         self.published = self.load
         self.busy_until = 0.0
         world.every(PUBLISH_S, lambda: setattr(self, "published", self.load))
@@ -134,7 +134,7 @@ class _Edge:
 
     @property
     def load(self) -> Load:
-        return Load.of(self.station, self.world.scenario.gamma_s)
+        return Load.of(self.queue, self.world.scenario.gamma_s)
 
     def receive(self, windows: int, patience_s: float, reply: Callable[[bool, float, Load], None]) -> None:
         world, arrived = self.world, self.world.now
@@ -146,20 +146,20 @@ class _Edge:
         if not windows or not self.load.admits(windows):
             answer(False)
             return
-        self.station.put(answer, windows, arrived + patience_s)
-        world.outcome.fullest = max(world.outcome.fullest, self.station.load / self.load.limit)
+        self.queue.put(answer, windows, arrived + patience_s)
+        world.outcome.fullest = max(world.outcome.fullest, self.queue.load / self.load.limit)
         self._work()
 
     def _measure(self) -> None:
         world = self.world
-        if windows := self.station.probe_windows(world.now):
-            self.station.observe(windows, world.varied(windows * world.scenario.edge_s), world.now)
+        if windows := self.queue.probe_windows(world.now):
+            self.queue.observe(windows, world.varied(windows * world.scenario.edge_s), world.now)
 
     def _work(self) -> None:
         world = self.world
-        for answer in self.station.drop_overdue(world.now):
+        for answer in self.queue.drop_overdue(world.now):
             answer(False)
-        if batch := self.station.start(world.now):
+        if batch := self.queue.start(world.now):
             seconds = world.varied(batch.windows * world.scenario.edge_s)
             self.busy_until = max(self.busy_until, world.now) + seconds
             self._finish(batch)
@@ -168,7 +168,7 @@ class _Edge:
         if self.busy_until > self.world.now + 1e-9:
             self.world.after(self.busy_until - self.world.now, self._finish, batch)
             return
-        self.station.finish(batch, self.world.now)
+        self.queue.finish(batch, self.world.now)
         for answer in batch.items:
             answer(True)
         self._work()
@@ -179,8 +179,8 @@ class _Agent:
 
     def __init__(self, world: Simulation, scheduler: type[Scheduler]) -> None:
         self.world, scenario = world, world.scenario
-        self.front: Station[float] = Station(scenario.front_s)
-        self.local: Station[_Job] = Station(scenario.local_s)
+        self.front: WorkQueue[float] = WorkQueue(scenario.front_s)
+        self.local: WorkQueue[_Job] = WorkQueue(scenario.local_s)
         self.scheduler = scheduler(Settings(scenario.policy), self.front, self.local, world.random)
         self.offloading = False
         self.core, self.loop, self.tail = Core(world, scenario.hogs, scenario.hog_load), Thread(), Thread()

@@ -1,4 +1,4 @@
-"""Sweeps terminal CPU load and link delay under all four policies: `python -m loadtest.sweep --out DIR`.
+"""Sweeps agent CPU load and link delay under all four policies: `python -m loadtest.sweep --out DIR`.
 
 The agents and the CPU load share one core. The edge, the delaying relay and locust share another. At each
 point the policies take short turns, round after round, so that all meet the same disturbances.
@@ -52,7 +52,7 @@ def gauges_once_drained(url: str) -> dict[str, float]:
 
 
 def sweep(options: Namespace, replay: Replay) -> list[Point]:
-    terminal, other = two_cores()
+    agent_core, other = two_cores()
     points = []
     with (
         dohwatch("edge", "--port", 0, "--model", options.model, core=other) as edge,
@@ -65,10 +65,12 @@ def sweep(options: Namespace, replay: Replay) -> list[Point]:
                     relay = (sys.executable, "-m", "loadtest.relay", address.rpartition(":")[2], delay_ms)
                     address = stack.enter_context(Process(*relay, core=other)).address
                 command = ("agent", "--port", 0, "--model", options.model, "--edge", address, "--policy")
-                urls = {p: stack.enter_context(dohwatch(*command, p, core=terminal)).address for p in Policy}
+                urls = {
+                    p: stack.enter_context(dohwatch(*command, p, core=agent_core)).address for p in Policy
+                }
                 for load in options.loads:
                     here = [Point(delay_ms, load, policy, [], {}) for policy in Policy]
-                    with cpu_load(terminal, round(load / HOGS)):
+                    with cpu_load(agent_core, round(load / HOGS)):
                         measure(here, urls, run, options.seconds)
                     points += here
                     p99s = ", ".join(f"{point.policy} {point.p99_ms:.1f}" for point in here)

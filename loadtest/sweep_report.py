@@ -152,7 +152,7 @@ def draw(sweep: Sweep, path: Path) -> None:
             for policy, style in _STYLES.items():
                 values = [value(at[policy]) for at in places.values()]
                 axes.plot(list(places), values, style, label=policy.value, zorder=3 - (policy != Policy.DPSA))
-            axes.set(title=title, xlabel="terminal CPU load, %")
+            axes.set(title=title, xlabel="agent CPU load, %")
             axes.set_yscale("log") if title.endswith("ms") else axes.set_ylim(-0.04, 1.04)
             axes.grid(alpha=0.3)
         row[0].set_ylabel(f"{delay_ms} ms added round trip")

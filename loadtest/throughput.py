@@ -12,7 +12,7 @@ from functools import cache, partial
 from pathlib import Path
 from statistics import median
 
-from loadtest.bench import Bench, Case
+from loadtest.bench import Bench, Case, Rate
 from loadtest.workload import real_flows
 
 EMPTY, MLSERVER = "empty FastAPI route", "MLServer, compact"
@@ -25,7 +25,7 @@ TARGETS = (
     (DPSA, EDGE, 0.9),
     (COMPACT, EMPTY, 1.0),
     (COMPACT, MLSERVER, 3.0),
-    (BULK, EMPTY, 4.0),
+    (BULK, EMPTY, 6.0),
     (BULK, MOSEC_COMPACT, 2.0),
     (PAPER, MOSEC_PAPER, 1.5),
 )
@@ -67,19 +67,19 @@ def main() -> None:
         }
         cases = {name: start() for name, start in starters.items() if re.search(options.only, name)}
         rounds = [
-            {name: bench.flows_a_second(case, options.seconds) for name, case in cases.items()}
+            {name: bench.rate(case, options.seconds) for name, case in cases.items()}
             for _ in range(options.rounds)
         ]
-    rates = {name: median(one[name] for one in rounds) for name in cases}
-    print("| Server | Flows a second | Each round |\n|---|--:|---|")
+    rates = {name: Rate(*map(median, zip(*(one[name] for one in rounds), strict=True))) for name in cases}
+    print("| Server | Flows a second | Each round | Flows a CPU second |\n|---|--:|---|--:|")
     for name, rate in rates.items():
-        print(f"| {name} | {rate:,.0f} | {' '.join(f'{one[name]:,.0f}' for one in rounds)} |")
+        each = " ".join(f"{one[name].per_second:,.0f}" for one in rounds)
+        print(f"| {name} | {rate.per_second:,.0f} | {each} | {rate.per_cpu_second:,.0f} |")
     for ours, theirs, target in TARGETS:
         if ours in rates and theirs in rates:
-            ratio = rates[ours] / rates[theirs]
-            print(
-                f"{ours} / {theirs}: {ratio:.2f}x, target {target:g}x{'' if ratio >= target else ', MISSED'}"
-            )
+            wall, cpu = (a / b for a, b in zip(rates[ours], rates[theirs], strict=True))
+            missed = "" if wall >= target else ", MISSED"
+            print(f"{ours} / {theirs}: {wall:.2f}x, target {target:g}x{missed}; by CPU time {cpu:.2f}x")
 
 
 if __name__ == "__main__":

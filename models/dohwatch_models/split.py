@@ -1,4 +1,4 @@
-"""The split TCN at run time: head on the terminal, tail on either side, fuse on the terminal."""
+"""The split TCN at run time: head on the agent, tail on either side, fuse on the agent."""
 
 from collections.abc import Mapping, Sequence
 from types import ModuleType
@@ -53,7 +53,7 @@ class SplitModel:
         verify(dict(zip(parts, (self._head, self._tail, self._fuse), strict=True)), contents[CHECKS_FILE])
         heads, tails = self._head.plans(), self._tail.plans()
         self._plans = [(records, heads[records], tails[records]) for records in sorted(heads)]
-        self.cut_bytes = self._head.width
+        self.activation_bytes = self._head.width
         self.enhance_dims = self._tail.width
 
     @property
@@ -72,9 +72,9 @@ class SplitModel:
         """Standardisation, the first k blocks and the quantised bottleneck."""
         return self._head(steps)
 
-    def tail(self, cut: NDArray[np.uint8]) -> Floats:
+    def tail(self, activations: NDArray[np.uint8]) -> Floats:
         """The other blocks and PCA, giving f_enhance."""
-        return self._tail(cut)
+        return self._tail(activations)
 
     def fuse(self, enhanced: Floats, local: Floats) -> Floats:
         """Calibrated logits from f_enhance and f_local: DNS, tunnel if DNS, HTTP framing if DNS."""

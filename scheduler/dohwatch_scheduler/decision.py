@@ -37,7 +37,7 @@ class Reason(StrEnum):
     LOCAL_FASTER = "local is faster"
     EDGE_FASTER = "edge is faster"
     STEADY = "too close to switch"
-    FREES_TERMINAL = "frees the CPU for waiting requests"
+    FREES_CPU = "frees the CPU for waiting requests"
     DEADLINE = "only this path meets the deadline"
     EDGE_FULL = "edge is full"
     LOW_PRIORITY = "priority not above theta"

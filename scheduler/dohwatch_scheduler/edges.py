@@ -5,7 +5,7 @@ from math import exp, inf
 from typing import Any, Self
 
 from dohwatch_scheduler.estimates import Link
-from dohwatch_scheduler.station import Station
+from dohwatch_scheduler.work_queue import WorkQueue
 
 DEFAULT_GAMMA_S = 0.5
 # A queue turns over quickly, so an old report says little about this edge in particular.
@@ -24,8 +24,8 @@ class Load:
     lanes: int = 1
 
     @classmethod
-    def of(cls, station: Station[Any], gamma_s: float) -> Self:
-        return cls(station.load, station.capacity, gamma_s, station.lanes)
+    def of(cls, queue: WorkQueue[Any], gamma_s: float) -> Self:
+        return cls(queue.load, queue.capacity, gamma_s, queue.lanes)
 
     @property
     def limit(self) -> float:

@@ -1,4 +1,4 @@
-"""Running measurements of a processor (C_local, C_edge), of a link (B_net, D_net) and of the terminal."""
+"""Running measurements of a processor (C_local, C_edge), of a link (B_net, D_net) and of the agent."""
 
 from collections import deque
 from math import exp
@@ -37,7 +37,7 @@ class Pace:
 
 
 class Pressure:
-    """How full the terminal's CPU would be if it offloaded nothing.
+    """How full the agent's CPU would be if it offloaded nothing.
 
     That does not depend on the path in use. How full it is now does, and would make the choice swing.
     """

@@ -9,7 +9,7 @@ from dohwatch_scheduler.decision import Decision, Policy, Reason, Settings, Task
 from dohwatch_scheduler.edges import EdgeView
 from dohwatch_scheduler.estimates import Pressure
 from dohwatch_scheduler.paper import MS
-from dohwatch_scheduler.station import Station
+from dohwatch_scheduler.work_queue import WorkQueue
 
 # A request that names no deadline may wait this long, on top of the time that its own work takes.
 DEFAULT_WAIT_S = 1.0
@@ -23,7 +23,7 @@ MARGIN_MEMORY_S = 5.0
 # The other path, or another edge, must be this much better before work moves to it.
 SWITCH_MARGIN = 1.15
 PASSING_SHARE = 0.1  # of the time left: a longer backlog counts in full, even if it has only just built up
-# What sending a task and reading its reply cost the terminal's CPU, whatever the size.
+# What sending a task and reading its reply cost the agent's CPU, whatever the size.
 MESSAGE_S = 0.0005
 PATIENCE_FACTOR = 3.0
 PATIENCE_S = 0.15
@@ -48,9 +48,11 @@ class Offer(NamedTuple):
 
 
 class Scheduler:
-    """`front` is the work that always runs on the terminal (features and head); `local` is its own tail."""
+    """`front` is the work that always runs on the agent (features and head); `local` is its own tail."""
 
-    def __init__(self, settings: Settings, front: Station[Any], local: Station[Any], random: Random) -> None:
+    def __init__(
+        self, settings: Settings, front: WorkQueue[Any], local: WorkQueue[Any], random: Random
+    ) -> None:
         self.settings = settings
         self.front = front
         self.local = local
@@ -171,11 +173,11 @@ class Scheduler:
         ):
             return self._offloading, Reason.STEADY
         if cheaper != (edge_s < local_s):
-            return cheaper, Reason.FREES_TERMINAL
+            return cheaper, Reason.FREES_CPU
         return cheaper, Reason.EDGE_FASTER if cheaper else Reason.LOCAL_FASTER
 
     def _spared_s(self, task: Task) -> float:
-        """What offloading saves the terminal's CPU. Below zero for a small task."""
+        """What offloading saves the agent's CPU. Below zero for a small task."""
         return self.local.service_s(task.windows) / self.local.lanes - MESSAGE_S * self.pressure.slowdown
 
     def _usable(self) -> list[EdgeView]:

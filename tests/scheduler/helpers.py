@@ -3,7 +3,7 @@ from random import Random
 from dohwatch_scheduler.decision import Policy, Settings
 from dohwatch_scheduler.edges import EdgeView, Load
 from dohwatch_scheduler.scheduler import Scheduler
-from dohwatch_scheduler.station import Station
+from dohwatch_scheduler.work_queue import WorkQueue
 
 NOW = 100.0
 
@@ -19,6 +19,6 @@ def edge(name="edge", *, capacity=4000.0, load=0, gamma_s=0.5, delay_s=0.002, by
 
 
 def scheduler(*edges, policy=Policy.DPSA, local_capacity=1000.0, **settings):
-    made = Scheduler(Settings(policy, **settings), Station(1e-5), Station(1 / local_capacity), Random(0))
+    made = Scheduler(Settings(policy, **settings), WorkQueue(1e-5), WorkQueue(1 / local_capacity), Random(0))
     made.edges = {view.name: view for view in edges}
     return made

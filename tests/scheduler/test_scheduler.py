@@ -10,7 +10,7 @@ from tests.scheduler.helpers import NOW, edge, scheduler
 TASK = Task(windows=10, nbytes=0, due=NOW + 1)
 
 
-def test_a_slow_terminal_offloads_and_a_fast_one_does_not():
+def test_a_slow_agent_offloads_and_a_fast_one_does_not():
     assert scheduler(edge(), local_capacity=500).place(TASK, NOW).reason is Reason.EDGE_FASTER
     assert scheduler(edge(), local_capacity=50_000).place(TASK, NOW).reason is Reason.LOCAL_FASTER
 
@@ -34,16 +34,16 @@ def test_a_burst_is_shared_in_proportion_to_capacity():
     assert view.in_flight == pytest.approx(750, abs=40)
 
 
-def test_waiting_requests_push_work_off_the_terminal():
+def test_waiting_requests_push_work_off_the_agent():
     dpsa = scheduler(edge(delay_s=0.02))
     assert dpsa.place(TASK, NOW).edge is None
     dpsa.front.put(None, 200, NOW + 1)
     decision = dpsa.place(TASK, NOW)
     assert decision.edge is not None
-    assert decision.reason is Reason.FREES_TERMINAL
+    assert decision.reason is Reason.FREES_CPU
 
 
-def test_the_deadline_outranks_freeing_the_terminal_and_theta():
+def test_the_deadline_outranks_freeing_the_agent_and_theta():
     urgent = Task(10, 0, NOW + 0.015)
     crowded = scheduler(edge(delay_s=0.02))
     crowded.front.put(None, 200, NOW + 1)
@@ -157,7 +157,7 @@ def test_the_edge_longest_unheard_is_probed():
 
 
 def crowded(view, share, slowdown=1):
-    """A terminal that offloads, and would have been this busy without."""
+    """An agent that offloads, and would have been this busy without."""
     dpsa = scheduler(view, local_capacity=4000)
     dpsa.pressure.spared(share - 0.3)
     dpsa.pressure.observe(0.3 / slowdown, 0.3 - 0.3 / slowdown, 1.0, NOW)
@@ -166,7 +166,7 @@ def crowded(view, share, slowdown=1):
 
 def test_a_crowded_cpu_pays_for_a_slow_link_but_not_for_a_long_queue():
     assert crowded(edge(delay_s=0.01), 0.8).place(TASK, NOW).reason is Reason.LOCAL_FASTER
-    assert crowded(edge(delay_s=0.01), 1.5).place(TASK, NOW).reason is Reason.FREES_TERMINAL
+    assert crowded(edge(delay_s=0.01), 1.5).place(TASK, NOW).reason is Reason.FREES_CPU
     assert crowded(edge(delay_s=0.01, load=100), 1.5).place(TASK, NOW).reason is Reason.LOCAL_FASTER
 
 

@@ -89,7 +89,7 @@ async def running_edge(settings: EdgeSettings, features: Sequence[Feature] = ())
         await health.enter_graceful_shutdown()
         with suppress(TimeoutError):
             async with asyncio.timeout(DRAIN_S):
-                while runner.station.load:  # noqa: ASYNC110
+                while runner.queue.load:  # noqa: ASYNC110
                     await asyncio.sleep(0.01)
         await server.stop(_FLUSH_S)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from time import monotonic
 
 from dohwatch.inference.fleet import Fleet
-from dohwatch.inference.runner import Cut, TailRunner
+from dohwatch.inference.runner import Activations, TailRunner
 from dohwatch.inference.wire import window_bytes
 from dohwatch_models.features import Floats
 from dohwatch_models.split import SplitModel
@@ -24,16 +24,16 @@ class Dispatcher:
     def enhance(
         self,
         model: SplitModel,
-        cut: Cut,
+        activations: Activations,
         due: float,
         done: Callable[[Floats, Decision], None],
         failed: Callable[[Exception], None],
     ) -> None:
         """Later, and once, calls `done` with f_enhance and how it was really placed, or `failed`."""
         now = monotonic()
-        task = Task(len(cut), len(cut) * window_bytes(model), due)
+        task = Task(len(activations), len(activations) * window_bytes(model), due)
         decision = self.scheduler.place(task, now)
-        job = _Job(self, model, cut, due, decision, done, failed)
+        job = _Job(self, model, activations, due, decision, done, failed)
         if decision.edge is None:
             self.runner.submit(job, due)
         else:
@@ -45,14 +45,14 @@ class Dispatcher:
 class _Job:
     dispatcher: Dispatcher
     model: SplitModel
-    cut: Cut
+    activations: Activations
     due: float
     decision: Decision
     deliver: Callable[[Floats, Decision], None]
     failed: Callable[[Exception], None]
 
     def done(self, enhanced: Floats) -> None:
-        self.dispatcher.windows[self.decision.placement, self.decision.reason] += len(self.cut)
+        self.dispatcher.windows[self.decision.placement, self.decision.reason] += len(self.activations)
         # An error must stop here: the runner or the link has other jobs to deliver.
         try:
             self.deliver(enhanced, self.decision)

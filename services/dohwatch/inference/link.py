@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 import grpc
 import numpy as np
 
-from dohwatch.inference.runner import Cut
+from dohwatch.inference.runner import Activations
 from dohwatch.inference.wire import ENHANCED, all_ready, checked_load, window_bytes
 from dohwatch.runtime.security.rpc import Dialer
 from dohwatch_models.features import Floats
@@ -40,7 +40,7 @@ log = logging.getLogger(__name__)
 
 class Offload(Protocol):
     model: SplitModel
-    cut: Cut
+    activations: Activations
 
     def done(self, enhanced: Floats) -> None: ...
 
@@ -87,9 +87,9 @@ class EdgeLink:
 
     def send(self, job: Offload, patience_s: float) -> None:
         now = monotonic()
-        task_id = self._post(job.model, job.cut.tobytes(), patience_s)
+        task_id = self._post(job.model, job.activations.tobytes(), patience_s)
         self._awaited[task_id] = _Awaited(job, now, self._loop.call_later(patience_s, self._overdue, task_id))
-        self.view.sent(len(job.cut), now)
+        self.view.sent(len(job.activations), now)
 
     def probe(self) -> None:
         """Send an empty task, which times the link and brings the edge's load. One is out at a time."""
@@ -192,7 +192,7 @@ class EdgeLink:
     def _settle(self, task_id: int) -> _Awaited:
         awaited = self._awaited.pop(task_id)
         awaited.timer.cancel()
-        self.view.settled(len(awaited.job.cut))
+        self.view.settled(len(awaited.job.activations))
         return awaited
 
     def _note(self, state: str, *, usable: bool, cause: str = "") -> None:
@@ -204,7 +204,7 @@ class EdgeLink:
 
 
 def _enhanced(reply: edge_pb2.Reply, job: Offload) -> Floats | None:
-    content, windows, dims = reply.enhanced, len(job.cut), job.model.enhance_dims
+    content, windows, dims = reply.enhanced, len(job.activations), job.model.enhance_dims
     if reply.status != edge_pb2.STATUS_OK or len(content) != windows * dims * ENHANCED.itemsize:
         return None
     enhanced = np.frombuffer(content, ENHANCED).reshape(windows, dims)

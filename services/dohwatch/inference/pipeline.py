@@ -30,7 +30,7 @@ from dohwatch_models.split import SplitModel
 from dohwatch_scheduler.decision import Decision, Reason, Settings
 from dohwatch_scheduler.paper import MS
 from dohwatch_scheduler.scheduler import MAX_QUEUED_WINDOWS, Scheduler
-from dohwatch_scheduler.station import Station
+from dohwatch_scheduler.work_queue import WorkQueue
 
 # Above this, computing the features would itself stall the loop, and a thread does it.
 LARGE_WINDOWS = 1024
@@ -83,9 +83,9 @@ class Pipeline:
         self._model, self._lists, self._recorder = model, lists, recorder
         self._last_classifier = Classifier(model, lists())
         self._classifier.classify([_SAMPLE])  # loads every kernel before a request has to
-        self._front: Station[_Request | tuple[_Work, slice]] = calibrated(self._rehearse)
+        self._front: WorkQueue[_Request | tuple[_Work, slice]] = calibrated(self._rehearse)
         self._runner = TailRunner(model, threads, drop_overdue=False)
-        self.scheduler = Scheduler(settings, self._front, self._runner.station, Random())
+        self.scheduler = Scheduler(settings, self._front, self._runner.queue, Random())
         self._runner.pressure = self.scheduler.pressure
         self._fleet = Fleet(model, self.scheduler, sources)
         self._dispatcher = Dispatcher(self.scheduler, self._runner, self._fleet)
@@ -222,7 +222,7 @@ class Pipeline:
         self._begin(_Work(self.model, windows, requests[0].due, done, failed, len(windows)), at_once=True)
 
     def _begin(self, work: _Work, *, at_once: bool) -> None:
-        limit = self._runner.station.batch_limit
+        limit = self._runner.queue.batch_limit
         pieces = max(round(work.unscored / limit), 1)
         if pieces == 1 and (at_once or not work.unscored):
             self._launch(work, slice(0, work.unscored))
@@ -234,11 +234,13 @@ class Pipeline:
     def _launch(self, work: _Work, rows: slice) -> None:
         model = work.model
         try:
-            cut = model.head(work.windows.steps[rows])
-            if len(cut):
-                self._dispatcher.enhance(model, cut, work.due, partial(self._fuse, work, rows), work.failed)
+            activations = model.head(work.windows.steps[rows])
+            if len(activations):
+                self._dispatcher.enhance(
+                    model, activations, work.due, partial(self._fuse, work, rows), work.failed
+                )
             else:
-                work.done(model.fuse(model.tail(cut), work.windows.local), [])
+                work.done(model.fuse(model.tail(activations), work.windows.local), [])
         except Exception as error:
             work.failed(error)
 

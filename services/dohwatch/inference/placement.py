@@ -15,7 +15,7 @@ def account(results: list[Row], tasks: list[tuple[list[int], Decision]]) -> list
     """Each task lists the positions of the results that it held a window of."""
     for result in results:
         result.placement, result.schedule = "local", _UNSCHEDULED
-    # Local tasks first, so that a flow of which any part left the terminal says so.
+    # Local tasks first, so that a flow of which any part left the agent says so.
     for positions, decision in sorted(tasks, key=lambda task: task[1].edge is not None):
         placement = decision.placement
         schedule = Schedule(

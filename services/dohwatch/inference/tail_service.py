@@ -9,7 +9,7 @@ from time import monotonic
 import grpc
 import numpy as np
 
-from dohwatch.inference.runner import Cut, TailRunner
+from dohwatch.inference.runner import Activations, TailRunner
 from dohwatch.inference.wire import ENHANCED, all_ready, load_message
 from dohwatch.runtime.process import background
 from dohwatch.runtime.security.roles import Role
@@ -24,9 +24,9 @@ MAX_UNANSWERED = 1024
 
 
 class _Job:
-    __slots__ = ("_outbox", "arrived", "cut", "model", "reply")
+    __slots__ = ("_outbox", "activations", "arrived", "model", "reply")
     model: SplitModel
-    cut: Cut
+    activations: Activations
 
     def __init__(self, task_id: int, outbox: "asyncio.Queue[_Job]") -> None:
         self.reply = edge_pb2.Reply(id=task_id)
@@ -63,7 +63,7 @@ class EdgeService(edge_pb2_grpc.EdgeServicer):
 
     @property
     def load(self) -> Load:
-        return Load.of(self._runner.station, self._gamma_s)
+        return Load.of(self._runner.queue, self._gamma_s)
 
     async def Enhance(  # type: ignore[override]
         self,
@@ -116,12 +116,12 @@ class EdgeService(edge_pb2_grpc.EdgeServicer):
             job.answer(edge_pb2.STATUS_WRONG_MODEL)
         elif not activations:
             job.answer(edge_pb2.STATUS_OK)
-        elif len(activations) % model.cut_bytes or not task.deadline_ms > 0:
+        elif len(activations) % model.activation_bytes or not task.deadline_ms > 0:
             job.answer(edge_pb2.STATUS_BAD_TASK)
-        elif not self.load.admits(windows := len(activations) // model.cut_bytes):
+        elif not self.load.admits(windows := len(activations) // model.activation_bytes):
             job.answer(edge_pb2.STATUS_FULL)
         else:
             self.admitted_windows += windows
             job.model = model
-            job.cut = np.frombuffer(activations, np.uint8).reshape(windows, model.cut_bytes)
+            job.activations = np.frombuffer(activations, np.uint8).reshape(windows, model.activation_bytes)
             self._runner.submit(job, job.arrived + task.deadline_ms / 1000)

@@ -29,7 +29,7 @@ async def all_ready(outbox: asyncio.Queue[Item], size: Callable[[Item], int]) ->
 
 def window_bytes(model: SplitModel) -> int:
     """What offloading one window puts on the link, out and back."""
-    return model.cut_bytes + model.enhance_dims * ENHANCED.itemsize
+    return model.activation_bytes + model.enhance_dims * ENHANCED.itemsize
 
 
 def load_message(load: Load) -> edge_pb2.Load:

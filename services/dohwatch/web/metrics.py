@@ -59,14 +59,12 @@ def _scheduling(pipeline: Pipeline) -> Iterator[Metric]:
     for (placement, reason), count in pipeline.finished_windows.items():
         windows.add_metric([placement, reason.value], count)
     yield windows
-    for name, what, station in (
+    for name, what, queue in (
         ("front", "features and head", scheduler.front),
         ("local", "tail", scheduler.local),
     ):
-        yield GaugeMetricFamily(f"dohwatch_{name}_load_windows", f"Queued for the {what}", station.load)
-        yield GaugeMetricFamily(
-            f"dohwatch_{name}_windows_per_second", f"Speed of the {what}", station.capacity
-        )
+        yield GaugeMetricFamily(f"dohwatch_{name}_load_windows", f"Queued for the {what}", queue.load)
+        yield GaugeMetricFamily(f"dohwatch_{name}_windows_per_second", f"Speed of the {what}", queue.capacity)
     if pipeline.expects_edges:  # a lost edge takes its own series away with it
         usable = sum(edge.usable for edge in scheduler.edges.values())
         yield GaugeMetricFamily("dohwatch_usable_edges", "Edges that answer and hold this model", usable)

@@ -32,7 +32,7 @@ def channel(edge):
 
 
 def cut(model, windows, seed=0):
-    return np.random.default_rng(seed).integers(0, 8, (windows, model.cut_bytes), np.uint8)
+    return np.random.default_rng(seed).integers(0, 8, (windows, model.activation_bytes), np.uint8)
 
 
 def task(model, activations=b"", id=0, deadline_ms=60_000, **fields):

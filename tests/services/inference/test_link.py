@@ -19,7 +19,9 @@ class Faulty(edge_pb2_grpc.EdgeServicer):
         model = judge().model
         for message in request_iterator:
             for task in message.tasks:
-                enhanced = np.zeros((len(task.activations) // model.cut_bytes, model.enhance_dims), "<f4")
+                enhanced = np.zeros(
+                    (len(task.activations) // model.activation_bytes, model.enhance_dims), "<f4"
+                )
                 reply = edge_pb2.Reply(id=task.id, status=edge_pb2.STATUS_OK, enhanced=enhanced.tobytes())
                 load = edge_pb2.Load(capacity=1000, gamma_s=1, lanes=1)
                 if task.activations:

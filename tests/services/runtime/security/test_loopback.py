@@ -132,7 +132,7 @@ def test_a_recording_towards_the_edge_holds_no_address_name_or_port(tapped):
                 rows = client.scan(io.BytesIO(capture), all=True).results
             if all(row.placement == "edge" for row in rows if row.p_dns is not None):
                 sent = b"".join(task.activations for task in tasks_in(bytes(tapped.sent))[before:])
-                size = judge().model.cut_bytes
+                size = judge().model.activation_bytes
                 return rows, sorted(sent[at : at + size] for at in range(0, len(sent), size))
         pytest.fail("the edge never got all the work")
 

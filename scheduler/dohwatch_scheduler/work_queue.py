@@ -24,7 +24,7 @@ class Batch(Generic[Item]):
     started: float
 
 
-class Station(Generic[Item]):
+class WorkQueue(Generic[Item]):
     """Hands out batches to `lanes` workers and measures, in wall time, how fast they get through them.
 
     A batch of n windows takes (n + overhead) * pace seconds. `overhead` is the fixed cost of a call, in
@@ -39,7 +39,7 @@ class Station(Generic[Item]):
         self.waiting = 0
         self.load = 0  # windows waiting or running
         self._pace = Pace(window_s)
-        self._queue: list[tuple[float, int, int, Item]] = []
+        self._entries: list[tuple[float, int, int, Item]] = []
         self._running: list[Batch[Item]] = []
         self._order = count()
         self._measured_at = 0.0
@@ -54,9 +54,9 @@ class Station(Generic[Item]):
 
     def ahead(self, due: float) -> int:
         """The waiting windows that would go before a task due then."""
-        if not self._queue or self._queue[-1][0] <= due:
+        if not self._entries or self._entries[-1][0] <= due:
             return self.waiting
-        return sum(entry[2] for entry in takewhile(lambda entry: entry[0] <= due, self._queue))
+        return sum(entry[2] for entry in takewhile(lambda entry: entry[0] <= due, self._entries))
 
     def wait_s(self, due: float, now: float) -> float:
         """How long a task due then would wait for a lane."""
@@ -67,13 +67,13 @@ class Station(Generic[Item]):
         return seconds / self.lanes
 
     def put(self, item: Item, windows: int, due: float) -> None:
-        insort(self._queue, (due, next(self._order), windows, item))
+        insort(self._entries, (due, next(self._order), windows, item))
         self.waiting += windows
         self.load += windows
 
     def drop_overdue(self, now: float) -> list[Item]:
-        overdue = list(takewhile(lambda entry: entry[0] < now, self._queue))
-        del self._queue[: len(overdue)]
+        overdue = list(takewhile(lambda entry: entry[0] < now, self._entries))
+        del self._entries[: len(overdue)]
         windows = sum(entry[2] for entry in overdue)
         self.waiting -= windows
         self.load -= windows
@@ -81,15 +81,15 @@ class Station(Generic[Item]):
 
     def start(self, now: float) -> Batch[Item] | None:
         """Whatever is queued, most urgent first, if a lane is free. No timer waits for a fuller batch."""
-        if not self._queue or len(self._running) == self.lanes:
+        if not self._entries or len(self._running) == self.lanes:
             return None
         batch: Batch[Item] = Batch([], 0, now)
-        for _, _, windows, item in self._queue:
+        for _, _, windows, item in self._entries:
             if batch.items and batch.windows + windows > self.batch_limit:
                 break
             batch.items.append(item)
             batch.windows += windows
-        del self._queue[: len(batch.items)]
+        del self._entries[: len(batch.items)]
         self.waiting -= batch.windows
         self._running.append(batch)
         return batch

@@ -3,45 +3,45 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dohwatch_scheduler.estimates import Link, Pace
-from dohwatch_scheduler.station import Station
+from dohwatch_scheduler.work_queue import WorkQueue
 
 
 @given(st.lists(st.tuples(st.integers(1, 700), st.floats(0, 10))), st.floats(0, 10))
 def test_every_task_leaves_once_in_deadline_order_and_load_returns_to_zero(tasks, now):
-    station = Station(1e-4)
+    queue = WorkQueue(1e-4)
     for number, (windows, due) in enumerate(tasks):
-        station.put(number, windows, due)
-    assert station.ahead(now) == sum(windows for windows, due in tasks if due <= now)
-    order = station.drop_overdue(now)
+        queue.put(number, windows, due)
+    assert queue.ahead(now) == sum(windows for windows, due in tasks if due <= now)
+    order = queue.drop_overdue(now)
     assert all(tasks[number][1] < now for number in order)
-    while batch := station.start(now):
-        assert len(batch.items) == 1 or batch.windows <= station.batch_limit
+    while batch := queue.start(now):
+        assert len(batch.items) == 1 or batch.windows <= queue.batch_limit
         order += batch.items
-        station.finish(batch, now + 0.01)
+        queue.finish(batch, now + 0.01)
     assert order == sorted(range(len(tasks)), key=lambda number: tasks[number][1])
-    assert station.load == station.waiting == 0
+    assert queue.load == queue.waiting == 0
 
 
 def test_each_lane_takes_one_batch_and_running_work_counts_down():
-    station = Station(1e-3, lanes=2)
+    queue = WorkQueue(1e-3, lanes=2)
     for name in "abc":
-        station.put(name, 64, 5)
-    assert [station.start(0).items, station.start(0).items, station.start(0)] == [["a"], ["b"], None]
-    assert station.wait_s(9, 0.014) == pytest.approx((0.064 + 2 * 0.050) / 2)
+        queue.put(name, 64, 5)
+    assert [queue.start(0).items, queue.start(0).items, queue.start(0)] == [["a"], ["b"], None]
+    assert queue.wait_s(9, 0.014) == pytest.approx((0.064 + 2 * 0.050) / 2)
 
 
 def test_small_batches_predict_large_ones():
-    station = Station(1.0, overhead=3)
-    station.observe(1, 0.004, 0)
-    assert station.service_s(97) == pytest.approx(0.1)
+    queue = WorkQueue(1.0, overhead=3)
+    queue.observe(1, 0.004, 0)
+    assert queue.service_s(97) == pytest.approx(0.1)
 
 
-def test_only_an_idle_station_is_probed():
-    station = Station(1e-4)
-    station.observe(10, 1e-3, 10)
-    assert (station.probe_windows(10.1), station.probe_windows(11)) == (0, 10)
-    station.put(None, 1, 12)
-    assert station.probe_windows(11) == 0
+def test_only_an_idle_queue_is_probed():
+    queue = WorkQueue(1e-4)
+    queue.observe(10, 1e-3, 10)
+    assert (queue.probe_windows(10.1), queue.probe_windows(11)) == (0, 10)
+    queue.put(None, 1, 12)
+    assert queue.probe_windows(11) == 0
 
 
 def steady(pace, seconds, start, end):
