@@ -14,11 +14,10 @@ import torch
 from numpy.typing import NDArray
 from torch import nn
 
-from dohwatch_common.text.lines import open_text
+from dohwatch.datasets.reading import read_dataset
 from dohwatch_models import bundle
 from dohwatch_models.examples import Examples, folds, numbered
 from dohwatch_models.features import STEP_NAMES, WINDOW, Floats
-from dohwatch_models.labelled import from_jsonl
 from dohwatch_models.split import SplitModel
 from dohwatch_models.training.sampling import Sampler
 
@@ -94,8 +93,7 @@ def row(name: str, guessed: Floats, truth: Floats) -> str:
 
 
 def main(path: str, *names: str) -> None:
-    with open_text(path) as text:
-        examples = Examples.of(list(from_jsonl(text)))
+    examples = read_dataset([path]).examples
     tested = folds(examples, numbered(examples.source), 3) == 0
     print("| Decoded from | Directions right | Size, typical error | Sizes exact | Gap, typical error |")
     print("|---|--:|--:|--:|--:|")

@@ -12,12 +12,12 @@ from functools import partial
 
 import numpy as np
 
-from dohwatch_common.text.lines import open_texts
+from dohwatch.datasets.sheets import read_sheets
 from dohwatch_flows.dohlyzer.columns import STATISTICS
 from dohwatch_models import bundle, manifest
 from dohwatch_models.columns import GRAPH_FILE, open_stage
 from dohwatch_models.runtime import Graph
-from dohwatch_models.training.columns.data import QUESTIONS, Examples, read_sheets, usable_examples
+from dohwatch_models.training.columns.data import QUESTIONS, Examples, usable_examples
 from dohwatch_models.training.columns.inputs import Matrix
 from dohwatch_models.training.columns.learners import DOUBLE_STAGE, LEARNERS
 from dohwatch_models.training.columns.stages import fit_stage
@@ -78,7 +78,7 @@ def shipped(examples: Examples) -> Iterator[str]:
 def main(*paths: str) -> None:
     print("| µs a row | dohwatch | onnxruntime | scikit-learn | Ratio | Paper | Other answers |")
     print("|---|--:|--:|--:|--:|--:|--:|")
-    found = usable_examples(read_sheets(open_texts(paths)))
+    found = usable_examples(read_sheets(paths))
     for name, examples in found.items():
         print(compare(name, examples), flush=True)
     print(*shipped(max(found.values(), key=lambda examples: len(examples.columns))), sep="\n")

@@ -2,7 +2,8 @@
 
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, fields, replace
-from typing import Any, Literal, NamedTuple, Self
+from functools import cached_property
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -40,22 +41,6 @@ class Example(Flow, kw_only=True, gc=False):
             self.server = f"{self.server_ip} {self.server_port} {self.sni}"
 
 
-class Server(NamedTuple):
-    """What a connection shows of its server. It is for judging beside a model, and no model reads it."""
-
-    sni: str | None
-    alpn: Sequence[str]
-    port: int | None
-    ip: str | None
-
-    @classmethod
-    def of(cls, row: Example) -> Self | None:
-        if not (row.sni or row.alpn or row.server_port or row.server_ip):
-            return None
-        alpn = [row.alpn] if isinstance(row.alpn, str) else row.alpn or []
-        return cls(row.sni, alpn, row.server_port, row.server_ip)
-
-
 @dataclass(frozen=True)
 class Examples:
     """Row `i` of each column describes flow `i`. Text that was not given is empty."""
@@ -68,7 +53,7 @@ class Examples:
     server_stack: Texts
     host: Ints
     session: Ints  # equal for the connections to one server in one capture, which are much alike
-    server: NDArray[np.object_]  # a `Server`, or None
+    shows_server: Mask  # by a name, an address or a port, none of which a model reads
 
     @classmethod
     def of(cls, rows: Sequence[Example]) -> Self:
@@ -87,7 +72,9 @@ class Examples:
                 at if row.server is None else (row.source, row.capture, row.server)
                 for at, row in enumerate(rows)
             ),
-            np.fromiter(map(Server.of, rows), object, len(rows)),
+            np.array(
+                [bool(row.sni or row.alpn or row.server_port or row.server_ip) for row in rows], np.bool_
+            ),
         )
 
     def __len__(self) -> int:
@@ -119,7 +106,7 @@ class Examples:
     def is_tunnel(self) -> Mask:
         return np.asarray(self.label == "tunnel")
 
-    @property
+    @cached_property
     def from_lab(self) -> Mask:
         return np.array([source.startswith(LAB_PREFIX) for source in self.source], np.bool_)
 
@@ -127,7 +114,7 @@ class Examples:
     def scored(self) -> Mask:
         return self.flows.lengths >= MIN_SCORED
 
-    @property
+    @cached_property
     def judged(self) -> Mask:
         return self.flows.lengths >= MIN_JUDGED
 

@@ -12,11 +12,11 @@ from pathlib import Path
 import msgspec
 import pytest
 
+from dohwatch.datasets.reading import read_dataset
 from dohwatch_common.errors import InputError
 from dohwatch_flows.flow import Flow
 from dohwatch_flows.meter import Meter
 from dohwatch_flows.rows import flow_rows
-from dohwatch_models.labelled import Labels, from_captures
 from lab import matrix, recorder
 from lab.run import CAPTURE, OUTCOME
 from lab.scenario import Outcome
@@ -153,7 +153,7 @@ def test_a_whole_host_connects_after_its_lookups_and_its_kept_capture_meters_the
     whole, kept = runs / "host-0000" / CAPTURE, out / "host-0000.pcap.xz"
     assert connections(kept) == connections(whole)
     assert kept.stat().st_size < len(lzma.compress(whole.read_bytes())) / 3
-    examples = list(from_captures([kept], Labels(out / "labels.csv"), lambda _: None))
+    examples = read_dataset([kept], out / "labels.csv").captures[0].examples
     assert {(each.server_ip.rpartition(".")[0], each.label, each.protocol) for each in examples} == {
         ("203.0.113", "dns", "doh"),
         ("203.0.113", "other", None),  # the script found its server through the host's resolver

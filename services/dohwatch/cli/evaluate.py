@@ -16,10 +16,11 @@ from dohwatch.runtime.text import printable
 from dohwatch_common.errors import InputError
 
 if TYPE_CHECKING:
+    from dohwatch.datasets.dataset import Dataset
     from dohwatch.evaluate.runs import Run
-    from dohwatch_common.text.lines import Text
     from dohwatch_models.examples import Examples
     from dohwatch_models.features import Ints
+    from dohwatch_models.sheet import Sheet
 
 
 class HoldOut(StrEnum):
@@ -65,22 +66,24 @@ def evaluate(
     labelled.require(
         "evaluate", "sklearn", *["matplotlib"] * bool(out), *["torch", "xgboost"] * bool(hold_out)
     )
+    from dohwatch.datasets.reading import read
     from dohwatch.evaluate import runs, shortcuts
 
     if learner and not hold_out:
         raise InputError("--learner needs --hold-out, which says what to leave out of its training")
     if out:
         out.mkdir(parents=True, exist_ok=True)
-    with labelled.opened(data, labels) as found:
-        if isinstance(found, list):
-            if hold_out:
-                raise InputError("--hold-out is for flows; `dohwatch papers` cross-validates DoHLyzer rows")
-            _report(_of_columns(found, model), out, as_json)
-            return
+    dataset = read(data, labels, notice)
+    if isinstance(dataset, list):
+        if hold_out:
+            raise InputError("--hold-out is for flows; `dohwatch papers` cross-validates DoHLyzer rows")
+        _report(_of_columns(dataset, model), out, as_json)
+        return
+    found = dataset.examples
     for line in shortcuts.in_flows(found):
         notice(line)
     if not hold_out:
-        _report(_of_bundle(found, model), out, as_json)
+        _report(_of_bundle(dataset, model), out, as_json)
         return
 
     from dohwatch_models.training.learners import Learner
@@ -93,7 +96,9 @@ def evaluate(
     steps = Learner.steps_for(found, epochs)
     with long_progress("Training", steps * len(set(fold.tolist())) * len(kinds), "training step") as advance:
         learn = Learner(ARCHITECTURES[architecture], steps, seed, advance, simulated)
-        results = {kind.value: runs.held_out(found, fold, getattr(learn, kind), trainable) for kind in kinds}
+        results = {
+            kind.value: runs.held_out(dataset, fold, getattr(learn, kind), trainable) for kind in kinds
+        }
     _report(results, out, as_json)
 
 
@@ -109,21 +114,21 @@ def _folds(examples: "Examples", hold_out: HoldOut, count: int) -> "Ints":
     return holdout.by_source(examples, count, notice)
 
 
-def _of_bundle(examples: "Examples", name: str) -> "dict[str, Run]":
+def _of_bundle(dataset: "Dataset", name: str) -> "dict[str, Run]":
     from dohwatch.evaluate import runs
     from dohwatch_models.bundle import load, require_split
 
     model = require_split(load(name), "DATA holds flows, so `evaluate`")
-    _warn_if_seen(set(examples.source), model.manifest.sources)
-    return {model.name: runs.of_bundle(model, examples)}
+    _warn_if_seen(set(dataset.examples.source), model.manifest.sources)
+    return {model.name: runs.of_bundle(model, dataset)}
 
 
-def _of_columns(texts: "list[Text]", name: str) -> "dict[str, Run]":
+def _of_columns(sheets: "list[Sheet]", name: str) -> "dict[str, Run]":
     from dohwatch.evaluate import runs, shortcuts
     from dohwatch_models.bundle import load, require_columns
 
     model = require_columns(load(name))
-    outcomes, values = runs.of_columns(model, texts)
+    outcomes, values = runs.of_columns(model, sheets)
     for line in shortcuts.in_columns(values, model.columns, outcomes.label):
         notice(line)
     _warn_if_seen(set(outcomes.source), model.manifest.sources)

@@ -19,11 +19,11 @@ def papers(
 ) -> None:
     """Make the two papers' tables from labelled rows, and test them against a change of link header."""
     require("papers", "torch", "sklearn", "xgboost")
-    from dohwatch_common.text.lines import open_texts
+    from dohwatch.datasets.sheets import read_sheets
     from dohwatch_models.training.columns.papers import tables
 
     notice("training every learner of both papers, which takes a minute or two")
-    for figures in tables(open_texts(data), seed):
+    for figures in tables(read_sheets(data), seed):
         print(*_markdown(figures), "", sep="\n", flush=True)
 
 

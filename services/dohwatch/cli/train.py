@@ -46,32 +46,31 @@ def train(
 ) -> None:
     """Train a model on labelled traffic, and write it as a bundle."""
     labelled.require("train", "torch", "sklearn", "xgboost")
+    from dohwatch.datasets.reading import read
     from dohwatch_models import manifest
 
     if false_alarms is not None and not 0 < false_alarms < 1:
         raise InputError("--false-alarms is a share between 0 and 1, such as 0.001")
     manifest.check_target(out)
-    with labelled.opened(data, labels) as found:
-        if isinstance(found, list):
-            from dohwatch_models.training.columns.train import DEFAULT_LEARNER, train_columns
+    found = read(data, labels, notice)
+    if isinstance(found, list):
+        from dohwatch_models.training.columns.train import DEFAULT_LEARNER, train_columns
 
-            for_flows = {
-                "--k": k != 1,
-                "--architecture": architecture is not Size.COMPACT,
-                "--epochs": epochs != labelled.DEFAULT_EPOCHS,
-                "--folds": folds != labelled.DEFAULT_FOLDS,
-                "--simulated": simulated != labelled.DEFAULT_SIMULATED,
-            }
-            for option in (option for option, given in for_flows.items() if given):
-                notice(f"{option} has no effect on a model of DoHLyzer's columns")
-            chosen = learner or DEFAULT_LEARNER
-            train_columns(found, out, learner=chosen, seed=seed, false_alarm_rate=false_alarms, notice=notice)
-        elif learner not in (None, "tcn"):
-            raise InputError(
-                "a bundle for flows is always a TCN; `evaluate --hold-out` compares other learners"
-            )
-        else:
-            _train_tcn(found, out, _shape(architecture, k), epochs, folds, false_alarms, simulated, seed)
+        for_flows = {
+            "--k": k != 1,
+            "--architecture": architecture is not Size.COMPACT,
+            "--epochs": epochs != labelled.DEFAULT_EPOCHS,
+            "--folds": folds != labelled.DEFAULT_FOLDS,
+            "--simulated": simulated != labelled.DEFAULT_SIMULATED,
+        }
+        for option in (option for option, given in for_flows.items() if given):
+            notice(f"{option} has no effect on a model of DoHLyzer's columns")
+        chosen = learner or DEFAULT_LEARNER
+        train_columns(found, out, learner=chosen, seed=seed, false_alarm_rate=false_alarms, notice=notice)
+    elif learner not in (None, "tcn"):
+        raise InputError("a bundle for flows is always a TCN; `evaluate --hold-out` compares other learners")
+    else:
+        _train_tcn(found.examples, out, _shape(architecture, k), epochs, folds, false_alarms, simulated, seed)
     notice(f"wrote the bundle; use it with --model {out.absolute()}")
 
 

@@ -9,7 +9,7 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from dohwatch.evaluate.outcomes import Outcomes
-from dohwatch_models.examples import Mask, Texts
+from dohwatch_models.examples import Mask, Texts, numbered
 from dohwatch_models.metrics import measure
 
 FALSE_ALARM_RATES = (0.001, 0.002, 0.01)
@@ -44,6 +44,27 @@ class Source(Struct):
     pooled_false_alarms: Share
 
 
+class CountPerHost(Struct):
+    """With the 95% score interval of a Poisson count."""
+
+    count: int
+    hosts: int
+    rate: float
+    low: float
+    high: float
+
+
+class Pairs(Struct):
+    """What an analyst meets: a finding for a client and a server, if any of their connections is found."""
+
+    found: Share  # of the pairs with DNS or a tunnel, less those that never ask
+    tunnels_found: Share
+    false_findings: Share  # of the other pairs
+    false_findings_per_host: CountPerHost
+    false_tunnels_among_other: Share
+    false_tunnels_among_dns: Share
+
+
 class Figures(Struct):
     flows: int
     metrics: dict[str, dict[str, float]]  # by decision, flow by flow
@@ -55,18 +76,23 @@ class Figures(Struct):
     false_findings: int  # servers wrongly reported to a host, short connections included
     hosts: int
     confusion: dict[str, dict[str, int]]  # by label, then by pooled verdict
+    pairs: dict[str, Pairs]  # without names and with them; DoHLyzer's rows have none
 
 
 def figures(outcomes: Outcomes, mid_stream: Outcomes | None) -> Figures:
     long = outcomes[outcomes.long]
     is_dns, typed = long.label != "other", np.isin(long.label, ("dns", "tunnel"))
     rates = {"flow by flow": _rates(long, long.alone)}
+    pairs = {}
     if mid_stream is not None:
         cropped = mid_stream[mid_stream.long]
         rates["pooled"] = _rates(long, long.pooled)
         rates["flow by flow, mid-stream"] = _rates(cropped, cropped.alone)
         rates["pooled, mid-stream"] = _rates(cropped, cropped.pooled)
-    if len(named := long[long.named != ""]):
+        pairs["without names"] = _pairs(outcomes, outcomes.pooled)
+    if outcomes.shows_server.any():
+        pairs["with names"] = _pairs(outcomes, outcomes.named)
+    if len(named := long[long.shows_server]):
         rates["pooled, with names"] = _rates(named, named.named)
     other = outcomes[outcomes.label == "other"]
     wrong = other[_found(other.pooled)]
@@ -87,11 +113,12 @@ def figures(outcomes: Outcomes, mid_stream: Outcomes | None) -> Figures:
             for name in sorted(set(tunnels.tool))
         },
         short_sessions=_short_sessions(outcomes[outcomes.label != "other"]),
-        false_findings=len(set(zip(wrong.host, wrong.session, strict=True))),
+        false_findings=len(set(zip(wrong.host, wrong.server, strict=True))),
         hosts=len(set(other.host)),
         confusion={
             label: dict(Counter(long.pooled[long.label == label])) for label in sorted(set(long.label))
         },
+        pairs=pairs,
     )
 
 
@@ -102,6 +129,35 @@ def share(hits: Mask) -> Share:
     centre = (count + _Z**2 / 2) / (total + _Z**2)
     margin = _Z * sqrt(count * (total - count) / total + _Z**2 / 4) / (total + _Z**2)
     return Share(count, total, count / total, max(centre - margin, 0), min(centre + margin, 1))
+
+
+def per_host(count: int, hosts: int) -> CountPerHost:
+    if not hosts:
+        return CountPerHost(count, hosts, nan, nan, nan)
+    centre, margin = count + _Z**2 / 2, _Z * sqrt(count + _Z**2 / 4)
+    return CountPerHost(
+        count, hosts, count / hosts, max(centre - margin, 0) / hosts, (centre + margin) / hosts
+    )
+
+
+def _pairs(outcomes: Outcomes, verdicts: Texts) -> Pairs:
+    """A pair is a tunnel if any of its connections is, else DNS if any is, by label and by verdict alike."""
+    pair = numbered(zip(outcomes.host, outcomes.server, strict=True))
+
+    def has(connections: Mask) -> Mask:
+        return np.bincount(pair[connections], minlength=pair.max() + 1) > 0
+
+    is_dns, is_tunnel = outcomes.label != "other", outcomes.label == "tunnel"
+    other, called_tunnel = ~has(is_dns), has(verdicts == "tunnel")
+    false_findings = share(has(_found(verdicts))[other])
+    return Pairs(
+        found=share(has(is_dns & _found(verdicts))[has(is_dns & outcomes.asks)]),
+        tunnels_found=share(called_tunnel[has(is_tunnel & outcomes.asks)]),
+        false_findings=false_findings,
+        false_findings_per_host=per_host(false_findings.hits, len(set(outcomes.host[other[pair]]))),
+        false_tunnels_among_other=share(called_tunnel[other]),
+        false_tunnels_among_dns=share(called_tunnel[~other & ~has(is_tunnel)]),
+    )
 
 
 def _found(verdicts: Texts) -> Mask:

@@ -1,6 +1,6 @@
-"""The verdicts that labelled flows get alone, pooled and with their names, beside their labels."""
+"""The verdicts that labelled connections get alone, pooled and with their names, beside their labels."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
 from typing import Self
 
@@ -8,9 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dohwatch.detect.detector import Detector
-from dohwatch.detect.scored import ScoredConnections
-from dohwatch_flows.addresses import as_addresses
-from dohwatch_flows.slices import FACTS, Names
+from dohwatch.detect.lists import Lists
+from dohwatch.evaluate.scored import ScoredCapture
 from dohwatch_models.card import ModelCard
 from dohwatch_models.evidence import SURE, Evidence
 from dohwatch_models.examples import Examples, Mask, Texts
@@ -24,14 +23,17 @@ class Outcomes:
     source: Texts
     tool: Texts
     from_lab: Mask
-    host: Ints
+    host: Texts  # equal for one client in one capture
+    server: Texts
     session: Ints
     long: Mask  # enough for a verdict of its own
+    asks: Mask  # whether the client ever sent a request
+    shows_server: Mask  # by a name, an address or a port
     dns: NDArray[np.float64]  # logits
     tunnel: NDArray[np.float64]
-    alone: Texts  # the verdict of `classify`
+    alone: Texts  # the verdict of `classify`, without names
     pooled: Texts  # the verdict of `scan --no-names`
-    named: Texts  # the verdict of `scan`; empty for a flow that shows nothing of its server
+    named: Texts  # the verdict of `scan`
 
     def __len__(self) -> int:
         return len(self.label)
@@ -44,45 +46,48 @@ class Outcomes:
         return cls(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(cls)))
 
 
-def judged(examples: Examples, evidence: Evidence, thresholds: Thresholds) -> Outcomes:
-    connections = _as_connections(examples, evidence)
-    card = ModelCard("", thresholds)
+def judged(captures: Iterable[ScoredCapture], card: ModelCard) -> Outcomes:
+    """Each capture has a detector of its own, which also sees the connections that have no label."""
+    lists = Lists()
+    return Outcomes.joined([_of_capture(capture, card, lists) for capture in captures])
+
+
+def _of_capture(capture: ScoredCapture, card: ModelCard, lists: Lists) -> Outcomes:
+    counted, examples = capture.connections.take(capture.labelled), capture.examples
+    rows, evidence = capture.example[capture.labelled], counted.evidence
 
     def verdicts(*, names: bool, pooled: bool) -> Texts:
-        detector = Detector(card, names=names)
+        detector = Detector(card, lists, names=names)
         if pooled:
-            detector.observe(connections)
-        return np.array([decision[0] for _, decision in detector.decide(connections)], object)
+            detector.observe(capture.connections)
+        return np.array([decision[0] for _, decision in detector.decide(counted)], object)
 
-    shows_server = np.array([server is not None for server in examples.server], np.bool_)
+    # As a finding's are told apart.
+    hosts = [f"{capture.name} {each.segment} {each.client_ip.hex()}" for each in counted]
+    servers = [f"{each.server_ip.hex()} {each.server_port} {each.names.target}" for each in counted]
     return Outcomes(
-        examples.label,
-        examples.source,
-        examples.tool,
-        examples.from_lab,
-        examples.host,
-        examples.session,
-        examples.judged,
+        examples.label[rows],
+        examples.source[rows],
+        examples.tool[rows],
+        examples.from_lab[rows],
+        np.array(hosts, object),
+        np.array(servers, object),
+        examples.session[rows],
+        examples.judged[rows],
+        capture.asks[capture.labelled],
+        examples.shows_server[rows],
         np.where(evidence["records"] > 0, evidence["dns"], -SURE),
         evidence["tunnel"],
         verdicts(names=False, pooled=False),
         verdicts(names=False, pooled=True),
-        np.where(shows_server, verdicts(names=True, pooled=True), ""),
+        verdicts(names=True, pooled=True),
     )
-
-
-def _as_connections(examples: Examples, evidence: Evidence) -> ScoredConnections:
-    facts = np.zeros(len(examples), FACTS)
-    for field, numbers in (("client_ip", examples.host), ("server_ip", examples.session)):
-        facts[field] = as_addresses(np.column_stack([np.ones_like(numbers), numbers]))
-    facts["server_port"] = [(server and server.port) or 0 for server in examples.server]
-    names = [Names(server.sni, tuple(server.alpn)) if server else Names() for server in examples.server]
-    return ScoredConnections(facts, examples.flows.quic, names, evidence, [None] * len(examples))
 
 
 def shares_called(examples: Examples, evidence: Evidence, thresholds: Thresholds) -> dict[str, float]:
     """Of the flows long enough to judge, the share of each label that gets each verdict, flow by flow."""
-    verdicts = judged(examples, evidence, thresholds).alone
+    results = Detector(ModelCard("", thresholds)).decide_rows(range(len(examples)), evidence)
+    verdicts = np.array([result.verdict for result in results], object)
     tunnel = verdicts == "tunnel"
     dns = tunnel | (verdicts == "dns")
     cases = {

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from math import isnan
 
-from dohwatch.evaluate.figures import POOLED_SESSION, Figures, Share
+from dohwatch.evaluate.figures import POOLED_SESSION, CountPerHost, Figures, Share
 from dohwatch.runtime.text import aligned
 
 Table = list[Sequence[str]]
@@ -11,9 +11,9 @@ Table = list[Sequence[str]]
 
 def describe(title: str, figures: Figures) -> Iterable[str]:
     of_flows = "pooled" in figures.rates  # DoHLyzer's rows have no records, and are not counted by host
-    counted = "flows of 8+ records; names hidden unless said" if of_flows else "rows"
+    counted = "connections of 8+ records; names hidden unless said" if of_flows else "rows"
     yield f"== {title}: {figures.flows:,} {counted}; 95% intervals =="
-    for table in (_rates(figures), _metrics(figures), _sources(figures), _tools(figures)):
+    for table in (_pairs(figures), _rates(figures), _metrics(figures), _sources(figures), _tools(figures)):
         if len(table) > 1:
             yield from aligned(table)
             yield ""
@@ -21,10 +21,32 @@ def describe(title: str, figures: Figures) -> Iterable[str]:
     yield f"Mean recall, flow by flow, at fixed false-alarm rates: {fixed}"
     if figures.short_sessions.of:
         yield f"Sessions of {POOLED_SESSION}+ short connections found: {_share(figures.short_sessions)}"
-    if of_flows and figures.hosts:
-        per_host = figures.false_findings / figures.hosts
-        yield f"False findings: {figures.false_findings:,} on {figures.hosts:,} hosts, {per_host:.3f} a host"
     yield ""
+
+
+def _pairs(figures: Figures) -> Table:
+    columns = [
+        (
+            name,
+            _share(own.found),
+            _share(own.tunnels_found),
+            _per_thousand(own.false_findings),
+            _per_host(own.false_findings_per_host),
+            _per_thousand(own.false_tunnels_among_other),
+            _per_thousand(own.false_tunnels_among_dns),
+        )
+        for name, own in figures.pairs.items()
+    ]
+    titles = (
+        "client-server pairs",
+        "DNS found",
+        "tunnels found",
+        "false findings per 1,000 other pairs",
+        "false findings per host",
+        "false tunnels per 1,000 other pairs",
+        "false tunnels per 1,000 DNS pairs",
+    )
+    return list(zip(titles, *columns, strict=True)) if columns else []
 
 
 def _rates(figures: Figures) -> Table:
@@ -62,6 +84,19 @@ def _tools(figures: Figures) -> Table:
 
 def _percent(value: float) -> str:
     return "-" if isnan(value) else f"{value:.2%}" if 0 < value < 0.01 else f"{value:.1%}"
+
+
+def _per_thousand(share: Share) -> str:
+    if not share.of:
+        return "-"
+    interval = f"{share.low * 1000:.1f}-{share.high * 1000:.1f}"
+    return f"{share.rate * 1000:.1f} ({interval}): {share.hits:,} of {share.of:,}"
+
+
+def _per_host(own: CountPerHost) -> str:
+    return (
+        f"{own.rate:.3f} ({own.low:.3f}-{own.high:.3f}): {own.count:,} on {own.hosts:,}" if own.hosts else "-"
+    )
 
 
 def _share(share: Share) -> str:

@@ -1,9 +1,14 @@
-"""Scores the meter's slices with a split model, for scans and live capture alike."""
+"""Scores the meter's slices and joins them into connections, for scans, live capture and evaluation."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from itertools import pairwise
 
+import numpy as np
+
+from dohwatch.detect.sample import sample_of
+from dohwatch.detect.scored import ScoredConnections
 from dohwatch_flows.slices import Slices
-from dohwatch_models.evidence import Evidence, weigh
+from dohwatch_models.evidence import Evidence, Scores, joined, weigh
 from dohwatch_models.features import MIN_JUDGED, Floats, Ints, Windows
 from dohwatch_models.split import SplitModel
 
@@ -15,7 +20,36 @@ def record_evidence(model: SplitModel, score: Scorer | None, slices: Slices) -> 
     """Without `score`, the whole model runs on the calling thread."""
     facts, windows = slices.facts, model.windows(slices.flows)
     scores = score(windows, facts["connection"][windows.owner]) if score else model.score(windows)
+    return slice_evidence(slices, windows, scores)
+
+
+def slice_evidence(slices: Slices, windows: Windows, scores: Floats) -> Evidence:
+    """From the scores of the slices' windows."""
     weighed = weigh(windows, scores, len(slices))
     # As in one long flow, a few records left over at the end make no window of their own.
-    weighed["records"][(facts["slice"] > 0) & (slices.flows.lengths < MIN_JUDGED)] = 0
+    weighed["records"][(slices.facts["slice"] > 0) & (slices.flows.lengths < MIN_JUDGED)] = 0
     return weighed
+
+
+def whole(batches: Iterable[tuple[Slices, Evidence]], *, samples: bool) -> Iterator[ScoredConnections]:
+    """The connections that end in each batch, with the evidence of all their slices."""
+    unfinished: dict[int, tuple[Scores, bytes | None]] = {}
+    for slices, evidence in batches:
+        rows, facts, flows = ScoredConnections.of(slices, evidence), slices.facts, slices.flows
+        if samples:
+            spans = pairwise(flows.offsets.tolist())
+            rows.samples[:] = (sample_of(flows.sizes[a:b], flows.times_ms[a:b]) for a, b in spans)
+        parts = np.flatnonzero((facts["slice"] > 0) | ~facts["last"])
+        columns = (column[parts].tolist() for column in (facts["connection"], facts["last"], evidence))
+        for at, connection, last, own in zip(parts.tolist(), *columns, strict=True):
+            scores, sample = Scores._make(own), rows.samples[at]
+            if connection in unfinished:
+                earlier, earlier_sample = unfinished.pop(connection)
+                scores = joined(earlier, scores)
+                if scores.tunnel <= earlier.tunnel:  # the sample shows the slice that is most like a tunnel
+                    sample = earlier_sample
+            if last:
+                evidence[at], rows.samples[at] = scores, sample
+            else:
+                unfinished[connection] = scores, sample
+        yield rows.take(facts["last"])

@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dohwatch.detect.scored import ScoredConnections
-from dohwatch.scanning.scoring import Reading, whole
+from dohwatch.inference.slices import whole
+from dohwatch.scanning.scoring import Reading
 from dohwatch_flows.dohlyzer.columns import STATISTICS
 from dohwatch_flows.dohlyzer.meter import DohlyzerMeter, Statistics
 from dohwatch_flows.meter import Meter

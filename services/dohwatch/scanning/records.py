@@ -7,9 +7,9 @@ from concurrent.futures import Future, ThreadPoolExecutor
 import numpy as np
 
 from dohwatch.detect.scored import ScoredConnections
-from dohwatch.inference.slices import Scorer, record_evidence
+from dohwatch.inference.slices import Scorer, record_evidence, whole
 from dohwatch.runtime.cpu import usable_cores
-from dohwatch.scanning.scoring import Reading, whole
+from dohwatch.scanning.scoring import Reading
 from dohwatch_common.native import prepare
 from dohwatch_flows.meter import KERNELS, Meter
 from dohwatch_flows.slices import Slices

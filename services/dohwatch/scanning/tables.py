@@ -79,7 +79,7 @@ def _holds_json(text: Text, file: Named) -> bool:
     try:
         return holds_json(text)
     except InputError:
-        from dohwatch_models.labelled import is_capture  # which loads the meter
+        from dohwatch.datasets.captures import is_capture  # which loads the meter
 
         if is_capture(file):
             raise InputError(

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dohwatch_common.text.lines import open_texts
+from dohwatch.datasets.sheets import read_sheets
 from dohwatch_flows.dohlyzer.columns import STATISTICS
 from dohwatch_models.training.columns.train import train_columns
 
@@ -32,5 +32,5 @@ def write_rows(path, labels, columns=STATISTICS, seed=0):
 
 def trained(folder, labels=CLASSES * 80, columns=STATISTICS, **options):
     rows = write_rows(folder / "training.csv", labels, columns)
-    train_columns(open_texts([rows]), folder / "model", **options)
+    train_columns(read_sheets([rows]), folder / "model", **options)
     return folder / "model"

@@ -5,13 +5,12 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from dohwatch.datasets.sheets import read_sheets
 from dohwatch_common.errors import InputError
-from dohwatch_common.text.lines import open_texts
 from dohwatch_flows.dohlyzer.columns import STATISTICS
 from dohwatch_flows.dohlyzer.meter import DohlyzerMeter
 from dohwatch_models import bundle, manifest
 from dohwatch_models.evidence import logit
-from dohwatch_models.training.columns.data import read_sheets
 from dohwatch_models.training.columns.headers import shifted
 from tests.conftest import ROOT
 from tests.flows.traffic import tls_connection
@@ -79,7 +78,7 @@ def test_shifting_rows_agrees_with_metering_under_another_header(tmp_path):
 
 
 def keeps_its_recall(model, path):
-    (sheet,) = read_sheets(open_texts([path]))
+    (sheet,) = read_sheets([path])
     tunnels, benign = (sheet.values[sheet.labels["tunnel"] == label] for label in (1, 0))
     recall = called_tunnel(model, tunnels).mean()
     for change in (-2, 2):

@@ -5,15 +5,15 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from dohwatch.datasets.sheets import read_sheets
 from dohwatch_common.errors import InputError
-from dohwatch_common.text.lines import open_texts
 from dohwatch_flows.dohlyzer.columns import STATISTICS, VOLUMES
 from dohwatch_models import bundle
 from dohwatch_models.columns import GRAPH_FILE
 from dohwatch_models.evidence import sigmoid
 from dohwatch_models.metrics import measure
 from dohwatch_models.runtime import Graph
-from dohwatch_models.training.columns.data import Examples, read_sheets, usable_examples
+from dohwatch_models.training.columns.data import Examples, usable_examples
 from dohwatch_models.training.columns.learners import LEARNERS
 from dohwatch_models.training.columns.stages import fit_stage, select_columns
 from dohwatch_models.training.columns.train import bar_for, train_columns
@@ -76,7 +76,7 @@ def test_boosting_goes_on_where_one_tree_could_fit_every_row():
 
 def test_rows_are_cleaned_then_balanced(tmp_path):
     rows = write_rows(tmp_path / "a.csv", ["NonDoH"] * 50 + ["Benign"] * 20)
-    examples = usable_examples(read_sheets(open_texts([rows, rows])))["dns"]
+    examples = usable_examples(read_sheets([rows, rows]))["dns"]
     assert np.bincount(examples.truth).tolist() == [50, 20]
     assert np.bincount(examples.balanced(0).truth).tolist() == [20, 20]
 
@@ -84,7 +84,7 @@ def test_rows_are_cleaned_then_balanced(tmp_path):
 def test_a_column_that_only_one_class_has_is_not_learned(tmp_path):
     narrow = write_rows(tmp_path / "narrow.csv", ["NonDoH"] * 40, VOLUMES)
     wide = write_rows(tmp_path / "wide.csv", CLASSES[1:] * 20, seed=1)
-    found = usable_examples(read_sheets(open_texts([narrow, wide])))
+    found = usable_examples(read_sheets([narrow, wide]))
     assert found["dns"].columns == list(VOLUMES)
     assert found["tunnel"].columns == list(STATISTICS)
 

@@ -9,11 +9,7 @@ import numpy as np
 import pytest
 
 from dohwatch.evaluate import shortcuts
-from dohwatch.evaluate.figures import figures, share
-from dohwatch.evaluate.outcomes import judged
-from dohwatch_models.evidence import EVIDENCE
 from dohwatch_models.examples import Examples
-from dohwatch_models.manifest import Thresholds
 from tests.flows.traffic import START, tls_connection
 from tests.flows.wire import pcap
 from tests.models.samples import example, rows
@@ -109,36 +105,6 @@ def test_bad_training_data_is_refused_and_nothing_is_written(tmp_path, content, 
     assert done.returncode == 2
     assert cause in done.stderr
     assert not (tmp_path / "out").exists()
-
-
-def test_figures_are_means_over_sources_of_flows_long_enough():
-    random = np.random.default_rng(0)
-    cases = [("dns", "a", 9, 5)] * 3 + [("dns", "b", 9, -9), ("dns", "b", 3, 9)]
-    cases += [("other", "c", 9, -9)] * 3 + [("other", "c", 9, 6)]
-    examples = Examples.of(
-        [example(label, random, records, source=source) for label, source, records, _ in cases]
-    )
-    evidence = np.array([(records, dns, -9, 0, 0, 0) for _, _, records, dns in cases], EVIDENCE)
-    counted = figures(judged(examples, evidence, Thresholds()), None)
-    rates = counted.rates["flow by flow"]
-    assert (rates.mean_recall, rates.recall.rate, rates.false_alarms.rate) == (0.5, 0.75, 0.25)
-    assert counted.mean_recall_at["1.0%"] == 0
-    assert (counted.false_findings, counted.hosts) == (1, 1)
-
-
-def test_flows_that_show_their_server_are_also_counted_with_names():
-    random = np.random.default_rng(0)
-    shown = [{"sni": "dns.google"}, {"sni": "www.example", "server_ip": "hidden"}, {"server_port": 853}, {}]
-    examples = Examples.of([example("dns", random, 9, source="a", **server) for server in shown])
-    rows = judged(examples, np.array([(9, -9, -9, 0, 0, 0)] * 4, EVIDENCE), Thresholds())
-    rates = figures(rows, rows).rates
-    assert rates["pooled"].recall.hits == 0
-    assert (rates["pooled, with names"].recall.hits, rates["pooled, with names"].recall.of) == (2, 3)
-
-
-def test_the_interval_is_wilsons():
-    found = share(np.arange(100) < 10)
-    assert (found.low, found.high) == pytest.approx((0.0552, 0.1744), abs=1e-4)
 
 
 def test_a_session_ticket_that_gives_tunnels_away_is_a_shortcut():

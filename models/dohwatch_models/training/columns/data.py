@@ -1,47 +1,22 @@
 """Labelled DoHLyzer rows, cleaned and balanced for one stage as the second paper does it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dohwatch_common.errors import InputError
-from dohwatch_common.text.lines import Text
 from dohwatch_flows.dohlyzer.columns import STATISTICS
-from dohwatch_flows.dohlyzer.csv_reader import UNKNOWN, DohlyzerTable
-from dohwatch_models.columns import as_input
+from dohwatch_flows.dohlyzer.csv_reader import UNKNOWN
+from dohwatch_models.sheet import Sheet
 from dohwatch_models.training.columns.inputs import Matrix
 
 LEAST_ROWS = 8  # of each class
 ENOUGH_ROWS = 1000  # of each class: with these, more columns are worth more than more rows
 MOST_ROWS = 50_000  # of each class
 QUESTIONS = {"dns": "DoH or not", "tunnel": "benign or malicious"}
-
-
-class Sheet(NamedTuple):
-    """One file."""
-
-    name: str
-    columns: frozenset[str]  # that hold a value
-    values: Matrix  # all of DoHLyzer's columns
-    labels: dict[str, NDArray[np.int8]]  # by stage
-    notes: dict[str, list[str]]
-
-
-def read_sheets(texts: Iterable[Text]) -> list[Sheet]:
-    sheets = []
-    for text in texts:
-        table = DohlyzerTable(text, labelled=True)
-        if not (batches := [replace(rows, values=as_input(rows.values)) for rows in table.batches()]):  # type: ignore[arg-type]
-            continue
-        values = np.concatenate([rows.values for rows in batches], dtype=np.float32)
-        filled = frozenset(np.compress(~np.isnan(values).all(0), STATISTICS).tolist())
-        labels = {stage: np.concatenate([getattr(rows, stage) for rows in batches]) for stage in QUESTIONS}
-        notes = {name: [cell for rows in batches for cell in rows.notes[name]] for name in batches[0].notes}
-        sheets.append(Sheet(text.name, filled, values, labels, notes))
-    return sheets
 
 
 @dataclass(frozen=True)

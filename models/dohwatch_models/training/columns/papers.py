@@ -1,19 +1,19 @@
 """Repeats the two papers' comparisons on labelled DoHLyzer rows, and tries them under another link header."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.model_selection import StratifiedKFold
 
-from dohwatch_common.text.lines import Text
 from dohwatch_flows.dohlyzer.columns import STATISTICS
 from dohwatch_models import bundle
 from dohwatch_models.columns import ColumnsModel
 from dohwatch_models.evidence import logit
 from dohwatch_models.metrics import Metrics, measure
-from dohwatch_models.training.columns.data import QUESTIONS, Examples, read_sheets, usable_examples
+from dohwatch_models.sheet import Sheet
+from dohwatch_models.training.columns.data import QUESTIONS, Examples, usable_examples
 from dohwatch_models.training.columns.headers import shifted
 from dohwatch_models.training.columns.inputs import Matrix
 from dohwatch_models.training.columns.learners import DOUBLE_STAGE, LEARNERS
@@ -44,9 +44,9 @@ class Figures(NamedTuple):
     notes: list[str]
 
 
-def tables(texts: Iterable[Text], seed: int = 0) -> Iterator[Figures]:
+def tables(sheets: Sequence[Sheet], seed: int = 0) -> Iterator[Figures]:
     """Each table as soon as it is done."""
-    balanced = {name: found.balanced(seed) for name, found in usable_examples(read_sheets(texts)).items()}
+    balanced = {name: found.balanced(seed) for name, found in usable_examples(sheets).items()}
     for name, examples in balanced.items():
         yield _second_paper(name, examples, seed)
     for name, examples in balanced.items():

@@ -1,6 +1,6 @@
 """Trains a bundle from DoHLyzer CSV files."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,14 +9,14 @@ from numpy.typing import NDArray
 from sklearn.model_selection import train_test_split
 
 from dohwatch_common.errors import InputError
-from dohwatch_common.text.lines import Text
 from dohwatch_flows.dohlyzer.csv_reader import UNKNOWN
 from dohwatch_models import manifest
 from dohwatch_models.columns import VERSION, ColumnsModel
 from dohwatch_models.evidence import SURE, sigmoid
 from dohwatch_models.manifest import Manifest, Thresholds
 from dohwatch_models.metrics import measure
-from dohwatch_models.training.columns.data import QUESTIONS, Examples, read_sheets, usable_examples
+from dohwatch_models.sheet import Sheet
+from dohwatch_models.training.columns.data import QUESTIONS, Examples, usable_examples
 from dohwatch_models.training.columns.inputs import Matrix
 from dohwatch_models.training.columns.learners import DOUBLE_STAGE, LEARNERS
 from dohwatch_models.training.columns.stages import Stage, fit_stage, pack
@@ -27,7 +27,7 @@ _MARGIN = 1e-3  # of a logit; more than rounding can move it
 
 
 def train_columns(
-    texts: Iterable[Text],
+    sheets: Sequence[Sheet],
     out: Path,
     *,
     learner: str = DEFAULT_LEARNER,
@@ -39,7 +39,6 @@ def train_columns(
     if learner not in (DEFAULT_LEARNER, *LEARNERS):
         raise InputError(f"no learner {learner!r}: give {DEFAULT_LEARNER}, {', '.join(LEARNERS)}")
     manifest.check_target(out)
-    sheets = read_sheets(texts)
     found = usable_examples(sheets)
     stages, thresholds, report = {}, {}, {}
     for name, examples in found.items():

@@ -7,8 +7,10 @@ from dohwatch_flows.addresses import address_text
 from dohwatch_flows.dohlyzer.columns import STATISTICS
 from dohwatch_flows.dohlyzer.meter import DohlyzerMeter
 from dohwatch_models import bundle
-from dohwatch_models.training.columns import boosted, shipped
-from dohwatch_models.training.columns.corpus import (
+from dohwatch_models.training.columns.inputs import Inputs, columns_of
+from lab.trees import __main__ as shipped
+from lab.trees import boosted
+from lab.trees.corpus import (
     CIRA,
     MIXED,
     SIMULATED,
@@ -18,8 +20,7 @@ from dohwatch_models.training.columns.corpus import (
     from_simulation,
     from_table,
 )
-from dohwatch_models.training.columns.inputs import Inputs, columns_of
-from dohwatch_models.training.columns.trials import by_source, by_tool
+from lab.trees.trials import by_source, by_tool
 from tests.conftest import ROOT
 from tests.flows.traffic import tls_connection
 from tests.flows.wire import merged, pcap

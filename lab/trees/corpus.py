@@ -9,17 +9,17 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from dohwatch.datasets.flows import read_flows
+from dohwatch.datasets.sheets import read_sheets
 from dohwatch_common.text.lines import open_text
 from dohwatch_common.text.table import Table
 from dohwatch_flows.addresses import address_text
 from dohwatch_flows.dohlyzer.columns import STATISTICS
 from dohwatch_flows.dohlyzer.meter import DohlyzerMeter
 from dohwatch_models.examples import LABELS
-from dohwatch_models.labelled import from_jsonl
-from dohwatch_models.training.columns.data import read_sheets
 from dohwatch_models.training.columns.inputs import Matrix
-from dohwatch_models.training.columns.simulated.conversations import drawn, recorded
-from dohwatch_models.training.columns.simulated.rows import metered
+from lab.trees.simulated.conversations import drawn, recorded
+from lab.trees.simulated.rows import metered
 
 OTHER, BENIGN, TUNNEL = LABELS
 # Origins of rows. Those of a lab table take its file's name.
@@ -89,10 +89,8 @@ def from_captures(labels: Path) -> Iterator[Corpus]:
 
 def from_table(path: Path) -> Corpus:
     """A file without a `source` column is CIRA's, whose stretches of rows stand in for sources."""
-    with open_text(path) as text:
-        (sheet,) = read_sheets([text])
-    dns, tunnel = sheet.labels["dns"], sheet.labels["tunnel"]
-    label = np.select([dns == 0, tunnel == 0, tunnel == 1], LABELS, "")
+    (sheet,) = read_sheets([path])
+    label = np.where(np.isin(sheet.classes, LABELS), sheet.classes, "")
     if "source" in sheet.notes:
         origin = f"lab/{path.name.partition('.')[0]}"
         return Corpus.noted(sheet.values, label, origin, sheet.notes["source"], sheet.notes["tool"])
@@ -119,13 +117,15 @@ def from_flows(path: Path, measured: Collection[str]) -> Corpus:
     with open_text(path) as text:
         flows = [
             flow
-            for flow in from_jsonl(text)
+            for flow in read_flows(text)
             if flow.transport == "tcp" and flow.times_ms
             if flow.source not in measured and flow.label != TUNNEL
         ]
     conversations = (recorded(np.array(flow.times_ms), np.array(flow.sizes)) for flow in flows)
     values, numbers = metered(conversations, _CAPTURES_EACH, Random(0))
-    label, source = np.array([(flow.label, f"{REPLAYED}/{flow.source}") for flow in flows])[numbers].T
+    label, source = np.array([(flow.label, f"{REPLAYED}/{flow.source or path.name}") for flow in flows])[
+        numbers
+    ].T
     return Corpus.noted(values, label, REPLAYED, source, "")
 
 

@@ -1,25 +1,17 @@
-"""Reads labelled flows: from JSONL, or from captures and a labels file."""
+"""The CSV file that labels the connections in captures."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Sequence
 from ipaddress import ip_address
 from itertools import product
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
-import msgspec
-from msgspec.structs import asdict
-
 from dohwatch_common.errors import InputError
 from dohwatch_common.streams import Named
-from dohwatch_common.text.jsonl import read_jsonl
-from dohwatch_common.text.lines import Text, open_text, quoted
+from dohwatch_common.text.lines import open_text, quoted
 from dohwatch_common.text.table import Row, Table
-from dohwatch_flows.meter import Meter
-from dohwatch_flows.rows import FlowRow, flow_rows
-from dohwatch_flows.sources import in_order, series_name
-from dohwatch_models.examples import LABELS, Example
-
-RECORDS_KEPT = 1024  # of each connection in a capture
+from dohwatch_flows.rows import FlowRow
+from dohwatch_models.examples import LABELS
 
 _UNKNOWN = "unknown"
 _NOTES = ("protocol", "tool", "source")
@@ -49,27 +41,6 @@ _KEYS: dict[str, Callable[[str], object]] = {
 }
 
 
-def is_capture(source: Named) -> bool:
-    """Whether it is a capture file, or a folder. A pipe is not looked into."""
-    if not Path(source).is_file():
-        return source != "" and Path(source).is_dir()
-    try:
-        in_order([source], [])
-    except InputError:
-        return False
-    return True
-
-
-def from_jsonl(text: Text) -> Iterator[Example]:
-    """Flows that name no source count as one source, the file."""
-    for batch in read_jsonl(text, Example):
-        for example in batch:
-            if example.sizes is None:
-                raise InputError(f"{text.name}: a flow has no `sizes`; give DoHLyzer's columns as CSV")
-            example.source = example.source or PurePath(text.name).name
-            yield example
-
-
 class _Line(NamedTuple):
     cells: int  # that pick connections
     number: int
@@ -82,6 +53,7 @@ class Labels:
     def __init__(self, path: Named) -> None:
         # By the columns that a row fills, then by their values.
         self._lines: dict[tuple[str, ...], dict[tuple[object, ...], _Line]] = {}
+        self._sources: dict[object, set[str]] = {}  # by `file`
         with open_text(path) as text:
             self._name = text.name
             table = Table(text, (*_KEYS, *_NOTES, *_VAGUE), required=["label"])
@@ -93,9 +65,22 @@ class Labels:
             for row in table.rows():
                 self._add(row)
 
-    def of(self, file: Path, connection: FlowRow) -> dict[str, str | None] | None:
-        """The connection's label and notes, or None if it has no label."""
-        endings = [file.parts[first:] for first in range(len(file.parts))]
+    def of(self, files: Sequence[Path], connection: FlowRow) -> dict[str, str | None] | None:
+        """The label and notes of a connection that is in these files, or None if it has no label.
+
+        Where rows for different files match equally well, the file in which it began decides.
+        """
+        lines = [line for file in files if (line := self._best_line(file, connection))]
+        best = max(lines, key=lambda line: line.cells, default=None)
+        return None if best is None or best.fields["label"] == _UNKNOWN else best.fields
+
+    def sources_of(self, file: Path) -> set[str] | None:
+        """The sources that the rows for this file give, or None if no row names it."""
+        named = [self._sources[ending] for ending in _endings(file) if ending in self._sources]
+        return set[str]().union(*named) if named else None
+
+    def _best_line(self, file: Path, connection: FlowRow) -> _Line | None:
+        endings = _endings(file)
         matches: list[_Line] = []
         for columns, lines in self._lines.items():
             choices = [endings if column == "file" else [getattr(connection, column)] for column in columns]
@@ -109,7 +94,7 @@ class Labels:
                     f"{self._name}: lines {best.number} and {other.number} give one connection "
                     "different labels; fill in more cells of the one that should win"
                 )
-        return None if best.fields["label"] == _UNKNOWN else best.fields
+        return best
 
     def _add(self, row: Row) -> None:
         columns = tuple(column for column in _KEYS if row.text(column))
@@ -121,6 +106,14 @@ class Labels:
         first = self._lines.setdefault(columns, {}).setdefault(key, _Line(len(columns), row.line, fields))
         if first.fields["label"] != fields["label"]:
             raise row.error(f"line {first.number} gives the same connections another label")
+        if "file" in columns:
+            self._sources.setdefault(key[columns.index("file")], set()).update(
+                filter(None, [fields["source"]])
+            )
+
+
+def _endings(file: Path) -> list[tuple[str, ...]]:
+    return [file.parts[first:] for first in range(len(file.parts))]
 
 
 def _cell(row: Row, column: str, parse: Callable[[str], object]) -> object:
@@ -129,28 +122,3 @@ def _cell(row: Row, column: str, parse: Callable[[str], object]) -> object:
     except ValueError:
         choices = f" ({', '.join(LABELS)} or {_UNKNOWN})" if column == "label" else ""
         raise row.error(f"{quoted(row.text(column))} is not a valid {column}{choices}") from None
-
-
-def from_captures(
-    sources: Iterable[Named], labels: Labels, notice: Callable[[str], None]
-) -> Iterator[Example]:
-    """The labelled connections. A capture, rotated or not, is one source unless the labels name another."""
-    notices: list[str] = []
-    unlabelled = 0
-    patterns: dict[str, str] = {}  # that name each series, such as ring*.pcap
-    for source in in_order(sources, notices):
-        meter, file = Meter(RECORDS_KEPT), Path(source).absolute()
-        series = patterns.setdefault(series_name(file), series_name(file, "*"))
-        for slices in meter.read_all([source]):
-            for row, index in zip(flow_rows(slices), slices.facts["slice"], strict=True):
-                if index or not row.sizes:
-                    continue
-                if (found := labels.of(file, row)) is None:
-                    unlabelled += 1
-                    continue
-                origin = {"source": found["source"] or series, "capture": str(file.parent / series)}
-                yield msgspec.convert(asdict(row) | found | origin, Example)
-        notices += meter.coverage.notices
-    notice(f"labels were matched on: {', '.join(labels.columns)}")
-    for line in notices + [f"connections without a label, left out: {unlabelled:,}"] * bool(unlabelled):
-        notice(line)

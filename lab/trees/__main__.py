@@ -1,6 +1,6 @@
 """Trains the shipped `trees` bundle, and prints how it does on sources and tools that it did not see.
 
-python -m dohwatch_models.training.columns.shipped OUT CAPTURES FLOWS.jsonl ROWS.csv...
+python -m lab.trees OUT CAPTURES FLOWS.jsonl ROWS.csv...
 """
 
 from pathlib import Path
@@ -8,11 +8,11 @@ from typing import Annotated
 
 import typer
 
-from dohwatch_models.training.columns import corpus as rows
-from dohwatch_models.training.columns.boosted import fit
-from dohwatch_models.training.columns.corpus import CAPTURES, REPLAYED, Corpus
 from dohwatch_models.training.columns.train import write_bundle
-from dohwatch_models.training.columns.trials import (
+from lab.trees import corpus as rows
+from lab.trees.boosted import fit
+from lab.trees.corpus import CAPTURES, REPLAYED, Corpus
+from lab.trees.trials import (
     FALSE_ALARM_RATE,
     TESTED_CHANGES,
     Trial,

@@ -5,11 +5,11 @@ from numpy.typing import NDArray
 
 from dohwatch_flows.dohlyzer.columns import VOLUMES
 from dohwatch_models.training.columns import ensembles
-from dohwatch_models.training.columns.corpus import OTHER, SIMULATED, TUNNEL, Corpus, Mask
 from dohwatch_models.training.columns.headers import shifted
 from dohwatch_models.training.columns.inputs import Inputs, columns_of
 from dohwatch_models.training.columns.learners import Fitted, new_xgboost
 from dohwatch_models.training.columns.stages import Stage
+from lab.trees.corpus import OTHER, SIMULATED, TUNNEL, Corpus, Mask
 
 # Against Ethernet and IPv4: from bare IP packets to Linux's longest header, a VLAN tag and IPv6.
 HEADER_CHANGES = (-14, 30)

@@ -13,8 +13,8 @@ from dohwatch_flows.dohlyzer.table import HTTPS_PORT, add_packets, new_state, wr
 from dohwatch_flows.packets import PACKET, SECOND_US, Link
 from dohwatch_models.simulation.draw import size, weighted
 from dohwatch_models.training.columns.inputs import Matrix
-from dohwatch_models.training.columns.simulated.conversations import Conversation
-from dohwatch_models.training.columns.simulated.tcp import Segment, carried
+from lab.trees.simulated.conversations import Conversation
+from lab.trees.simulated.tcp import Segment, carried
 
 _GROUP = 40  # conversations in one run of the meter
 _HEADERS = struct.Struct(">B8xB2x8xHH8xB7x")  # IPv4 and TCP, with only what the meter reads

@@ -1,7 +1,7 @@
 import pytest
 
+from dohwatch.datasets.reading import read_dataset
 from dohwatch_common.errors import InputError
-from dohwatch_models.labelled import Labels, from_captures
 from tests.flows.traffic import tls_connection
 from tests.flows.wire import merged, pcap
 
@@ -20,7 +20,7 @@ def labelled(tmp_path):
 
     def read(text):
         (tmp_path / "labels.csv").write_text(text)
-        found = from_captures([capture], Labels(tmp_path / "labels.csv"), lambda _: None)
+        found = read_dataset([capture], tmp_path / "labels.csv").captures[0].examples
         return {example.sizes[0]: example.label for example in found}
 
     return read

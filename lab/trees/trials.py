@@ -9,8 +9,10 @@ from numpy.typing import NDArray
 
 from dohwatch_flows.dohlyzer.columns import STATISTICS
 from dohwatch_models.columns import STAGES
-from dohwatch_models.training.columns.boosted import fit
-from dohwatch_models.training.columns.corpus import (
+from dohwatch_models.training.columns.headers import shifted
+from dohwatch_models.training.columns.train import bar_for
+from lab.trees.boosted import fit
+from lab.trees.corpus import (
     BENIGN,
     CAPTURES,
     CIRA,
@@ -20,8 +22,6 @@ from dohwatch_models.training.columns.corpus import (
     Corpus,
     Mask,
 )
-from dohwatch_models.training.columns.headers import shifted
-from dohwatch_models.training.columns.train import bar_for
 
 SOURCE_FOLDS = 3
 TESTED_CHANGES = (0, -2, 2)

@@ -6,10 +6,10 @@ from numpy.testing import assert_array_equal
 
 from dohwatch_flows.dohlyzer.columns import STATISTICS
 from dohwatch_models.examples import LABELS
-from dohwatch_models.training.columns.corpus import from_simulation
-from dohwatch_models.training.columns.simulated.conversations import Conversation, recorded
-from dohwatch_models.training.columns.simulated.rows import metered
-from dohwatch_models.training.columns.simulated.tcp import Segment, carried
+from lab.trees.corpus import from_simulation
+from lab.trees.simulated.conversations import Conversation, recorded
+from lab.trees.simulated.rows import metered
+from lab.trees.simulated.tcp import Segment, carried
 
 TRIP_MS = 30.0
 
