@@ -16,7 +16,7 @@ import httpx
 import msgspec
 
 from dohwatch_flows.flow import Flow
-from loadtest.processes import ROOT, Process, children, cpu_load, dohwatch, free_port, two_cores, usage
+from harness.processes import ROOT, Process, children, cpu_load, dohwatch, free_port, two_cores, usage
 
 CONNECTIONS = 64
 PEERS = {"mosec": "mosec==0.9.8", "mlserver": "mlserver==1.7.1"}

@@ -21,13 +21,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from loadtest.live_flood import PACKETS_EACH, flood, open_connection
-from loadtest.live_link import DEMO, WATCHED, Chunk, chunks_of, own_network, replay, settled
-from loadtest.processes import Process, children, dohwatch, metrics, usage
+from harness.live_flood import PACKETS_EACH, flood, open_connection
+from harness.live_link import DEMO, DEMO_TUNNEL, WATCHED, Chunk, chunks_of, own_network, replay, settled
+from harness.processes import Process, children, dohwatch, metrics, usage
 
 STEADY_RATE = 200_000
 OVERLOAD = 3
-DEMO_TUNNEL = "192.0.2.13"
 _LARGE_RING_MIB, _RING_OVERHEAD_BYTES = 1024, 128
 _DELAY_TRIALS, _DELAY_GAP_S = 12, 1.09  # out of step with the agent's looks
 _FILL_S, _MEASURE_S, _OVERLOAD_S = 6, 4, 24

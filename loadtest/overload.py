@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
+from harness.processes import metrics
 from loadtest.bench import Bench, Case
-from loadtest.processes import metrics
 from loadtest.replay import Replay
 from loadtest.workload import real_flows
 

@@ -11,7 +11,7 @@ import httpx
 import msgspec
 
 from dohwatch_flows.flow import Flow
-from loadtest.processes import SCRIPTS, Process, free_port, wait_for
+from harness.processes import SCRIPTS, Process, free_port, wait_for
 
 USERS = 128
 WARM_UP_S = 0.5

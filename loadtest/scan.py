@@ -6,7 +6,7 @@ from argparse import ArgumentParser
 from statistics import median
 from typing import NamedTuple
 
-from loadtest.processes import SCRIPTS
+from harness.processes import SCRIPTS
 
 ROUNDS = 3
 # With statistics and dissection, which together are what a scan needs. It meters on every core.

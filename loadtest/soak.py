@@ -10,9 +10,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from harness.live_link import Chunk, chunks_of, own_network, replay
+from harness.processes import children, metrics, usage
 from loadtest.live import watching
-from loadtest.live_link import Chunk, chunks_of, own_network, replay
-from loadtest.processes import children, metrics, usage
 
 RATE = 20_000
 MINUTES = 30

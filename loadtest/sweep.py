@@ -15,8 +15,8 @@ from time import monotonic
 import msgspec
 
 from dohwatch_scheduler.decision import Policy
+from harness.processes import HOGS, Process, cpu_load, dohwatch, metrics, two_cores, wait_for
 from loadtest import sweep_report
-from loadtest.processes import HOGS, Process, cpu_load, dohwatch, metrics, two_cores, wait_for
 from loadtest.replay import Replay, Turn
 from loadtest.sweep_report import FIXED, Point, Sweep
 from loadtest.workload import real_flows

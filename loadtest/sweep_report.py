@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 
 from dohwatch_scheduler.decision import Policy
 from dohwatch_scheduler.scheduler import MESSAGE_S
-from loadtest.processes import HOGS
+from harness.processes import HOGS
 from loadtest.replay import Turn
 from loadtest.simulator import Scenario, Simulation
 

@@ -8,7 +8,7 @@ import msgspec
 
 from dohwatch_flows.flow import Flow
 from dohwatch_models.features import MIN_JUDGED, WINDOW
-from loadtest.processes import SCRIPTS
+from harness.processes import SCRIPTS
 
 
 def real_flows(path: Path | None = None) -> list[Flow]:

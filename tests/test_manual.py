@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from loadtest.processes import ROOT, Process
+from harness.processes import ROOT, Process
 
 INSTALL, USE, TEST = re.findall(r"```sh\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]

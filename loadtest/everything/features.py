@@ -7,8 +7,8 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from loadtest.live_link import WATCHED, chunks_of, own_network, replay, settled
-from loadtest.processes import SCRIPTS, Process, children, dohwatch, metrics, usage, wait_for
+from harness.live_link import WATCHED, chunks_of, own_network, replay, settled
+from harness.processes import SCRIPTS, Process, children, dohwatch, metrics, usage, wait_for
 from loadtest.scan import Cost, cost
 
 PACKETS, FLOWS, EXAMPLES = 200_000, 20_000, 1_500  # in a usual input

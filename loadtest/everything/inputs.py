@@ -16,7 +16,7 @@ import zstandard
 
 from dohwatch_flows.capture.reader import read_packets
 from dohwatch_flows.packets import SECOND_US, Link
-from loadtest.processes import ROOT
+from harness.processes import ROOT
 
 Maker = Callable[[Path, int], int]
 """Writes about so many packets, flows or rows to a file, and returns how many exactly."""

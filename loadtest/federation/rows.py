@@ -19,8 +19,8 @@ from dohwatch_models.federated.records import Labelled, Records
 from dohwatch_models.federated.trainable import Trainable
 from dohwatch_models.metrics import Metrics, measure
 from dohwatch_models.training.federated.networks import write_untrained
+from harness.processes import SCRIPTS
 from loadtest.federation.simulation import Fault, Setting, model_with, simulate
-from loadtest.processes import SCRIPTS
 
 TEST_SHARE = 0.2
 METRICS = ("accuracy", "precision", "recall", "f1", "roc_auc", "pr_auc")

@@ -20,8 +20,8 @@ from dohwatch_models.federated.plan import DEFAULT_TOLERANCE, Plan
 from dohwatch_models.federated.records import Records
 from dohwatch_models.federated.trainable import Trainable
 from dohwatch_models.split import SplitModel
+from harness.processes import ROOT, SCRIPTS
 from loadtest.federation.simulation import Setting, simulate
-from loadtest.processes import ROOT, SCRIPTS
 
 FLOWS = ROOT / "lab" / "flows.jsonl.gz"
 FALSE_ALARMS = 0.02  # the lab's other traffic is made to look like DNS

@@ -33,9 +33,9 @@ from dohwatch_models.federated.ledger import Budget
 from dohwatch_models.federated.plan import Plan
 from dohwatch_models.federated.records import Records
 from dohwatch_models.federated.trainable import Trainable
+from harness.processes import wait_for
 from lab.network import Host, die_with_parent
 from loadtest.federation.stack import FLOWS
-from loadtest.processes import wait_for
 
 SITES, TERMINALS = 3, 12
 ROUNDS = 50  # timed, after one that warms up

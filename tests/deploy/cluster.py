@@ -10,7 +10,7 @@ import pytest
 from cryptography.hazmat.primitives import serialization
 
 from dohwatch.runtime.security.certificates import new_key, pem
-from loadtest.processes import ROOT, Process, free_port
+from harness.processes import ROOT, Process, free_port
 
 NAMESPACE = "dohwatch"
 _PROGRAMS = ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl")

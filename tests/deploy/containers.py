@@ -10,7 +10,7 @@ from tempfile import mkdtemp
 
 import httpx
 
-from loadtest.processes import Process
+from harness.processes import Process
 from tests.deploy.images import PATH, Image, rooted
 from tests.deploy.network import Host
 

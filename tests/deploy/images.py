@@ -19,7 +19,7 @@ import venv
 from dataclasses import dataclass
 from pathlib import Path
 
-from loadtest.processes import ROOT, SCRIPTS
+from harness.processes import ROOT, SCRIPTS
 
 PREFIX = "/opt/dohwatch"
 PATH = f"{PREFIX}/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"

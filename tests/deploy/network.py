@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from loadtest.processes import wait_for
+from harness.processes import wait_for
 
 _CLONE_NEWNET = 0x40000000
 

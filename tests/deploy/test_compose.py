@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from loadtest.processes import ROOT
+from harness.processes import ROOT
 from tests.deploy.containers import Container, request, status_of
 from tests.deploy.images import TARGETS
 from tests.deploy.use import NET_RAW, NOTHING, PUBLISH, Caller, finding_on

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import msgspec
 
-from loadtest.processes import wait_for
+from harness.processes import wait_for
 from tests.deploy.containers import request
 from tests.deploy.network import Host
 from tests.flows.traffic import tls_connection

@@ -3,7 +3,7 @@
 import json
 import subprocess
 
-from loadtest.processes import SCRIPTS
+from harness.processes import SCRIPTS
 
 
 def run(*arguments, stdin=b""):

@@ -18,7 +18,7 @@ from dohwatch.schema import MAX_CAPTURE_BYTES, MAX_FLOWS
 from dohwatch_common.errors import InputError
 from dohwatch_flows.flow import Flow
 from dohwatch_flows.sources import Ordered
-from loadtest.processes import SCRIPTS, free_port
+from harness.processes import SCRIPTS, free_port
 from tests.services.agent.helpers import judge, some_flows, verdicts
 
 

@@ -12,8 +12,8 @@ from dohwatch_common.errors import InputError
 from dohwatch_flows.live.rings import HANDOVER_US, Rings
 from dohwatch_flows.live.sockets import BLOCK_BYTES, CaptureSettings, Sockets, check, link_state
 from dohwatch_flows.meter import Meter
-from loadtest.live_link import WATCHED, add_cable, ip
-from loadtest.processes import wait_for
+from harness.live_link import WATCHED, add_cable, ip
+from harness.processes import wait_for
 from tests.flows.carriers import UNKNOWN_WRAPS, goes_up, rewrapped, wrapped
 from tests.flows.live.wiring import send
 from tests.flows.metering import connections_of, metered

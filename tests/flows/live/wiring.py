@@ -7,7 +7,7 @@ from math import inf
 
 import pytest
 
-from loadtest.live_link import FAR_END, chunks_of, own_network, replay
+from harness.live_link import FAR_END, chunks_of, own_network, replay
 from tests.flows.wire import pcap
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from loadtest.processes import dohwatch
+from harness.processes import dohwatch
 
 
 @pytest.fixture(scope="session")

@@ -13,7 +13,7 @@ from dohwatch.client import Client
 from dohwatch.inference.classifier import Classifier
 from dohwatch_flows.flow import Flow
 from dohwatch_models import bundle
-from loadtest.processes import Process, wait_for
+from harness.processes import Process, wait_for
 
 RECOVERY_S = 5
 

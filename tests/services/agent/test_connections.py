@@ -10,7 +10,7 @@ import sys
 import pytest
 
 from dohwatch.client import Client
-from loadtest.processes import ROOT, SCRIPTS, Process, free_port
+from harness.processes import ROOT, SCRIPTS, Process, free_port
 from tests.services.agent.helpers import redis_server, some_flows
 
 WATCH_IMPORT = """

@@ -12,7 +12,7 @@ import redis
 
 from dohwatch.inference.directory import ENTRY_PREFIX, INDEX_KEY, TTL_MS
 from dohwatch.schema import ClassifyResponse
-from loadtest.processes import dohwatch, free_port, metrics, wait_for
+from harness.processes import dohwatch, free_port, metrics, wait_for
 from tests.services.agent.helpers import (
     RECOVERY_S,
     Traffic,

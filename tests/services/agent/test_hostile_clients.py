@@ -14,7 +14,7 @@ import pytest
 
 from dohwatch.runtime.http_connections import MAX_UNSENT_BYTES
 from dohwatch.runtime.security.issuing import issue
-from loadtest.processes import SCRIPTS, Process, dohwatch, metrics
+from harness.processes import SCRIPTS, Process, dohwatch, metrics
 from tests.services.agent.raw_http import HEALTH, assert_judged, connect, request, response
 
 # Its answer repeats the ids, and so is large for little work.

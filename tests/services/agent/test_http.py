@@ -6,7 +6,7 @@ import socket
 import msgspec
 import pytest
 
-from loadtest.processes import dohwatch, metrics
+from harness.processes import dohwatch, metrics
 from tests.services.agent.helpers import some_flows
 from tests.services.agent.raw_http import BODY, HEALTH, assert_judged, connect, request, response
 

@@ -16,7 +16,7 @@ from dohwatch.cli.demo import CAPTURE
 from dohwatch.client import Client
 from dohwatch.schema import CAPTURE_TYPE, MAX_CAPTURE_BYTES, MAX_FLOWS, MAX_JSON_BYTES, ClassifyResponse
 from dohwatch_flows.flow import Flow
-from loadtest.processes import SCRIPTS, Process, dohwatch, metrics
+from harness.processes import SCRIPTS, Process, dohwatch, metrics
 from tests.services.agent.helpers import get, judge, some_flows, verdicts
 
 

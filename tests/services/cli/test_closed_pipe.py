@@ -5,7 +5,7 @@ import pytest
 
 from dohwatch.cli.demo import CAPTURE
 from dohwatch.cli.scan import FOUND_STATUS
-from loadtest.processes import SCRIPTS
+from harness.processes import SCRIPTS
 
 
 @pytest.mark.parametrize("form", ["table", "jsonl"])

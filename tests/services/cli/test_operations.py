@@ -14,7 +14,7 @@ from typer.main import get_command
 from dohwatch.cli.main import application
 from dohwatch.runtime.logs import LogFormat, log_formatter
 from dohwatch.runtime.security.issuing import issue
-from loadtest.processes import ROOT
+from harness.processes import ROOT
 
 MONITORING = ROOT / "monitoring"
 SERVICES = ("agent", "up", "edge", "cloud", "trainer")

@@ -9,7 +9,7 @@ from dohwatch.edge.server import SERVICE_NAME
 from dohwatch.runtime.security.rpc import CHANNEL_OPTIONS
 from dohwatch_models import bundle
 from dohwatch_proto import edge_pb2, edge_pb2_grpc
-from loadtest.processes import dohwatch, wait_for
+from harness.processes import dohwatch, wait_for
 
 GAMMA_S = 0.3
 

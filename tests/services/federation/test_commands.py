@@ -20,7 +20,7 @@ from dohwatch_common.errors import InputError
 from dohwatch_models import bundle
 from dohwatch_models.federated.ledger import Budget, Ledger, Spending
 from dohwatch_models.federated.plan import Plan
-from loadtest.processes import SCRIPTS, Process, dohwatch, free_port
+from harness.processes import SCRIPTS, Process, dohwatch, free_port
 from tests.models import samples
 from tests.models.federated.samples import prepared, rows
 from tests.models.federated.test_accounting import by_another_library

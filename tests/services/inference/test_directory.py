@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from dohwatch.inference.directory import Directory
-from loadtest.processes import free_port
+from harness.processes import free_port
 from tests.services.agent.helpers import redis_server
 
 

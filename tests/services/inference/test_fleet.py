@@ -19,7 +19,7 @@ from dohwatch.runtime.security.roles import Role
 from dohwatch.runtime.security.rpc import Dialer
 from dohwatch.web.metrics import Metrics
 from dohwatch_scheduler.decision import Policy, Settings
-from loadtest.processes import dohwatch, free_port
+from harness.processes import dohwatch, free_port
 from tests.services.agent.helpers import judge, redis_server, some_flows
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from dohwatch.client import Client
 from dohwatch_proto import edge_pb2, edge_pb2_grpc
-from loadtest.processes import dohwatch, wait_for
+from harness.processes import dohwatch, wait_for
 from tests.services.agent.helpers import get, judge, some_flows, verdicts
 
 

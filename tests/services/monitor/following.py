@@ -17,7 +17,7 @@ from dohwatch_flows.live.worker import CLOSED_QUIET_S
 from dohwatch_flows.meter import Meter
 from dohwatch_models import bundle
 from dohwatch_models.evidence import EVIDENCE, SURE
-from loadtest.live_link import chunks_of
+from harness.live_link import chunks_of
 
 DNS, TUNNEL, WEB = [80, -200], [300, -200], [80, -9000]
 

@@ -7,10 +7,10 @@ import signal
 import sys
 from pathlib import Path
 
+from harness.processes import Process, dohwatch
 from lab import demo, network, run
 from lab.recorder import record
 from lab.scenario import Scenario
-from loadtest.processes import Process, dohwatch
 
 NAME, RECORDING, ALERTS = "office", "tcpdump.pcap", "alerts.jsonl"
 VISITS = [

@@ -19,10 +19,9 @@ from dohwatch.monitor.store import StateFile
 from dohwatch.rollout.store import BundleStore
 from dohwatch_flows.live.backlog import CAPACITY
 from dohwatch_models import bundle
-from loadtest.live import DEMO_TUNNEL
-from loadtest.live_flood import PACKETS_EACH, flood
-from loadtest.live_link import DEMO, WATCHED, add_cable, chunks_of, ip, replay, settled
-from loadtest.processes import SCRIPTS, Process, children, metrics, wait_for
+from harness.live_flood import PACKETS_EACH, flood
+from harness.live_link import DEMO, DEMO_TUNNEL, WATCHED, add_cable, chunks_of, ip, replay, settled
+from harness.processes import SCRIPTS, Process, children, metrics, wait_for
 from tests.flows.live.wiring import send
 from tests.flows.traffic import tls_connection
 from tests.services.command import run

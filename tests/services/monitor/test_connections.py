@@ -10,7 +10,7 @@ from dohwatch.detect.sample import records_of
 from dohwatch.monitor.connections import SETTLED_AFTER_S
 from dohwatch_common.errors import InputError
 from dohwatch_flows.slices import Flag
-from loadtest.live_link import DEMO
+from harness.live_link import DEMO
 from tests.flows.traffic import START, quic_connection, tls_connection
 from tests.flows.wire import merged, pcap
 from tests.services.monitor.following import (

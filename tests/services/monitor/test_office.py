@@ -9,9 +9,9 @@ import sys
 import pytest
 
 from dohwatch.monitor.store import StateFile
+from harness.processes import ROOT
 from lab.recorder import read_outcome
 from lab.run import LOG
-from loadtest.processes import ROOT
 from tests.services.monitor.following import Follower, findings, findings_of_scan, scanned
 from tests.services.monitor.office import ALERTS, NAME, RECORDING
 

@@ -3,7 +3,7 @@ import numpy as np
 from dohwatch.monitor.self_traffic import own_rows
 from dohwatch_flows.addresses import packed
 from dohwatch_flows.live.parcel import ROW
-from loadtest.live_link import WATCHED, ip
+from harness.live_link import WATCHED, ip
 
 SERVERS = [
     ("192.0.2.1", 8000),

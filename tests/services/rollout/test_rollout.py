@@ -6,7 +6,7 @@ import pytest
 
 from dohwatch.rollout.store import FOLDER, BundleStore
 from dohwatch.runtime.security.issuing import issue
-from loadtest.processes import dohwatch, free_port, metrics, wait_for
+from harness.processes import dohwatch, free_port, metrics, wait_for
 from tests.services.agent.helpers import Traffic, get
 from tests.services.command import run
 from tests.services.rollout.bundles import COMPACT, PAPER, variant

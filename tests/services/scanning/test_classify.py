@@ -13,7 +13,7 @@ from dohwatch_common.errors import InputError
 from dohwatch_flows.dohlyzer.columns import STATISTICS, VOLUMES
 from dohwatch_flows.flow import Flow
 from dohwatch_models.bundle import load
-from loadtest.processes import dohwatch
+from harness.processes import dohwatch
 from tests.flows.traffic import START, quic_connection, tls_connection
 from tests.flows.wire import merged, pcap
 from tests.models.columns.rows import CLASSES, made_up, trained, write_rows

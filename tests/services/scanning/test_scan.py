@@ -13,7 +13,7 @@ from dohwatch.inference.classifier import Classifier
 from dohwatch.scanning.captures import Scan
 from dohwatch_flows.flow import Flow
 from dohwatch_models.bundle import load
-from loadtest.processes import dohwatch
+from harness.processes import dohwatch
 from tests.flows.traffic import START, tls_connection
 from tests.flows.wire import merged, pcap
 from tests.services.command import rows_of, run

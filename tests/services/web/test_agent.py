@@ -13,7 +13,7 @@ from dohwatch.monitor.status import InterfaceStatus, SinkStatus, Status
 from dohwatch.scanning.captures import Scan
 from dohwatch.schema import MAX_CAPTURE_BYTES
 from dohwatch.web.routes import live_summary
-from loadtest.processes import dohwatch
+from harness.processes import dohwatch
 from tests.services.agent.helpers import judge
 from tests.services.command import run
 from tests.services.web.browser import DEMO, HOSTILE_NAMES, hostile_capture, opened, overflows, server_names

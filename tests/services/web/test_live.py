@@ -5,7 +5,7 @@ import shlex
 from playwright.sync_api import expect
 
 from dohwatch.runtime.security.issuing import issue
-from loadtest.processes import SCRIPTS, Process
+from harness.processes import SCRIPTS, Process
 from tests.deploy.network import Network
 from tests.flows.traffic import tls_connection
 from tests.services.web.browser import HOSTILE_NAMES, chromium, chromium_path, opened

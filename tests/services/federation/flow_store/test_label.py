@@ -9,7 +9,7 @@ from dohwatch.federation.flow_store import store
 from dohwatch.federation.flow_store.labels import read_labelled
 from dohwatch.inference.pipeline import LARGE_WINDOWS
 from dohwatch_flows.flow import Flow
-from loadtest.processes import dohwatch, metrics, wait_for
+from harness.processes import dohwatch, metrics, wait_for
 from tests.flows.traffic import tls_connection
 from tests.flows.wire import pcap
 from tests.services.command import run

@@ -11,7 +11,7 @@ from dohwatch.monitor.alerts.records import json_line, webhook_body
 from dohwatch.monitor.alerts.sinks import Appender, Sink
 from dohwatch.monitor.alerts.webhook import Webhook, webhook_url
 from dohwatch_common.errors import InputError
-from loadtest.processes import wait_for
+from harness.processes import wait_for
 from tests.services.monitor.alerts.receiver import SECRET, receiver
 from tests.services.monitor.alerts.samples import alert
 

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from dohwatch.runtime.security.issuing import issue
-from loadtest.processes import Process, dohwatch, free_port
+from harness.processes import Process, dohwatch, free_port
 from tests.services.agent.helpers import accepts
 from tests.services.runtime.security.helpers import local, metrics_url
 

@@ -24,7 +24,7 @@ from dohwatch.runtime import http_connections
 from dohwatch.runtime.http_protocol import MAX_HEAD_BYTES
 from dohwatch.runtime.security.listening import listen
 from dohwatch_proto import edge_pb2
-from loadtest.processes import dohwatch, metrics
+from harness.processes import dohwatch, metrics
 from tests.services.agent.helpers import judge
 from tests.services.web.browser import chromium
 

@@ -24,7 +24,7 @@ from dohwatch.runtime.security.redis import connect_redis
 from dohwatch.runtime.security.roles import Role
 from dohwatch.runtime.security.rpc import CHANNEL_OPTIONS
 from dohwatch_proto import edge_pb2, federation_pb2, rollout_pb2
-from loadtest.processes import ROOT, dohwatch
+from harness.processes import ROOT, dohwatch
 from tests.services.agent.helpers import judge, some_flows, verdicts
 from tests.services.command import rows_of, run
 from tests.services.runtime.security.helpers import fetch, local, secret

@@ -16,10 +16,11 @@ from dohwatch_common.native import Bytes
 from dohwatch_common.streams import Source
 from dohwatch_flows.capture.reader import read_packets
 from dohwatch_flows.packets import SECOND_US, Link
-from loadtest.processes import Process, metrics, wait_for
+from harness.processes import Process, metrics, wait_for
 
 WATCHED, FAR_END = "watched", "watched-far"
 DEMO = Path(__file__).resolve().parent.parent / "services/dohwatch/demo.pcap.gz"
+DEMO_TUNNEL = "192.0.2.13"  # the client of its tunnel
 
 _CLONE_NEWNET = 0x40000000
 _BURST = 128

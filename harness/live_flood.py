@@ -8,7 +8,7 @@ import numpy as np
 from dohwatch.detect.names import DNS_PORT
 from dohwatch_flows.meter import SLICE_RECORDS
 from dohwatch_flows.packets import PACKET, Link
-from loadtest.live_link import Chunk
+from harness.live_link import Chunk
 
 _CHUNK_CONNECTIONS = 256
 _FIRST_CLIENT, _SERVER = 0x0A800000, bytes([198, 51, 100, 1])
