@@ -1,5 +1,7 @@
 """Slices on their way from a capture process to whoever judges them."""
 
+from dohwatch_flows.plain_dns.monitor import Resolver, ResolverUse
+from dohwatch_flows.plain_dns.tunnels import DnsTunnel
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -62,6 +64,25 @@ class Parcel:
         return Slices(flows, rows["facts"].copy(), self.names)
 
 
+class DnsReport(Struct):
+    """What has changed in plain DNS and DNSCrypt since the last report. Totals are since the meter began."""
+
+    tunnels: list[DnsTunnel] = []
+    uses: list[ResolverUse] = []
+    resolvers: list[Resolver] | None = None  # the busiest, now and then
+    forgotten: int = 0
+
+    def after(self, earlier: "DnsReport") -> "DnsReport":
+        """Both as one, for a reader that has not taken the earlier one yet."""
+        tunnels = {each.key: each for each in (*earlier.tunnels, *self.tunnels)}
+        uses = {
+            (each.client_ip, each.server_ip, each.vlan, each.tunnel, each.protocol): each
+            for each in (*earlier.uses, *self.uses)
+        }
+        resolvers = earlier.resolvers if self.resolvers is None else self.resolvers
+        return DnsReport(list(tunnels.values()), list(uses.values()), resolvers, self.forgotten)
+
+
 class Message(Struct):
     """The first one is empty, and says that the process is ready."""
 
@@ -70,6 +91,7 @@ class Message(Struct):
     names: list[Names] = []
     skipped: int = 0  # slices given up since the last message
     queued: int = 0
+    dns: DnsReport | None = None
 
     @classmethod
     def of(cls, parcel: Parcel, skipped: int, queued: int) -> Self:

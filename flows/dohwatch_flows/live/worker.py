@@ -4,6 +4,11 @@ Its standard input is a Unix socket. Packet sockets arrive on it, each with a by
 and `parcel.Message`s go back. When the other end stops writing, it hands over what is left and exits.
 """
 
+from functools import partial
+from itertools import count
+from math import inf
+from dohwatch_flows.live.parcel import DnsReport
+from dohwatch_flows.plain_dns.monitor import PlainDns
 import os
 import select
 import signal
@@ -22,6 +27,7 @@ from dohwatch_flows.slices import Slices
 
 LOOK_EVERY_S = 1.0  # at open connections; each look has their unfilled slices scored again
 CLOSED_QUIET_S = 0.5  # for the packets that were under way when a connection closed
+_BUSIEST_RESOLVERS, _BUSIEST_EVERY = 32, 5  # how many are listed, and at every how-many-th look
 _NAP_S = 0.01
 _GATHER_S = 0.05  # a parcel costs its reader about a millisecond, however small it is
 
@@ -32,6 +38,7 @@ class _Outbox(threading.Thread):
         self._channel = channel
         self._backlog = Backlog()
         self._lock = threading.Lock()
+        self._dns: DnsReport | None = None
         self._closing = False
 
     def put(self, batches: Iterable[Slices], *, unfilled: bool = False) -> None:
@@ -39,6 +46,10 @@ class _Outbox(threading.Thread):
             parcel = Parcel.of(slices, unfilled=unfilled)
             with self._lock:
                 self._backlog.put(parcel)
+
+    def report(self, dns: DnsReport) -> None:
+        with self._lock:
+            self._dns = dns.after(self._dns) if self._dns else dns
 
     def close(self) -> None:
         self._closing = True
@@ -61,6 +72,9 @@ class _Outbox(threading.Thread):
         with self._lock:
             parcels, queued = self._backlog.take(time.monotonic()), len(self._backlog)
             skipped, self._backlog.skipped = self._backlog.skipped, 0
+            dns, self._dns = self._dns, None
+        if dns:
+            self._channel.sendall(Message(queued=queued, dns=dns).encoded())
         for number, parcel in enumerate(parcels):
             unsent = sum(map(len, parcels[number + 1 :]))
             self._channel.sendall(Message.of(parcel, 0 if number else skipped, queued + unsent).encoded())
@@ -79,7 +93,17 @@ def _place_next(channel: socket.socket, rings: Rings) -> bool:
     return bool(number)
 
 
-def capture(channel: socket.socket, interfaces: int, ring_bytes: int) -> None:
+def dns_report(plain_dns: PlainDns, now: float, *, every_resolver: bool, busiest: bool) -> DnsReport:
+    """Ordinary plain DNS is reported only with `every_resolver`, since most networks have much of it."""
+    return DnsReport(
+        plain_dns.changed_tunnels(now),
+        plain_dns.resolver_use(None if every_resolver else "dnscrypt", changed_only=True),
+        plain_dns.resolvers(_BUSIEST_RESOLVERS) if busiest else None,
+        plain_dns.counts.lost,
+    )
+
+
+def capture(channel: socket.socket, interfaces: int, ring_bytes: int, every_resolver: int) -> None:
     meter, rings, outbox = Meter(), Rings(interfaces, ring_bytes), _Outbox(channel)
     outbox.start()
 
@@ -88,13 +112,15 @@ def capture(channel: socket.socket, interfaces: int, ring_bytes: int) -> None:
             if len(packets):
                 outbox.put(meter.feed(rings.memory, packets))
 
-    look_at = time.monotonic()
+    report = partial(dns_report, meter.plain_dns, every_resolver=bool(every_resolver))
+    look_at, looks = time.monotonic(), count()
     while outbox.is_alive():
         meter_some()
         if time.monotonic() >= look_at:
             look_at = time.monotonic() + LOOK_EVERY_S
             outbox.put(meter.expire(rings.until_us / SECOND_US, CLOSED_QUIET_S))
             outbox.put(meter.peek(), unfilled=True)
+            outbox.report(report(rings.until_us / SECOND_US, busiest=next(looks) % _BUSIEST_EVERY == 0))
         nap_s = 0 if rings.behind else _NAP_S
         if select.select([channel], [], [], nap_s)[0] and not _place_next(channel, rings):
             break
@@ -103,6 +129,7 @@ def capture(channel: socket.socket, interfaces: int, ring_bytes: int) -> None:
         time.sleep(0 if rings.behind else _NAP_S)
         meter_some()
     outbox.put(meter.finish())
+    outbox.report(report(inf, busiest=True))
     outbox.close()
 
 

@@ -71,7 +71,7 @@ def scan(
         ),
     ] = None,
 ) -> None:
-    """Find encrypted DNS and tunnels in captures."""
+    """Find who bypasses the network's DNS, and who tunnels through DNS, in captures."""
     gc.set_threshold(500_000)  # a scan makes no cycles, and one search among its imports takes 40 ms
     from dohwatch.lists.files import ListSources, read_lists
 
@@ -111,8 +111,7 @@ def scan(
         covered = coverage()  # only now, since it counts the rows
         if page:
             page.write(covered)
-    unsanctioned = covered.verdicts.get("dns", 0) > covered.allowed
-    if fail_on and (covered.verdicts.get("tunnel") or (fail_on is FailOn.DNS and unsanctioned)):
+    if fail_on and (covered.found("tunnel") or covered.found(fail_on)):
         raise Exit(FOUND_STATUS)
     if fail_on and covered.incomplete:
         raise Exit(INCOMPLETE_STATUS)

@@ -1,5 +1,6 @@
 """A scan as people read it: who talked to whom, the verdict and why."""
 
+from dohwatch.detect.result import FOUND
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -24,7 +25,7 @@ def show_findings(rows: Iterable[Connection], warning: Callable[[], str | None] 
         typer.secho(headline + ending, bold=True)
     if not findings.connections:
         if not headline:
-            print("No encrypted DNS to report in the traffic that could be judged.")
+            print("No encrypted DNS to report in the traffic that could be judged, and no tunnel in plain DNS.")
         return
     ranked = findings.ranked()
     if sys.stdout.isatty():
@@ -33,7 +34,7 @@ def show_findings(rows: Iterable[Connection], warning: Callable[[], str | None] 
         print(*aligned([_HEADINGS, *map(_cells, ranked[:MAX_LINES])]), sep="\n")
     if left := findings.connections - sum(finding.connections for finding in ranked[:MAX_LINES]):
         print(f"... and {left:,} more connections; --format jsonl or csv lists each one.")
-    found = (finding.example for finding in ranked if finding.example.verdict in ("tunnel", "dns"))
+    found = (each.example for each in ranked if each.verdict in FOUND and not each.example.domain)
     if unlisted := Counter(row.sni or row.target or row.server_ip for row in found if row.listed is False):
         names = [name for name, _ in unlisted.most_common(10)] + ["..."] * (len(unlisted) > 10)
         typer.secho(printable(f"Resolvers on no list ({len(unlisted):,}): {', '.join(names)}"), bold=True)
@@ -42,11 +43,12 @@ def show_findings(rows: Iterable[Connection], warning: Callable[[], str | None] 
 def _cells(finding: Finding) -> tuple[str, ...]:
     row = finding.example
     address = f"[{row.server_ip}]" if ":" in row.server_ip else row.server_ip
+    name = row.sni or (row.domain and f"{row.domain} via") or (row.looked_up and f"{row.looked_up} (looked up)")
     through = row.target and f"{row.target} via"
     return (
         f"{row.verdict} {_PROTOCOLS[row.protocol]}".strip(),
         printable(row.client_ip),
-        printable(" ".join(filter(None, [row.sni, through, f"{address}:{row.server_port}"]))),
+        printable(" ".join(filter(None, [name, through, f"{address}:{row.server_port}"]))),
         f"{finding.period.connections:,}",
         printable(row.reason + " (allowed)" * row.allowed),
     )

@@ -1,5 +1,6 @@
 """The one way from evidence to verdicts, for captures, live traffic, posted flows and evaluation."""
 
+from dohwatch.detect.plain_dns import PlainDnsRules
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -47,9 +48,13 @@ class Detector:
     def __init__(self, model: ModelCard, lists: Lists | None = None, *, names: bool = True) -> None:
         self._names = names
         self._server = lru_cache(_REMEMBERED_SERVERS)(self._describe_server)
-        self.use_lists(lists or Lists())
+        self.lists = lists or Lists()
         self.rule = Rule(model)
         self.pool = Pool(self.rule)
+
+    @property
+    def plain_dns(self) -> PlainDnsRules:
+        return PlainDnsRules(self.rule.model.name, self.lists, names=self._names)
 
     def use_lists(self, lists: Lists) -> None:
         self.lists = lists

@@ -8,6 +8,7 @@ from msgspec import Struct
 from dohwatch.detect.result import Connection
 
 TOLERATED_SHARE = Fraction(1, 5)
+MAX_PLAIN_RESOLVERS = 10
 
 
 class Unexamined(Struct, frozen=True):
@@ -15,6 +16,14 @@ class Unexamined(Struct, frozen=True):
 
     label: str
     packets: int
+
+
+class PlainResolver(Struct, frozen=True):
+    """An address that was asked in the clear."""
+
+    address: str
+    queries: int
+    clients: int
 
 
 class Traffic(Struct, frozen=True):
@@ -37,6 +46,8 @@ class ScanCoverage(Struct):
     flawed: dict[str, int] = {}  # connections by what the capture lacks of them, such as `one_way`
     damaged: int = 0  # inputs that were cut, damaged or gone
     unexamined: Unexamined | None = None
+    plain_verdicts: dict[str, int] = {}  # rows of plain DNS and DNSCrypt by verdict
+    plain_resolvers: list[PlainResolver] = []  # the busiest
     incomplete: list[str] = []  # why finding nothing would be no all-clear; follows from the other fields
 
     def __post_init__(self) -> None:
@@ -56,6 +67,11 @@ class ScanCoverage(Struct):
             f"{part / whole:.0%} {words}" for part, whole, words in shares if part > TOLERATED_SHARE * whole
         ]
 
+    def found(self, verdict: str) -> int:
+        """Rows of this verdict that the user has not sanctioned."""
+        count = self.verdicts.get(verdict, 0) + self.plain_verdicts.get(verdict, 0)
+        return count - self.allowed * (verdict == "dns")
+
     @property
     def warning(self) -> str | None:
         """The line that must stand above the findings of an incomplete scan."""
@@ -74,7 +90,11 @@ class ScanCoverage(Struct):
             return [f"  {title}: {count:,} ({count / packets:.1%}): {parts}"] if count else []
 
         mid_stream, most = self.flawed.get("mid_stream"), self.unexamined
+        resolvers = ", ".join(
+            f"{each.address} (queries {each.queries:,}, clients {each.clients:,})" for each in self.plain_resolvers
+        )
         return [
+            *([f"Plain DNS went to: {resolvers}"] if resolvers else []),
             f"Coverage: {verdicts.total():,} TLS and QUIC connections, {packets:,} packets",
             f"  judged: {verdicts.total() - verdicts['undecided']:,} ({judged}{allowed})",
             f"  undecided: {verdicts['undecided']:,} (too short, or not captured whole)",

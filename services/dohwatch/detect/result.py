@@ -7,7 +7,7 @@ from msgspec import UNSET, Struct, UnsetType
 
 Verdict = Literal["other", "dns", "tunnel", "undecided"]
 Protocol = Literal["doh", "dot", "doq", "do53", "dnscrypt"]
-Basis = Literal["model", "name", "alpn", "port"]
+Basis = Literal["model", "name", "alpn", "port", "content"]
 Transport = Literal["tcp", "quic", "udp"]
 Placement = Literal["local", "edge"]
 
@@ -40,7 +40,7 @@ class Result(Struct, gc=False):
 
 
 class Connection(Result, kw_only=True, gc=False):
-    """The result for one TLS or QUIC connection of a capture."""
+    """The result for one TLS or QUIC connection of a capture, or for one client's plain DNS or DNSCrypt."""
 
     ts: float
     transport: Transport

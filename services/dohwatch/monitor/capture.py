@@ -1,5 +1,6 @@
 """The agent's side of capturing: it opens the interfaces, and keeps the processes that read them running."""
 
+from dohwatch_flows.live.parcel import DnsReport
 import asyncio
 import logging
 import socket
@@ -80,12 +81,12 @@ class _Worker:
 
 
 @asynccontextmanager
-async def _ready_worker(settings: CaptureSettings) -> AsyncIterator[_Worker]:
+async def _ready_worker(settings: CaptureSettings, every_resolver: bool) -> AsyncIterator[_Worker]:
     ours, theirs = socket.socketpair()
     with theirs:
         process = await asyncio.create_subprocess_exec(
             *(sys.executable, "-P", "-m", "dohwatch_flows.live.worker"),
-            *map(str, (len(settings.interfaces), settings.buffer_bytes)),
+            *map(str, (len(settings.interfaces), settings.buffer_bytes, int(every_resolver))),
             stdin=theirs.fileno(),
             stdout=asyncio.subprocess.DEVNULL,
             start_new_session=True,  # Ctrl-C is for the agent, which still wants what is left
@@ -112,13 +113,17 @@ class Capture:
         settings: CaptureSettings,
         silent_after_s: float,
         handle: Callable[[Parcel], Awaitable[None]],
+        handle_dns: Callable[[int, DnsReport], None],
+        *,
+        every_resolver: bool,
     ) -> None:
+        """`handle_dns` gets the number of a meter, and its report on plain DNS."""
         # A first run compiles here: once for all the processes, and with its notice in the agent's log.
         Meter(max_flows=1)
         prepare_kernels()
         self.slices = self.skipped = self.restarts = 0
         self._settings = settings
-        self._handle = handle
+        self._handle, self._handle_dns, self._every_resolver = handle, handle_dns, every_resolver
         self._interfaces = [_Interface(name, silent_after_s) for name in settings.interfaces]
         self._workers: list[_Worker | None] = [None] * settings.workers
         self._meters = count()
@@ -158,7 +163,7 @@ class Capture:
 
     async def _keep_working(self, number: int) -> None:
         while not self._stopping:
-            async with _ready_worker(self._settings) as worker:
+            async with _ready_worker(self._settings, self._every_resolver) as worker:
                 async with self._opening:
                     # All get new rings, since a new process cannot tell where the last stopped reading.
                     for interface in self._interfaces:
@@ -176,6 +181,9 @@ class Capture:
 
     async def _read(self, worker: _Worker, meter: int) -> None:
         while message := await worker.receive():
+            if message.dns:
+                self._handle_dns(meter, message.dns)
+                continue
             parcel = message.parcel()
             parcel.rows["facts"]["connection"] |= meter << _CONNECTION_BITS
             worker.queued = message.queued

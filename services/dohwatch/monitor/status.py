@@ -1,5 +1,6 @@
 """How watching is going, so that finding nothing can be told from seeing nothing."""
 
+from dohwatch.detect.report import PlainResolver
 import logging
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
@@ -52,6 +53,7 @@ class Status(Struct, kw_only=True):
     skipped_slices: int
     queued_slices: int
     forgotten: int  # findings and pooled tallies that had to make room
+    plain_resolvers: list[PlainResolver] = []  # the busiest
     capped_alerts: int  # waiting for the rate cap
     sinks: list[SinkStatus]
     lists: list[str]

@@ -1,5 +1,6 @@
 """Watches interfaces for an agent: slices go through its scheduler, and findings to the receivers."""
 
+from dohwatch.monitor.plain_dns import PlainDnsTracker
 import asyncio
 import logging
 import socket
@@ -80,7 +81,14 @@ class Watch:
             self._detector, self.alerts, MAX_FLOWS * settings.capture.workers, day
         )
         self._tracker.age(time())
-        self._capture = Capture(settings.capture, settings.silent_after_s, self._judge)
+        self._plain_dns = PlainDnsTracker(self._detector, self.alerts)
+        self._capture = Capture(
+            settings.capture,
+            settings.silent_after_s,
+            self._judge,
+            self._plain_dns.add,
+            every_resolver=bool(lists.current.own_resolvers),
+        )
         self._sinks = _sinks(settings)
         self._sensor = socket.gethostname()
         # Threads of its own, since uploads can occupy all of the loop's.
@@ -117,7 +125,8 @@ class Watch:
             slices=capture.slices,
             skipped_slices=capture.skipped,
             queued_slices=capture.queued,
-            forgotten=alerts.evictions + tracker.detector.pool.evictions,
+            forgotten=alerts.evictions + tracker.detector.pool.evictions + self._plain_dns.forgotten,
+            plain_resolvers=self._plain_dns.resolvers,
             capped_alerts=alerts.waiting,
             sinks=[
                 SinkStatus(s.name, s.sent, s.dropped + alerts.lost_alerts, s.waiting) for s in self._sinks

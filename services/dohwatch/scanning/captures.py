@@ -1,5 +1,7 @@
 """One scan: read everything and pool the evidence, then judge each connection in its light."""
 
+from dohwatch.detect.report import MAX_PLAIN_RESOLVERS, PlainResolver
+from dohwatch_flows.addresses import address_text
 import pickle
 import shutil
 import sys
@@ -65,6 +67,8 @@ class Scan:
         self._spool = SpooledTemporaryFile(_SPOOL_BYTES)  # noqa: SIM115  `rows` closes it
         self._batches = 0
         self._verdicts: Counter[str] = Counter()
+        self._plain_verdicts: Counter[str] = Counter()
+        self._last_id = -1
         self._relays: Counter[str] = Counter()
         self._allowed = 0
         self._notices: list[str] = []
@@ -90,7 +94,13 @@ class Scan:
         return self._observe(batches)
 
     def rows(self) -> Iterator[Connection]:
-        """In the order in which the connections ended."""
+        """In the order in which the connections ended. Plain DNS and DNSCrypt come last."""
+        for row in chain(self._connection_rows(), self._plain_rows()):
+            self._allowed += row.allowed
+            if self._all_rows or not row.allowed:
+                yield row
+
+    def _connection_rows(self) -> Iterator[Connection]:
         detector, verdicts = self._detector, self._verdicts
         for connection, decision in chain.from_iterable(map(detector.decide, self._waiting())):
             verdicts[decision[0]] += 1
@@ -98,20 +108,29 @@ class Scan:
             if not found and (relay := detector.server_of(connection).names.relay):
                 self._relays[relay] += 1
             if found or self._all_rows:
-                row = detector.row(connection, decision)
-                self._allowed += row.allowed
-                if self._all_rows or not row.allowed:
-                    yield row
+                yield detector.row(connection, decision)
+
+    def _plain_rows(self) -> Iterator[Connection]:
+        plain_dns, rules = self._meter.plain_dns, self._detector.plain_dns
+        uses = plain_dns.resolver_use("dnscrypt")
+        if self._detector.lists.own_resolvers:
+            uses += plain_dns.resolver_use("do53", skip_resolver=rules.is_own)
+        rows = chain(map(rules.tunnel, plain_dns.tunnels()), filter(None, map(rules.use, uses)))
+        for number, row in enumerate(rows, self._last_id + 1):
+            row.id = number
+            self._plain_verdicts[row.verdict] += 1
+            yield row
 
     @property
     def coverage(self) -> ScanCoverage:
-        metered = self._meter.coverage
+        metered, plain_dns = self._meter.coverage, self._meter.plain_dns
         counted = {
             **{text: metered.flagged.get(flag, 0) for flag, text in _FLAG_NOTICES.items()},
             **{
                 f"connections through {name}, which hides any DNS inside it": n
                 for name, n in self._relays.items()
             },
+            "clients, domains and look-ups of plain DNS forgotten for lack of room": plain_dns.counts.lost,
             "flows ended early because the flow table was full": metered.evictions,
             "servers and pairs forgotten for lack of room in the pool": self._detector.pool.evictions,
         }
@@ -127,6 +146,11 @@ class Scan:
             {FLAG_NAMES[flag][0]: count for flag, count in metered.flagged.items()},
             metered.damaged,
             metered.unexamined and Unexamined(*metered.unexamined),
+            dict(self._plain_verdicts),
+            [
+                PlainResolver(address_text(each.server_ip), each.queries, each.clients)
+                for each in plain_dns.resolvers(MAX_PLAIN_RESOLVERS)
+            ],
         )
 
     def report(self) -> Report:
@@ -134,6 +158,7 @@ class Scan:
 
     def _observe(self, read: Reading) -> Self:
         for ended in self._scoring.connections(self._meter, read, samples=self._samples):
+            self._last_id = int(ended.facts["connection"].max(initial=self._last_id))
             possible = self._detector.observe(ended)
             if not self._all_rows:
                 self._verdicts += self._detector.count_dismissed(ended, ~possible)

@@ -19,8 +19,14 @@ _HEADLINES: dict[Severity, str] = {
     "medium": "Encrypted DNS to a resolver on no list",
     "low": "Encrypted DNS to a known resolver",
 }
+_PLAIN_HEADLINES: dict[Severity, str] = {
+    "high": "Tunnel in plain DNS",
+    "medium": "Plain DNS to an outside resolver on no list",
+    "low": "Plain DNS to a known outside resolver",
+}
+_RETRACTED = "Retracted: an earlier finding did not hold"
 # Within the range that is left to local rules. Severity 1 takes the next number, and so on.
-_SIGNATURES = 1_853_000
+_SIGNATURES, _PLAIN_SIGNATURES, _RETRACTED_SIGNATURE = 1_853_000, 1_853_010, 1_853_099
 # Two of the classes in Suricata's classification.config.
 _BAD, _POLICY = "Potentially Bad Traffic", "Potential Corporate Privacy Violation"
 
@@ -44,6 +50,16 @@ def alert_of(finding: Finding, alert: PendingAlert, now: float, sensor: str) -> 
     return own | {name: value for name, value in to_builtins(row).items() if name not in (*own, "sample")}
 
 
+def signature(alert: Alert) -> tuple[int, str]:
+    """The alert's kind, as a number and in words."""
+    severity = SEVERITIES.index(alert["severity"]) + 1
+    if alert["event"] == "retracted":
+        return _RETRACTED_SIGNATURE, _RETRACTED
+    if alert["protocol"] == "do53":
+        return _PLAIN_SIGNATURES + severity, _PLAIN_HEADLINES[alert["severity"]]
+    return _SIGNATURES + severity, _HEADLINES[alert["severity"]]
+
+
 def json_line(alert: Alert) -> bytes:
     return encode(alert) + b"\n"
 
@@ -51,7 +67,9 @@ def json_line(alert: Alert) -> bytes:
 def eve_line(alert: Alert) -> bytes:
     """Only fields that Suricata itself writes; ours go under `metadata`, as a rule's would."""
     severity = SEVERITIES.index(alert["severity"]) + 1
-    application = "quic" if alert["transport"] == "quic" else "tls"
+    number, headline = signature(alert)
+    application = {"do53": "dns", "dnscrypt": "failed"}.get(alert["protocol"])  # Suricata's word for unknown
+    application = application or ("quic" if alert["transport"] == "quic" else "tls")
     ours = (
         "id",
         "event",
@@ -62,6 +80,7 @@ def eve_line(alert: Alert) -> bytes:
         "p_tunnel",
         "connections",
         "target",
+        "domain",
         "model",
     )
     record = {
@@ -73,14 +92,14 @@ def eve_line(alert: Alert) -> bytes:
         "src_port": alert["client_port"],
         "dest_ip": alert["server_ip"],
         "dest_port": alert["server_port"],
-        "proto": "UDP" if application == "quic" else "TCP",
+        "proto": "TCP" if alert["transport"] == "tcp" else "UDP",
         "community_id": alert["community_id"],
         "alert": {
             "action": "allowed",
             "gid": 1,
-            "signature_id": _SIGNATURES + severity,
+            "signature_id": number,
             "rev": 1,
-            "signature": f"DOHWATCH {_HEADLINES[alert['severity']]}",
+            "signature": f"DOHWATCH {headline}",
             "category": _BAD if alert["verdict"] == "tunnel" else _POLICY,
             "severity": severity,
             "metadata": {f"dohwatch_{name}": [str(alert[name])] for name in ours if alert[name] is not None},
@@ -94,5 +113,5 @@ def eve_line(alert: Alert) -> bytes:
 def webhook_body(alert: Alert) -> bytes:
     """With `text`, which chat services show. It holds no name, since they would act on markup in one."""
     server = joined(alert["server_ip"], alert["server_port"])
-    text = f"{_HEADLINES[alert['severity']]}: {alert['client_ip']} to {server}; {alert['reason']}"
+    text = f"{signature(alert)[1]}: {alert['client_ip']} to {server}; {alert['reason']}"
     return encode({"text": text} | alert)
