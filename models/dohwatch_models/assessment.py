@@ -24,10 +24,11 @@ CLEARS = 8  # that threshold, and the penalty of a short flow too
 LEANS = 16  # it would clear them, with outside evidence
 TUNNELS = 32
 OVER_HTTP = 64
-PAGE_LOAD = 128  # nothing about it is like DNS
+PAGE_LOAD = 128  # nothing about it is like DNS, and it fetched an object
 
 _PROBABILITIES = 3
-_PAGE_LOAD_LOGIT = -9.0
+# The logit alone will not do: a connection to a resolver that has asked nothing yet scores as low.
+_PAGE_LOAD_LOGIT, _PAGE_LOAD_BYTES = -6.0, 3000
 
 compiled(doubt)
 
@@ -73,7 +74,7 @@ def _assess(
             + LEANS * (scored and margin + LEAN >= 0)
             + TUNNELS * (judged and tunnel_margin(row.records, row.dns, row.tunnel, tunnel_threshold) >= 0)
             + OVER_HTTP * (row.http >= 0)
-            + PAGE_LOAD * (judged and row.dns < _PAGE_LOAD_LOGIT)
+            + PAGE_LOAD * (row.dns < _PAGE_LOAD_LOGIT and row.answered >= _PAGE_LOAD_BYTES)
         )
         p_dns, p_tunnel = 1 / (1 + exp(-row.dns - prior_shift)), 1 / (1 + exp(-row.tunnel))
         out[at], out[at + 2] = _rounded(p_dns), _rounded(p_tunnel * p_dns)

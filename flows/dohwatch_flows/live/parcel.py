@@ -1,7 +1,5 @@
 """Slices on their way from a capture process to whoever judges them."""
 
-from dohwatch_flows.plain_dns.monitor import Resolver, ResolverUse
-from dohwatch_flows.plain_dns.tunnels import DnsTunnel
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,6 +11,8 @@ from msgspec import Struct, msgpack
 from numpy.typing import NDArray
 
 from dohwatch_flows.batch import FlowBatch
+from dohwatch_flows.plain_dns.monitor import Resolver, ResolverUse
+from dohwatch_flows.plain_dns.tunnels import DnsTunnel
 from dohwatch_flows.slices import FACTS, Names, Slices
 
 LENGTH = struct.Struct("<I")  # comes before each message

@@ -4,11 +4,6 @@ Its standard input is a Unix socket. Packet sockets arrive on it, each with a by
 and `parcel.Message`s go back. When the other end stops writing, it hands over what is left and exits.
 """
 
-from functools import partial
-from itertools import count
-from math import inf
-from dohwatch_flows.live.parcel import DnsReport
-from dohwatch_flows.plain_dns.monitor import PlainDns
 import os
 import select
 import signal
@@ -17,12 +12,16 @@ import sys
 import threading
 import time
 from collections.abc import Iterable
+from functools import partial
+from itertools import count
+from math import inf
 
 from dohwatch_flows.live.backlog import Backlog
-from dohwatch_flows.live.parcel import Message, Parcel
+from dohwatch_flows.live.parcel import DnsReport, Message, Parcel
 from dohwatch_flows.live.rings import Rings
 from dohwatch_flows.meter import Meter
 from dohwatch_flows.packets import SECOND_US
+from dohwatch_flows.plain_dns.monitor import PlainDns
 from dohwatch_flows.slices import Slices
 
 LOOK_EVERY_S = 1.0  # at open connections; each look has their unfilled slices scored again

@@ -1,6 +1,5 @@
 """A scan as people read it: who talked to whom, the verdict and why."""
 
-from dohwatch.detect.result import FOUND
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -8,7 +7,7 @@ from collections.abc import Callable, Iterable
 import typer
 
 from dohwatch.detect.finding import Finding, Findings
-from dohwatch.detect.result import Connection
+from dohwatch.detect.result import FOUND, Connection
 from dohwatch.runtime.text import aligned, printable
 
 MAX_LINES = 200
@@ -25,7 +24,9 @@ def show_findings(rows: Iterable[Connection], warning: Callable[[], str | None] 
         typer.secho(headline + ending, bold=True)
     if not findings.connections:
         if not headline:
-            print("No encrypted DNS to report in the traffic that could be judged, and no tunnel in plain DNS.")
+            print(
+                "No encrypted DNS to report in the traffic that could be judged, and no tunnel in plain DNS."
+            )
         return
     ranked = findings.ranked()
     if sys.stdout.isatty():
@@ -43,7 +44,9 @@ def show_findings(rows: Iterable[Connection], warning: Callable[[], str | None] 
 def _cells(finding: Finding) -> tuple[str, ...]:
     row = finding.example
     address = f"[{row.server_ip}]" if ":" in row.server_ip else row.server_ip
-    name = row.sni or (row.domain and f"{row.domain} via") or (row.looked_up and f"{row.looked_up} (looked up)")
+    name = (
+        row.sni or (row.domain and f"{row.domain} via") or (row.looked_up and f"{row.looked_up} (looked up)")
+    )
     through = row.target and f"{row.target} via"
     return (
         f"{row.verdict} {_PROTOCOLS[row.protocol]}".strip(),

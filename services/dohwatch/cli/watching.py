@@ -109,6 +109,7 @@ class WatchOptions:
             raise InputError("--interface needs Linux; elsewhere, pipe tcpdump into `dohwatch scan -`")
         if len(interfaces := tuple(dict.fromkeys(self.interface))) > MAX_INTERFACES:
             raise InputError(f"at most {MAX_INTERFACES} interfaces can be watched; `any` covers them all")
+        from dohwatch.monitor.alerts.delivery import Receivers
         from dohwatch.monitor.alerts.webhook import webhook_url
         from dohwatch.monitor.watch import WatchSettings
         from dohwatch_flows.live.sockets import CaptureSettings
@@ -119,9 +120,9 @@ class WatchOptions:
             ),
             silent_after_s=self.silent_after,
             names=not self.no_names,
-            alerts=alerting.alerts,
-            eve=alerting.eve,
-            webhook=webhook_url(alerting.webhook_file),
+            receivers=Receivers(
+                alerts=alerting.alerts, eve=alerting.eve, webhook=webhook_url(alerting.webhook_file)
+            ),
             quiet_s=alerting.quiet_period,
             per_minute=alerting.alerts_per_minute,
         )

@@ -1,6 +1,5 @@
 """The one way from evidence to verdicts, for captures, live traffic, posted flows and evaluation."""
 
-from dohwatch.detect.plain_dns import PlainDnsRules
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -14,6 +13,7 @@ from msgspec import UNSET, Struct
 
 from dohwatch.detect.lists import Lists
 from dohwatch.detect.names import NO_NAME_EVIDENCE, NameEvidence
+from dohwatch.detect.plain_dns import PlainDnsRules
 from dohwatch.detect.pooling import Pool
 from dohwatch.detect.result import Connection, Result
 from dohwatch.detect.scored import Mask, ScoredConnection, ScoredConnections

@@ -91,7 +91,8 @@ class ScanCoverage(Struct):
 
         mid_stream, most = self.flawed.get("mid_stream"), self.unexamined
         resolvers = ", ".join(
-            f"{each.address} (queries {each.queries:,}, clients {each.clients:,})" for each in self.plain_resolvers
+            f"{each.address} (queries {each.queries:,}, clients {each.clients:,})"
+            for each in self.plain_resolvers
         )
         return [
             *([f"Plain DNS went to: {resolvers}"] if resolvers else []),

@@ -1,6 +1,5 @@
 """The agent's side of capturing: it opens the interfaces, and keeps the processes that read them running."""
 
-from dohwatch_flows.live.parcel import DnsReport
 import asyncio
 import logging
 import socket
@@ -12,7 +11,7 @@ from time import monotonic
 
 from dohwatch.monitor.status import InterfaceState, InterfaceStatus
 from dohwatch_common.errors import InputError
-from dohwatch_flows.live.parcel import LENGTH, Message, Parcel
+from dohwatch_flows.live.parcel import LENGTH, DnsReport, Message, Parcel
 from dohwatch_flows.live.rings import prepare_kernels
 from dohwatch_flows.live.sockets import CaptureSettings, Sockets, link_state
 from dohwatch_flows.meter import Meter

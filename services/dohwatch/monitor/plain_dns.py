@@ -1,8 +1,8 @@
 """Keeps the findings of plain DNS and DNSCrypt in step with what the capture processes report."""
 
-from typing import TypeVar
 from collections import Counter, OrderedDict
 from collections.abc import Hashable
+from typing import TypeVar
 
 from dohwatch.detect.detector import Detector
 from dohwatch.detect.finding import Counted
@@ -56,7 +56,10 @@ class PlainDnsTracker:
             return
         for tunnel in report.tunnels:
             _refresh(self._tunnels, (meter, tunnel.key), tunnel, MAX_TUNNELS)
-        changed, earliest = set(map(id, report.tunnels)), set(map(id, earliest_clients(self._tunnels.values())))
+        changed, earliest = (
+            set(map(id, report.tunnels)),
+            set(map(id, earliest_clients(self._tunnels.values()))),
+        )
         for key, tunnel in self._tunnels.items():
             if id(tunnel) in earliest and id(tunnel) in changed:
                 self._note(key, rules.tunnel(tunnel))

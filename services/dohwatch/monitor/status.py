@@ -1,6 +1,5 @@
 """How watching is going, so that finding nothing can be told from seeing nothing."""
 
-from dohwatch.detect.report import PlainResolver
 import logging
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
@@ -11,6 +10,8 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from dohwatch.detect.finding import SEVERITIES
+from dohwatch.detect.report import PlainResolver
+from dohwatch.monitor.alerts.delivery import SinkStatus
 from dohwatch.monitor.alerts.tracker import AlertTracker
 
 InterfaceState = Literal["up", "silent", "down", "missing"]
@@ -33,13 +34,6 @@ class InterfaceStatus(Struct):
     state: InterfaceState
     packets: int = 0
     dropped: int = 0  # of those, by the kernel, for lack of room in a ring
-
-
-class SinkStatus(Struct):
-    name: str
-    sent: int
-    dropped: int
-    waiting: int
 
 
 class Status(Struct, kw_only=True):

@@ -1,13 +1,12 @@
 """Watches interfaces for an agent: slices go through its scheduler, and findings to the receivers."""
 
-from dohwatch.monitor.plain_dns import PlainDnsTracker
 import asyncio
 import logging
 import socket
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from time import monotonic, time
 
@@ -18,14 +17,14 @@ from dohwatch.detect.detector import Detector
 from dohwatch.inference.pipeline import Pipeline
 from dohwatch.inference.slices import record_evidence
 from dohwatch.lists.files import ListFiles
-from dohwatch.monitor.alerts.records import alert_of, eve_line, json_line, webhook_body
-from dohwatch.monitor.alerts.sinks import Appender, Sink
+from dohwatch.monitor.alerts.delivery import Delivery, Receivers
+from dohwatch.monitor.alerts.records import alert_of
 from dohwatch.monitor.alerts.tracker import KEPT_S, AlertTracker
-from dohwatch.monitor.alerts.webhook import Webhook
 from dohwatch.monitor.capture import Capture
 from dohwatch.monitor.connections import FLAWS, ConnectionTracker
+from dohwatch.monitor.plain_dns import PlainDnsTracker
 from dohwatch.monitor.self_traffic import own_rows
-from dohwatch.monitor.status import LossWarnings, SinkStatus, Status, WatchMetrics
+from dohwatch.monitor.status import LossWarnings, Status, WatchMetrics
 from dohwatch.monitor.store import SavedPool, StateFile
 from dohwatch.runtime.process import background
 from dohwatch_common.errors import InputError
@@ -38,7 +37,6 @@ from dohwatch_models.features import Floats, Ints, Windows
 TICK_S = 0.5
 SAVE_FINDINGS_EVERY_S, SAVE_POOL_EVERY_S = 2.0, 60.0
 TIDY_EVERY_S = 3600.0
-LAST_ALERTS_S = 2.0  # that receivers get when the agent stops
 
 log = logging.getLogger(__name__)
 
@@ -48,9 +46,7 @@ class WatchSettings:
     capture: CaptureSettings
     silent_after_s: float
     names: bool
-    alerts: Path
-    eve: Path | None
-    webhook: str | None = field(repr=False)
+    receivers: Receivers
     quiet_s: float
     per_minute: int
 
@@ -89,7 +85,7 @@ class Watch:
             self._plain_dns.add,
             every_resolver=bool(lists.current.own_resolvers),
         )
-        self._sinks = _sinks(settings)
+        self._delivery = Delivery(settings.receivers, state)
         self._sensor = socket.gethostname()
         # Threads of its own, since uploads can occupy all of the loop's.
         self._scoring, self._saving = ThreadPoolExecutor(1, "live"), ThreadPoolExecutor(1, "state")
@@ -128,9 +124,7 @@ class Watch:
             forgotten=alerts.evictions + tracker.detector.pool.evictions + self._plain_dns.forgotten,
             plain_resolvers=self._plain_dns.resolvers,
             capped_alerts=alerts.waiting,
-            sinks=[
-                SinkStatus(s.name, s.sent, s.dropped + alerts.lost_alerts, s.waiting) for s in self._sinks
-            ],
+            sinks=self._delivery.statuses(alerts.lost_alerts),
             lists=list(problems),
             broken_lists={name: problem for name, problem in problems.items() if problem},
             save_failures=self._save_failures,
@@ -159,10 +153,8 @@ class Watch:
 
     def _send_alerts(self) -> None:
         now = time()
-        for finding, pending in self.alerts.release(now):
-            alert = alert_of(finding, pending, now, self._sensor)
-            for sink in self._sinks:
-                sink.offer(alert)
+        if released := [alert_of(*each, now, self._sensor) for each in self.alerts.release(now)]:
+            self._delivery.send(released)
 
     async def _keep_up(self) -> None:
         warnings, tidy_at = LossWarnings(), monotonic()
@@ -211,18 +203,8 @@ class Watch:
     async def _close(self) -> None:
         self._send_alerts()
         await self._save(with_pool=True)
-        by = monotonic() + LAST_ALERTS_S
-        await asyncio.gather(*(asyncio.to_thread(sink.close, by) for sink in self._sinks))
+        await self._delivery.close()
         if self.alerts.waiting and not self._file:
             log.warning("stopping with %d alerts held back by the rate cap", self.alerts.waiting)
         for threads in (self._scoring, self._saving):
             await asyncio.to_thread(threads.shutdown)
-
-
-def _sinks(settings: WatchSettings) -> list[Sink]:
-    sinks = [Sink("jsonl", json_line, Appender(settings.alerts))]
-    if settings.eve:
-        sinks.append(Sink("eve", eve_line, Appender(settings.eve)))
-    if settings.webhook is not None:
-        sinks.append(Sink("webhook", webhook_body, Webhook(settings.webhook)))
-    return sinks

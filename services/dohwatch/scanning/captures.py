@@ -1,7 +1,5 @@
 """One scan: read everything and pool the evidence, then judge each connection in its light."""
 
-from dohwatch.detect.report import MAX_PLAIN_RESOLVERS, PlainResolver
-from dohwatch_flows.addresses import address_text
 import pickle
 import shutil
 import sys
@@ -15,7 +13,14 @@ from typing import Any, BinaryIO, Self
 
 from dohwatch.detect.detector import Detector
 from dohwatch.detect.lists import Lists
-from dohwatch.detect.report import Report, ScanCoverage, Traffic, Unexamined
+from dohwatch.detect.report import (
+    MAX_PLAIN_RESOLVERS,
+    PlainResolver,
+    Report,
+    ScanCoverage,
+    Traffic,
+    Unexamined,
+)
 from dohwatch.detect.result import FOUND, Connection
 from dohwatch.detect.scored import ScoredConnections
 from dohwatch.inference.slices import Scorer
@@ -23,6 +28,7 @@ from dohwatch.scanning.columns import ColumnScoring
 from dohwatch.scanning.records import RecordScoring
 from dohwatch.scanning.scoring import Reading, Scoring
 from dohwatch_common.streams import STANDARD_INPUT, Named, Progress
+from dohwatch_flows.addresses import address_text
 from dohwatch_flows.meter import Meter
 from dohwatch_flows.rows import FLAG_NAMES
 from dohwatch_flows.slices import Flag
