@@ -98,7 +98,7 @@ def dns_report(plain_dns: PlainDns, now: float, *, every_resolver: bool, busiest
         plain_dns.changed_tunnels(now),
         plain_dns.resolver_use(None if every_resolver else "dnscrypt", changed_only=True),
         plain_dns.resolvers(_BUSIEST_RESOLVERS) if busiest else None,
-        plain_dns.counts.lost,
+        plain_dns.counts.lost_domains,
     )
 
 

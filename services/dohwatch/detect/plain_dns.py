@@ -1,4 +1,4 @@
-"""Rows for what the meter reads in the clear: tunnels on port 53, DNSCrypt, and queries to outside resolvers."""
+"""Rows for what the meter reads in the clear: tunnels on port 53, DNSCrypt, and outside resolvers."""
 
 from ipaddress import ip_address
 
@@ -17,7 +17,7 @@ class PlainDnsRules:
         self._model, self._lists, self._names = model, lists, names
 
     def is_own(self, address: bytes) -> bool:
-        """A stub resolver on loopback is the host's own, and its upstream queries are judged by themselves."""
+        """So is a stub resolver on loopback, whose upstream queries are judged by themselves."""
         text = address_text(address)
         return text in self._lists.own_resolvers or ip_address(text).is_loopback
 

@@ -136,7 +136,7 @@ class Scan:
                 f"connections through {name}, which hides any DNS inside it": n
                 for name, n in self._relays.items()
             },
-            "clients, domains and look-ups of plain DNS forgotten for lack of room": plain_dns.counts.lost,
+            "domains of plain DNS forgotten for lack of room": plain_dns.counts.lost_domains,
             "flows ended early because the flow table was full": metered.evictions,
             "servers and pairs forgotten for lack of room in the pool": self._detector.pool.evictions,
         }
