@@ -80,7 +80,9 @@ def verdict_and_basis(result):
 
 
 def test_a_page_load_is_not_dns_under_a_resolvers_name():
-    assert decide(20, -11, sni="dns.google").verdict == "other"
+    names = Resolvers().evidence("dns.google", (), None, False)
+    page, idle = Scores(20, -11, 0, 1, 400, 40_000), Scores(20, -11, 0, 1, 0, 600)
+    assert [decided(RULE, each, names).verdict for each in (page, idle)] == ["other", "dns"]
 
 
 def test_what_the_capture_shows_in_part_is_never_cleared_but_can_still_be_dns():

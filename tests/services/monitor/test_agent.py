@@ -27,6 +27,8 @@ from tests.flows.traffic import tls_connection
 from tests.services.command import run
 from tests.services.monitor.alerts.receiver import SECRET, receiver
 from tests.services.monitor.following import Follower
+from tests.services.scanning.test_plain_dns import exfiltration
+from tests.services.scanning.test_plain_dns import look_up as plain_look_up
 
 DOT = ("192.0.2.1", 853)
 NO_CAPABILITIES = ("setpriv", "--bounding-set", "-all", "--inh-caps", "-all")
@@ -262,3 +264,16 @@ def test_connections_to_the_agent_itself_are_left_out(network):
         send(look_up("10.0.0.1", ("127.0.0.1", port), sni="dns.google"))
         send(look_up("10.0.0.2", ("192.0.2.1", port), sni="dns.google"))
     assert [alert["client_ip"] for alert in agent.alerts()] == ["10.0.0.2"]
+
+
+def test_plain_dns_alerts_for_a_tunnel_and_for_an_outside_resolver(network, tmp_path):
+    with watching("--own-resolvers", "10.0.0.53", "--eve", tmp_path / "eve") as agent:
+        send([*exfiltration("10.0.0.1"), *plain_look_up("a.example", "10.0.0.2", "8.8.8.8")])
+        tunnel, bypass = agent.alert_for("10.0.0.1", "tunnel"), agent.alert_for("10.0.0.2")
+        send(exfiltration("10.0.0.1"))
+        agent.until(lambda: agent.get("/findings")["findings"][0]["bytes_up"] > tunnel["bytes_up"])
+        agent.until(lambda: len(agent.get("/watching")["plain_resolvers"]) == 2)
+    assert (tunnel["severity"], tunnel["domain"], bypass["protocol"]) == ("high", "out.example", "do53")
+    records = [json.loads(line) for line in (tmp_path / "eve").read_text().splitlines()]
+    assert {(each["proto"], each["app_proto"]) for each in records} == {("UDP", "dns")}
+    assert len(records) == len(agent.alerts()) == 2
