@@ -23,15 +23,24 @@ def add_message(dns: DnsState, data: Bytes) -> int:
             _queue(dns, data)
         return Kind.PLAIN_DNS.value
     _join_query_and_answer(dns)
-    if _is_certificate_exchange(dns, data):
-        add_certificate_message(dns)
-        kind = Kind.DNSCRYPT.value
-    else:
-        add_to_pair(dns, False)
-        kind = Kind.PLAIN_DNS.value
+    kind = _add_to_resolver(dns, data)
     event.connected = not event.from_client and remember_addresses(dns, data)
     _queue(dns, data)
     return kind
+
+
+@compiled
+def _add_to_resolver(dns: DnsState, data: Bytes) -> int:
+    message, event = dns.message, dns.event
+    asks = asks_for_certificate(message)
+    gives = message.type == Type.TXT and not event.from_client and read_certificates(dns, data)
+    if gives or (asks and event.ends.server_port != DNS_PORT):
+        add_certificate_message(dns)
+        return Kind.DNSCRYPT.value
+    # Any resolver on port 53 may be asked for such a name, so there only its answer is counted.
+    if not (asks and event.from_client):
+        add_to_pair(dns, False)
+    return Kind.PLAIN_DNS.value
 
 
 @compiled
@@ -60,14 +69,3 @@ def _queue(dns: DnsState, data: Bytes) -> None:
     dns.queue[control.queued] = event
     control.queued += 1
     control.queued_bytes = event.end
-
-
-@compiled
-def _is_certificate_exchange(dns: DnsState, data: Bytes) -> bool:
-    """Any resolver on port 53 may be asked for such a name, so there it takes a certificate to tell."""
-    message = dns.message
-    if message.type != Type.TXT:
-        return False
-    if not dns.event.from_client and read_certificates(dns, data):
-        return True
-    return dns.event.ends.server_port != DNS_PORT and asks_for_certificate(message)

@@ -85,8 +85,10 @@ def _evidence(traffic: DnsTraffic, row: np.void, domain: str) -> list[str]:
     ]
     if row["extra_bytes"]:
         lines.append(f"The queries carried another {up} outside their names.")
-    if row["data_answers"]:
+    if row["data_answers"] > 1:
         lines.append(f"{row['data_answers']:,} answers held encoded data: roughly {down} received.")
+    elif row["answer_bytes"]:
+        lines.append(f"The answers held roughly {down}.")
     if row["polls"] > 1:
         lines.append(f"{row['polls']:,} encoded names were answered with records that are not addresses.")
     if not row["traffic"]["answers"]:

@@ -3,8 +3,24 @@
 from dohwatch_common.native import Bytes, compiled
 from dohwatch_common.native.octets import be16, be32, mix, u8
 from dohwatch_flows.plain_dns.dnscrypt import CERTIFICATE_MAGIC
-from dohwatch_flows.plain_dns.message import Form, Message, Record, Type, is_address, label_span, read_name
-from dohwatch_flows.plain_dns.scoring.encoding import alphabet_bits, hash_text, looks_encoded
+from dohwatch_flows.plain_dns.message import (
+    Form,
+    Message,
+    Name,
+    Record,
+    Type,
+    is_address,
+    label_span,
+    read_name,
+)
+from dohwatch_flows.plain_dns.scoring.encoding import (
+    HYPHEN,
+    UNDERSCORE,
+    alphabet_bits,
+    hash_text,
+    is_letter,
+    looks_encoded,
+)
 from dohwatch_flows.plain_dns.scoring.state import Scoring
 from dohwatch_flows.plain_dns.table import first_sight
 
@@ -30,10 +46,9 @@ SETTING_TYPES = (
 )
 CLIENT_SUBNET, COOKIE = 8, 10
 MAX_USUAL_OPTION_BYTES = 40
-# As SPF, DKIM, DMARC and their kin begin.
-POLICY_STARTS = tuple(map(int.from_bytes, (b"v=", b"V=", b"k=", b"p=")))
+MAX_POLICY_KEY = 48
+EQUALS, SPACE = b"= "
 MAX_HOST_NAME_BYTES = 64
-CONVENTIONAL_WEIGHT = 1 / 16
 # One random IPv4 address in eight is multicast or reserved, so each of those stands for the rest too.
 FIRST_MULTICAST_OCTET = 224
 IMPOSSIBLE_IPV4_BYTES = 64
@@ -125,7 +140,7 @@ def measure_answer(state: Scoring, domain_key: int, data: Bytes) -> None:
     """Fill `state.answer_measure`. Each record counts the first time that it comes."""
     message, measure = state.message, state.answer_measure
     measure.has_data = measure.conventional = False
-    measure.data_bytes = measure.suspect_bytes = 0
+    measure.data_bytes = measure.suspect_bytes = measure.policy_bytes = 0
     if message.form != Form.UNREADABLE and is_zone_upkeep(message):
         return
     measure.data_bytes = measure.suspect_bytes = _new_unread_bytes(state, domain_key, data)
@@ -161,18 +176,18 @@ def _measure_record(state: Scoring, domain_key: int, data: Bytes, record: Record
         if size and _is_impossible_address(record, data):
             measure.suspect_bytes += IMPOSSIBLE_IPV4_BYTES if record.type == Type.A else size
     elif record.type in NAME_TYPES:
-        measure.has_data |= asked
         _measure_target(state, data, record, size > 0)
-    elif record.type in SETTING_TYPES or _is_policy(record, data):
+    elif record.type in SETTING_TYPES or _is_policy(state, record, data):
         measure.conventional = True
         measure.data_bytes += size
-        measure.suspect_bytes += size * CONVENTIONAL_WEIGHT
+        measure.policy_bytes += size
     elif record.type == Type.TXT and record.size:
         measure.has_data |= asked
         end = min(end, at + 1 + u8(data, at))  # the first string stands for all
         measure.data_bytes += size * alphabet_bits(data, at + 1, end) / 8
         encoded = looks_encoded(state.word_pairs, data, at + 1, end) and not _is_prose(data, at + 1, end)
-        measure.suspect_bytes += size * (1 if encoded else CONVENTIONAL_WEIGHT)
+        measure.suspect_bytes += size * encoded
+        measure.policy_bytes += size * (not encoded)
     else:
         measure.has_data |= asked
         measure.data_bytes += size
@@ -180,17 +195,24 @@ def _measure_record(state: Scoring, domain_key: int, data: Bytes, record: Record
 
 
 @compiled
-def _is_policy(record: Record, data: Bytes) -> bool:
+def _is_policy(state: Scoring, record: Record, data: Bytes) -> bool:
+    """Text such as `v=spf1 ...` or `site-verification=...`, or a DNSCrypt certificate."""
     if record.type != Type.TXT or record.size < 5:
         return False
-    return be16(data, record.at + 1) in POLICY_STARTS or be32(data, record.at + 1) == CERTIFICATE_MAGIC
+    start, end = record.at + 1, record.at + min(record.size - 1, MAX_POLICY_KEY)
+    at = start
+    while at < end and (is_letter(u8(data, at)) or u8(data, at) in (HYPHEN, UNDERSCORE)):
+        at += 1
+    if start < at < end and u8(data, at) == EQUALS and u8(data, at + 1) != EQUALS:
+        return at - start <= 5 or not looks_encoded(state.word_pairs, data, start, at)
+    return be32(data, start) == CERTIFICATE_MAGIC
 
 
 @compiled
 def _is_prose(data: Bytes, at: int, end: int) -> bool:
     spaces = 0
     for index in range(at, end):
-        spaces += u8(data, index) == 0x20
+        spaces += u8(data, index) == SPACE
     return 24 * spaces > end - at
 
 
@@ -210,5 +232,17 @@ def _measure_target(state: Scoring, data: Bytes, record: Record, is_new: bool) -
             )
     if encoded > MAX_HOST_NAME_BYTES:
         measure.suspect_bytes += is_new * encoded
-    elif record.type != message.type:
+        measure.has_data |= record.type == message.type
+    elif record.type != message.type or (target.labels > 2 and not _end_alike(target, message.name)):
         measure.conventional = True
+    else:
+        measure.has_data |= record.type == Type.CNAME or (is_new and encoded > 0)
+
+
+@compiled
+def _end_alike(first: Name, second: Name) -> bool:
+    """Whether the last two labels are the same."""
+    if min(first.labels, second.labels) < 2:
+        return False
+    first_at, second_at = u8(first.starts[:], first.labels - 2), u8(second.starts[:], second.labels - 2)
+    return hash_text(first.data[:], first_at, first.size) == hash_text(second.data[:], second_at, second.size)

@@ -5,7 +5,6 @@ from dohwatch_common.native.octets import mix, u8
 from dohwatch_flows.plain_dns.events import add_traffic, keep_text, with_server
 from dohwatch_flows.plain_dns.message import RECURSION_DESIRED, Message, Type, address_of, is_address
 from dohwatch_flows.plain_dns.scoring.records import (
-    CONVENTIONAL_WEIGHT,
     holds_data,
     is_usual_type,
     is_zone_upkeep,
@@ -19,24 +18,29 @@ from dohwatch_flows.plain_dns.scoring.scores import (
     take_back_points,
 )
 from dohwatch_flows.plain_dns.scoring.state import SAMPLES, SKETCH_NAMES, Domain, Scoring
-from dohwatch_flows.plain_dns.scoring.subdomains import measure_name
+from dohwatch_flows.plain_dns.scoring.subdomains import HOST_TYPES, measure_name
 from dohwatch_flows.plain_dns.state import OPEN_QUERIES
 from dohwatch_flows.plain_dns.table import ABSENT, find_row, first_sight
 
-# What programs ask in order to reach a host, and resolvers in order to find its zone.
-HOST_TYPES = (Type.A, Type.AAAA, Type.HTTPS, Type.SVCB, Type.PTR, Type.NS, Type.SOA, Type.DS, Type.DNSKEY)
 # In encoded characters. Chromium's probes and most CDNs' labels are shorter than this.
 FREE_CHARACTERS = 16
 FREE_CHARACTERS_OF_OTHER_TYPES = 20
 MAX_HOST_CHARACTERS = 64
 MAX_BESIDE_HOST_LABEL = 20
 HASH_CHARACTERS = 44  # a hash or a UUID with a number after it
+UUID_CHARACTERS = 36
 HOST_WEIGHT = 0.4
 MIN_POLL_CHARACTERS = 6
 POLL_POINTS = 32
+COUNTER_POLL_POINTS = 8  # for a name that differs by little more than a number
 ODD_QUERY_POINTS = 24
+FREE_ANSWER_BYTES = 32
 ANSWER_WEIGHT = 1 / 4
 MAX_ANSWER_POINTS = 48.0
+# Records that look like keys or settings count too, or a tunnel could dress as them.
+FREE_POLICY_BYTES = 128
+POLICY_WEIGHT = 1 / 256
+MAX_POLICY_POINTS = 2.0
 NOT_DNS_WEIGHT = 1 / 8
 MAX_NOT_DNS_POINTS = 32.0
 LOOPBACK_OCTET = 127
@@ -56,19 +60,15 @@ def score_message(state: Scoring, data: Bytes, key: int, has_question: bool) -> 
     if is_new:
         keep_text(domain.name, message.name, state.split.subdomain_labels)
     add_traffic(domain.traffic, event)
-    points = 0.0
-    if has_question:
-        # An answer repeats its question, so a capture of answers alone shows the names too.
-        points += _score_name(state, domain)
-    if event.from_client:
-        domain.extra_bytes += extra
-        points += max(extra - FREE_CHARACTERS, 0)
-    else:
-        points += _score_answer(state, domain, data, has_question)
-    if points:
+    # An answer repeats its question, so a capture of answers alone shows the names too.
+    sent = _score_name(state, domain) if has_question else 0.0
+    sent += max(extra - FREE_CHARACTERS, 0)
+    domain.extra_bytes += extra
+    received = 0.0 if event.from_client else _score_answer(state, domain, data, has_question)
+    if sent or received:
         if has_question and not domain.sample_count:
             _keep_sample(state, domain)
-        add_firm_points(state, domain, points)
+        add_firm_points(state, domain, sent, received)
 
 
 @compiled
@@ -83,7 +83,8 @@ def _may_carry_data(state: Scoring, data: Bytes) -> bool:
 @compiled
 def _host_points(characters: int) -> tuple[float, float]:
     """For a name that could be a host's, on the two shorter time scales."""
-    return HOST_WEIGHT * characters, max(characters - 40, characters / 16)
+    beyond = max(characters - UUID_CHARACTERS, 0)
+    return HOST_WEIGHT * (characters - beyond) + beyond, max(beyond, characters / 16)
 
 
 @compiled
@@ -118,11 +119,12 @@ def _score_name(state: Scoring, domain: Domain) -> float:
     if measure.new_characters and (measure.binary or not is_usual_type(message.type)):
         return encoded + ODD_QUERY_POINTS
     waiting = state.open_names[name_key & OPEN_QUERIES - 1]
-    if message.type not in HOST_TYPES and encoded >= MIN_POLL_CHARACTERS:
-        waiting.key, waiting.host_characters, waiting.may_poll = name_key, 0, True
+    if message.type not in HOST_TYPES and encoded:
+        waiting.key, waiting.host_characters = name_key, 0
+        waiting.poll_points = POLL_POINTS if encoded >= MIN_POLL_CHARACTERS else COUNTER_POLL_POINTS
         return 2 * max(encoded - FREE_CHARACTERS_OF_OTHER_TYPES, 0)
     if encoded >= FREE_CHARACTERS:
-        waiting.key, waiting.host_characters, waiting.may_poll = name_key, encoded, False
+        waiting.key, waiting.host_characters, waiting.poll_points = name_key, encoded, 0
         burst, hour = _host_points(encoded)
         add_points(state, domain, burst, hour, 0.0)
     return 0
@@ -133,19 +135,21 @@ def _score_answer(state: Scoring, domain: Domain, data: Bytes, has_question: boo
     measure = state.answer_measure
     measure_answer(state, domain.key, data)
     domain.answer_bytes += measure.data_bytes
-    suspect = measure.suspect_bytes
-    if has_question and state.name_measure.conventional:
-        suspect = min(suspect, measure.data_bytes * CONVENTIONAL_WEIGHT)
-    points = min(max(suspect - 2 * FREE_CHARACTERS, 0) * ANSWER_WEIGHT, MAX_ANSWER_POINTS)
+    suspect, ordinary = measure.suspect_bytes, float(measure.policy_bytes)
+    if (has_question and state.name_measure.conventional) or (measure.conventional and ordinary):
+        suspect, ordinary = 0.0, ordinary + suspect
+    if ordinary > FREE_POLICY_BYTES:
+        add_points(state, domain, min(ordinary * POLICY_WEIGHT, MAX_POLICY_POINTS), 0.0, 0.0)
+    points = min(max(suspect - FREE_ANSWER_BYTES, 0) * ANSWER_WEIGHT, MAX_ANSWER_POINTS)
     domain.data_answers += points > 0
     name_key = mix(domain.key ^ state.control.capture_seed, state.split.name_hash)
     waiting = state.open_names[name_key & OPEN_QUERIES - 1]
     if not has_question or waiting.key != name_key:
         return points
-    if waiting.may_poll and measure.has_data and not measure.conventional:
+    if waiting.poll_points and measure.has_data and not measure.conventional:
         waiting.key = 0
         domain.polls += 1
-        return max(points, POLL_POINTS)
+        return max(points, waiting.poll_points)
     if waiting.host_characters and _is_real_host(state, domain, data):
         waiting.key = 0
         burst, hour = _host_points(waiting.host_characters)
@@ -167,11 +171,11 @@ def _is_real_host(state: Scoring, domain: Domain, data: Bytes) -> bool:
     addresses, address = _usable_addresses(message, data)
     if not message.flags & RECURSION_DESIRED and (addresses or message.type != Type.A):
         return message.flags & 0xF == 0
-    if not addresses or message.type != Type.A:
+    if addresses != 1:
         return addresses > 1
-    changed = address != domain.last_address
-    domain.last_address = address
-    return changed or addresses > 1
+    family = int(message.type == Type.AAAA)
+    last, domain.last_addresses[family] = domain.last_addresses[family], address
+    return last != 0 and last != address
 
 
 @compiled

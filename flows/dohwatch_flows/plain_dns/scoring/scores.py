@@ -36,7 +36,8 @@ def claim_domain(state: Scoring, key: int) -> tuple[int, bool]:
         start_traffic(domain.traffic, state.event)
         domain.key, domain.scored_us = key, state.event.ts_us
         domain.not_dns = domain.confirmed = domain.spread = False
-        domain.name.size = domain.scored_messages = domain.suspected_us = domain.last_address = 0
+        domain.name.size = domain.scored_messages = domain.suspected_us = 0
+        domain.last_addresses[0] = domain.last_addresses[1] = 0
         domain.names = domain.name_characters = domain.longest_name = domain.sample_count = 0
         domain.name_bytes = domain.extra_bytes = domain.answer_bytes = 0
         domain.data_answers = domain.polls = 0
@@ -91,14 +92,17 @@ def add_points(state: Scoring, domain: Domain, burst: float, hour: float, day: f
 
 
 @compiled
-def add_firm_points(state: Scoring, domain: Domain, points: float) -> None:
-    """Points that no answer takes back. They also count towards the sum of the client's domains."""
+def add_firm_points(state: Scoring, domain: Domain, sent: float, received: float) -> None:
+    """Points that no answer takes back. Those for data sent also count towards the client's sum."""
+    points = sent + received
     add_points(state, domain, points, points, points)
+    if not sent:
+        return
     if domain.suspected_us and not domain.spread:
         return  # one tunnel is no reason to suspect the client's other domains
     key = domain.key
     total = state.domains[claim_domain(state, mix(state.event.client_key, ALL_DOMAINS))[0]]
-    _add(state, total, points, points, points)
+    _add(state, total, sent, sent, sent)
     # The sum may have taken this domain's own row, if the table is full.
     if domain.key != key or domain.scored_messages < 2:
         return

@@ -33,7 +33,7 @@ class Domain(Struct):
     suspected_us: int  # when a score passed its threshold, or 0 if none has
     confirmed: bool
     spread: bool  # suspected only together with the client's other domains
-    last_address: int
+    last_addresses: Annotated[Rows[int], 2]  # hashes, for IPv4 and for IPv6
     names: int  # distinct
     name_characters: int
     longest_name: int
@@ -62,7 +62,7 @@ class OpenName(Struct):
 
     key: int
     host_characters: int
-    may_poll: bool
+    poll_points: int
 
 
 class Split(Struct):
@@ -70,6 +70,7 @@ class Split(Struct):
 
     suffix_hashes: Annotated[Rows[int], MAX_LABELS]  # of the name from each label on
     subdomain_labels: int
+    internal: bool  # its top-level domain is not a public one
     domain_hash: int
     name_hash: int
 
@@ -89,6 +90,7 @@ class NameMeasure(Struct):
 class AnswerMeasure(Struct):
     data_bytes: float
     suspect_bytes: float  # those that an ordinary answer would not hold
+    policy_bytes: int  # keys, signatures and settings
     has_data: bool  # a record of the type that was asked for, which is free to hold anything
     conventional: bool  # an alias, a referral, a key or a mail policy
 

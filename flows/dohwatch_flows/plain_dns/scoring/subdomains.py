@@ -3,7 +3,7 @@
 from dohwatch_common.native import compiled
 from dohwatch_common.native.octets import be32, mix, u8
 from dohwatch_flows.plain_dns.events import host_key
-from dohwatch_flows.plain_dns.message import Name, label_span
+from dohwatch_flows.plain_dns.message import Name, Type, label_span
 from dohwatch_flows.plain_dns.scoring.encoding import (
     HYPHEN,
     UNDERSCORE,
@@ -17,6 +17,8 @@ from dohwatch_flows.plain_dns.scoring.state import Scoring
 from dohwatch_flows.plain_dns.scoring.suffixes import ROOT_HASH, is_suffix
 from dohwatch_flows.plain_dns.table import first_sight, has_seen
 
+# What programs ask in order to reach a host, and resolvers in order to find its zone.
+HOST_TYPES = (Type.A, Type.AAAA, Type.HTTPS, Type.SVCB, Type.PTR, Type.NS, Type.SOA, Type.DS, Type.DNSKEY)
 PUNYCODE = int.from_bytes(b"xn--")
 DKIM = int.from_bytes(b"dkim")
 ANY_CASE = 0x20202020
@@ -42,7 +44,8 @@ def split_name(state: Scoring) -> None:
             first = index
     if first == name.labels and first and _begins_with(name, first - 1, PUNYCODE):
         first -= 1  # the list has these top-level domains in Unicode
-    if first == name.labels:
+    state.split.internal = first == name.labels
+    if state.split.internal:
         first = _internal_domain(state)
     elif first and not _is_data(state, first - 1, DATA_AS_REGISTERED_LABEL):
         first -= 1
@@ -106,7 +109,9 @@ def _is_conventional(state: Scoring, index: int) -> bool:
     top_level = 2 <= end - at <= 4 and is_suffix(
         state.suffixes, mix(ROOT_HASH, hash_text(name.data[:], at, end))
     )
-    return top_level and not _is_data(state, index - 1, DATA_AS_REGISTERED_LABEL)
+    # Spam domains, which block lists are asked about, can look as random as a poll does.
+    data_length = DATA_AS_REGISTERED_LABEL if state.message.type in HOST_TYPES else DATA_AS_INTERNAL_LABEL
+    return top_level and not _is_data(state, index - 1, data_length)
 
 
 @compiled
@@ -124,6 +129,8 @@ def measure_name(state: Scoring, domain_key: int, is_new: bool) -> None:
         measure.data_bytes += (end - at) * min(bits, 7) / 8
         measure.binary |= bits == 8
         measure.conventional |= _is_conventional(state, index)
+    if state.split.internal and labels == name.labels - 2:
+        measure.conventional |= _is_conventional(state, labels)  # as in `example.com.home`
     if is_new and first < labels:
         _measure_tokens(state, domain_key, first)
 
