@@ -30,6 +30,12 @@ class NameEvidence(NamedTuple):
 NO_NAME_EVIDENCE = NameEvidence()
 
 
+def speaks_http(alpn: Sequence[str]) -> bool | None:
+    """None if the client offered both HTTP and a DNS protocol, or neither."""
+    http = not _HTTP.isdisjoint(alpn)
+    return http if http == _DNS.isdisjoint(alpn) else None
+
+
 class Endpoint(NamedTuple):
     """A name that is a resolver's at this address and port. Elsewhere it may be someone else's."""
 

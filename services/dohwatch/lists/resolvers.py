@@ -1,11 +1,12 @@
 """Reads a list of resolvers: one server a line, a hosts file, Adblock rules, or DNS stamps."""
 
 import re
+from itertools import groupby
 from pathlib import Path
 
 from dohwatch.detect.names import Endpoint, Resolvers
 from dohwatch.lists import stamps
-from dohwatch.lists.servers import is_address, parse_server
+from dohwatch.runtime.server_text import is_address, is_heading, parse_endpoint, parse_server
 from dohwatch_common.text.lines import Text, open_text, quoted
 
 _RULE = re.compile(r"(@@)?(\|\|?)([^|^$]+)\^?\|?(?:\$(.*))?")
@@ -32,7 +33,7 @@ def read_resolvers(path: Path | None) -> Resolvers:
             try:
                 entries.add(item)
             except ValueError as error:
-                if entries or not _is_heading(item):
+                if entries or not is_heading(item):
                     raise text.error(number, f"{quoted(item)} {error}") from None
                 commented = False
         # Comments alone are a list that is meant to be empty, as from a probe that proved nothing.
@@ -44,14 +45,28 @@ def read_resolvers(path: Path | None) -> Resolvers:
 def _without_prose(text: Text) -> list[tuple[int, str]]:
     """dnscrypt-proxy's lists are Markdown: each `## name` has a description, and then its stamps."""
     lines = [pair for first, block in text.blocks() for pair in enumerate(block, first)]
-    stamped = [(number, line) for number, line in lines if _STAMP.match(line.lstrip())]
     # A plain list may have stamps and `##` comments too, but it has no sentences.
     markdown = (
-        stamped
+        any(line.startswith(stamps.PREFIX) for _, line in lines)
         and any(line.startswith("## ") for _, line in lines)
         and any(_SENTENCE.match(line) for _, line in lines)
     )
-    return stamped if markdown else lines
+    if not markdown:
+        return lines
+    runs = groupby(lines, key=lambda pair: bool(_STAMP.match(pair[1].lstrip())))
+    return [pair for _, run in runs for pair in _before_markdown(list(run))]
+
+
+def _before_markdown(run: list[tuple[int, str]]) -> list[tuple[int, str]]:
+    """Of the lines between two stamps, those that belong to another list, joined on with `cat`."""
+    title = 0
+    for index, (_, line) in enumerate(run):
+        if line.startswith("## "):
+            run = run[:title]
+            break
+        if line.startswith("# "):
+            title = index
+    return [(number, line) for number, line in run if not (_SENTENCE.match(line) or line.startswith("//"))]
 
 
 class _Entries:
@@ -83,8 +98,9 @@ class _Entries:
             self._add_stamp(item)
         elif rule := _RULE.fullmatch(item):
             self._add_rule(*rule.groups(""))
-        elif len(others) == 2 and others[0].lower() == "at":
-            self._add_endpoint(first, others[1])
+        elif endpoint := parse_endpoint(item):
+            name, port, address = endpoint
+            self._endpoints.add(Endpoint(name, address, port))
         elif others and is_address(first.partition("%")[0]):
             self._add_hosts(first, others)
         else:
@@ -124,12 +140,6 @@ class _Entries:
         if address and is_address(address.host):
             (self._shared_addresses if stamp.over_http and host else self._addresses).add(address.host)
 
-    def _add_endpoint(self, written: str, address: str) -> None:
-        server = parse_server(written)
-        if server is None or server.port is None or not is_address(address):
-            raise ValueError("is not of the form NAME:PORT at ADDRESS")
-        self._endpoints.add(Endpoint(server.host, address, server.port))
-
 
 def _host(text: str) -> str:
     server = parse_server(text)
@@ -137,7 +147,3 @@ def _host(text: str) -> str:
     if server is None or not ("." in server.host or ":" in server.host):
         raise ValueError("is not a server's name or address; write one a line")
     return server.host
-
-
-def _is_heading(item: str) -> bool:
-    return not any(mark in item for mark in (".", "://", "::"))

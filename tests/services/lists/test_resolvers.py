@@ -140,6 +140,15 @@ def test_only_the_stamps_of_a_markdown_list_count(saved):
     assert [listed(resolvers, f"{each}.example") for each in "rab"] == [True, False, False]
 
 
+def test_lists_joined_to_a_markdown_list_are_not_lost(saved):
+    dot = stamp(3, "", "", "r.example")
+    markdown = f"# Resolvers\n\nTo use it:\n    a = 'b.c'\n--\n## one\nIt is fast.\n{dot}\n"
+    resolvers = read_resolvers(
+        saved(f"# ours\na.example\n{markdown}0.0.0.0 b.example\n{markdown}c.example\n")
+    )
+    assert all(listed(resolvers, f"{each}.example") for each in "rabc")
+
+
 def test_a_plain_list_with_stamps_and_double_hashes_is_not_markdown(saved):
     text = f"## our own\na.example  # in the office\n0.0.0.0 b.example\n{stamp(3, '', '', 'r.example')}\n"
     assert all(listed(read_resolvers(saved(text)), f"{each}.example") for each in "rab")

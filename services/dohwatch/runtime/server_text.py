@@ -21,10 +21,12 @@ class WrittenServer(NamedTuple):
 def parse_server(text: str) -> WrittenServer | None:
     if HOST_NAME.fullmatch(lower := text.lower()) or is_address(text):
         return WrittenServer(lower)
-    if _NO_ONE_SERVER.search(text.partition("{")[0]):  # a URI template may hold commas
+    if "://" in text:
+        text = re.sub(r"\{[^{}]*\}$", "", text)  # a URI template's variables
+    if _NO_ONE_SERVER.search(text):
         return None
     try:
-        url = urlsplit(text.partition("{")[0] if "://" in text else f"//{text}")
+        url = urlsplit(text if "://" in text else f"//{text}")
         host = (url.hostname or "").strip("*.")
         host = host if host.isascii() else host.encode("idna").decode()
         server = WrittenServer(host, url.port, url.scheme, url.path)
@@ -33,9 +35,25 @@ def parse_server(text: str) -> WrittenServer | None:
     return server if HOST_NAME.fullmatch(host) or is_address(host) else None
 
 
+def parse_endpoint(text: str) -> tuple[str, int, str] | None:
+    """The parts of `NAME:PORT at ADDRESS`. Raises ValueError if the text has that form and they are bad."""
+    match text.split():
+        case [written, "at" | "AT" | "At", address]:
+            server = parse_server(written)
+            if server is None or server.port is None or not is_address(address):
+                raise ValueError("is not of the form NAME:PORT at ADDRESS")
+            return server.host, server.port, address
+    return None
+
+
+def is_heading(text: str) -> bool:
+    """Whether a line above a list's first server may be passed over."""
+    return not any(mark in text for mark in (".", "://", "::"))
+
+
 def is_address(text: str) -> bool:
     try:
         packed(text)
     except (OSError, ValueError):
         return False
-    return True
+    return "." in text or ":" in text  # `packed` would also take a word such as cafe

@@ -1,0 +1,1 @@
+"""Asks a suspected server a real DNS query. An answer proves a resolver; silence proves nothing."""
