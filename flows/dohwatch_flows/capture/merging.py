@@ -47,16 +47,17 @@ class _Reading:
     """An open file, and those of its packets that are in memory and not yet handed on."""
 
     def __init__(self, file: _File, chunks: Iterator[Packets], offset: int) -> None:
-        self.file, self.offset, self._chunks = file, offset, chunks
+        self.file, self.offset, self.chunks = file, offset, chunks
         self.packets: NDArray[np.void] = np.empty(0, PACKET)
 
     def refill(self) -> bool:
         """Returns False at the file's end."""
         if not len(self.packets):
-            if (chunk := next(self._chunks, None)) is None:
+            if (chunk := next(self.chunks, None)) is None:
                 return False
             self.packets = chunk[1]
-            self.packets["start"] += self.offset
+            if self.offset:
+                self.packets["start"] += self.offset
             vars(self).pop("times_us", None)
         return True
 
@@ -102,10 +103,14 @@ class Merge:
         while self._refill():
             due_us = self._waiting[0].due_us if self._waiting else NEVER_US
             only = self._open[0]
+            if len(self._open) == 1 and not self._waiting and not only.offset:  # nothing is left to merge
+                yield self._memory, self._open.pop().packets
+                yield from only.chunks
+                return
             if not all(len(reading.packets) for reading in self._open):
                 if len(self._open) == 1:  # a boundary, which means nothing among other files' packets
                     yield self._memory, only.packets
-            elif len(self._open) == 1 and (due_us == NEVER_US or only.packets["ts_us"].max() <= due_us):
+            elif len(self._open) == 1 and only.packets["ts_us"].max() <= due_us:
                 packets, only.packets = only.packets, only.packets[:0]
                 yield self._memory, packets
             elif min(reading.times_us[0] for reading in self._open) > due_us:

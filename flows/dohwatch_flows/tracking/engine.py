@@ -14,7 +14,7 @@ from dohwatch_flows.tracking.following import expire_flow, sweep_one, track
 from dohwatch_flows.tracking.ports import kind_by_port
 from dohwatch_flows.tracking.records import copy_slice, is_recognised, output_is_full
 from dohwatch_flows.tracking.state import NONE, State
-from dohwatch_flows.tracking.table import bucket_of, find_flow, free_blocks
+from dohwatch_flows.tracking.table import bucket_of, free_blocks
 
 PACKETS_PER_SWEEP_STEP = 8
 
@@ -125,9 +125,22 @@ def _add_packet(state: State, data: Bytes, decoded: Decoded, ts_us: int) -> None
 @compiled
 def _look_inside(state: State, data: Bytes, headers: Headers, bucket: int, ts_us: int) -> None:
     """A datagram that wraps a packet still goes to its own flow, so that no payload can hide that flow."""
-    wrappers, slot = state.decoder.wrappers, find_flow(state, bucket, headers)[0]
-    examined = slot != NONE and state.flows[slot].kind <= Kind.DNSCRYPT
-    if examined and not wrappers.trusts_any:
-        return
-    headers.kind = state.flows[slot].kind if examined else kind_by_port(headers).value
-    take_frame(wrappers, state.counts, data, headers, ts_us)
+    wrappers, quic = state.decoder.wrappers, _is_quic(state, headers, bucket)
+    if wrappers.trusts_any or not quic:
+        headers.kind = Kind.QUIC if quic else kind_by_port(headers)
+        take_frame(wrappers, state.counts, data, headers, ts_us)
+
+
+@compiled
+def _is_quic(state: State, headers: Headers, bucket: int) -> bool:
+    """Whether a datagram is of a QUIC connection. A second call of `find_flow` would slow every packet."""
+    ports, slot = headers.source_port + headers.destination_port, state.buckets[bucket]
+    addresses = headers.source_low + headers.destination_low
+    while slot != NONE:
+        flow = state.flows[slot]
+        one, other = flow.sides[0], flow.sides[1]
+        same = one.port + other.port == ports and one.address_low + other.address_low == addresses
+        if same and flow.kind == Kind.QUIC:
+            return True
+        slot = flow.next
+    return False

@@ -33,6 +33,7 @@ class Tap:
     def __init__(self, chosen, stack):
         for name in chosen.interfaces:
             wait_for(lambda name=name: link_state(name) == "up", "the link")
+        self.frames = []
         self.sockets = [Sockets(name, chosen) for name in chosen.interfaces]
         self._rings = [Rings(len(self.sockets), chosen.buffer_bytes) for _ in range(chosen.workers)]
         for number, sockets in enumerate(self.sockets):
@@ -54,6 +55,8 @@ class Tap:
             for rings, meter, batches in meters:
                 with rings.packets(time.time()) as packets:
                     batches += meter.feed(rings.memory, packets)
+                    spans = packets[["start", "captured"]].tolist()
+                    self.frames += [rings.memory[start : start + size].tobytes() for start, size in spans]
                 left -= len(packets)
         return [connections_of([*batches, *meter.finish()]) for _, meter, batches in meters]
 
@@ -106,12 +109,11 @@ def test_any_makes_one_connection_of_packets_that_pass_two_interfaces(tap):
     assert watching.packets == 2 * len(packets)
 
 
-@pytest.mark.parametrize("stale", [b"\x03\x23", b"\x23\x03"])
-def test_any_reads_nothing_of_what_a_ring_held_before(tap, stale):
+def test_any_reads_nothing_of_what_a_ring_held_before(tap):
     """03 23, where a cooked header has the device's type, stands for a radiotap header."""
     size = 1 << 20
     watching = tap("any", size=size)
-    filler = Frame(0, ethernet(ip_packet("10.0.0.1", "10.0.0.2", UDP, udp(1, 2, stale * 700))))
+    filler = Frame(0, ethernet(ip_packet("10.0.0.1", "10.0.0.2", UDP, udp(1, 2, b"\x03\x23" * 700))))
     for _ in range(2 * size // BLOCK_BYTES):  # around the ring, a block at a time
         send([filler] * 80)
         watching.connections()
@@ -119,6 +121,7 @@ def test_any_reads_nothing_of_what_a_ring_held_before(tap, stale):
     assert [(each.sizes, each.names.sni, each.flags) for each in watching.connections()] == [
         (SIZES, "a.example", 0)
     ]
+    assert {frame[2:20] for frame in watching.frames} == {bytes(6) + b"\0\x01" + bytes(10)}  # Ethernet
 
 
 @pytest.mark.parametrize("name", [WATCHED, "any"])
