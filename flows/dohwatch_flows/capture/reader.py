@@ -31,8 +31,6 @@ PACKETS_AT_ONCE = 8192
 # How long a slow pipe may take to fill the buffer before what has come is handed on.
 PATIENCE_S = 0.1
 
-# The REST endpoint's name for the magic numbers of pcap.
-PCAP_VARIANTS = PCAP_MAGICS
 FORMAT_MAGICS = tuple(
     struct.pack(order + "I", magic) for magic in (*PCAP_MAGICS, SECTION_BLOCK) for order in "<>"
 )

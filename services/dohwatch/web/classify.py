@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import struct
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from math import ceil
@@ -30,9 +29,7 @@ from dohwatch.schema import (
 )
 from dohwatch.web.metrics import Metrics
 from dohwatch_common.errors import InputError
-from dohwatch_common.streams import GZIP_MAGIC, STANDARD_CODECS, ZSTD_MAGICS
-from dohwatch_flows.capture.formats import SECTION_BLOCK
-from dohwatch_flows.capture.reader import PCAP_VARIANTS, TooLarge
+from dohwatch_flows.capture.reader import CAPTURE_MAGICS, TooLarge
 
 PATH = "/classify"
 MAX_CAPTURES = 2
@@ -40,14 +37,7 @@ MAX_CAPTURES = 2
 MAX_HELD_BYTES = 32 << 20
 STALLED_BODY_S = 10.0
 
-# No JSON object starts like these.
-_CAPTURE_MAGIC = (
-    *(struct.pack(f"{order}I", magic) for magic in (*PCAP_VARIANTS, SECTION_BLOCK) for order in "<>"),
-    GZIP_MAGIC,
-    *STANDARD_CODECS,
-    *ZSTD_MAGICS,
-)
-_CUT_MAGIC = tuple(magic[:size] for magic in _CAPTURE_MAGIC for size in range(len(magic)))
+_PARTIAL_MAGICS = tuple(magic[:size] for magic in CAPTURE_MAGICS for size in range(len(magic)))
 _CAPTURE_HEADER = (b"content-type", CAPTURE_TYPE.encode())
 _JSON_HEADER = (b"content-type", b"application/json")
 _encode = msgspec.json.Encoder().encode
@@ -130,7 +120,7 @@ class ClassifyEndpoint:
 
 
 def _is_capture(scope: Scope, start: bytes) -> bool:
-    return start.startswith(_CAPTURE_MAGIC) or _CAPTURE_HEADER in scope["headers"]
+    return start.startswith(CAPTURE_MAGICS) or _CAPTURE_HEADER in scope["headers"]
 
 
 def _answer(status: int, body: object, *headers: tuple[bytes, bytes]) -> _Answer:
@@ -169,7 +159,7 @@ async def _chunks(
 async def _opening(receive: Receive) -> Message:
     """The body's first message, with enough of it to tell a capture by."""
     message = await _next(receive)
-    while message.get("more_body") and (start := message["body"]) in _CUT_MAGIC:
+    while message.get("more_body") and (start := message["body"]) in _PARTIAL_MAGICS:
         message = await _next(receive)
         message["body"] = start + message.get("body", b"")
     return message

@@ -13,9 +13,7 @@ from dohwatch.client import Client
 from dohwatch.inference.classifier import Classifier
 from dohwatch_flows.flow import Flow
 from dohwatch_models import bundle
-from harness.processes import Process, wait_for
-
-RECOVERY_S = 5
+from harness.processes import START_S, Process, wait_for
 
 
 def some_flows(count, seed=0, longest=80):
@@ -88,7 +86,7 @@ class Traffic:
             thread.join()
         assert self.errors == []
 
-    def until(self, wanted, count=20, seconds=60, model=None):
+    def until(self, wanted, count=20, seconds=START_S, model=None):
         """Wait for this many further answers whose placement or reason is the one wanted."""
         first = len(self.results)
 

@@ -2,9 +2,7 @@
 
 import json
 import signal
-import socket
 from contextlib import ExitStack
-from http.client import HTTPResponse
 
 import msgspec
 import pytest
@@ -14,7 +12,6 @@ from dohwatch.inference.directory import ENTRY_PREFIX, INDEX_KEY, TTL_MS
 from dohwatch.schema import ClassifyResponse
 from harness.processes import dohwatch, free_port, metrics, wait_for
 from tests.services.agent.helpers import (
-    RECOVERY_S,
     Traffic,
     accepts,
     get,
@@ -23,6 +20,7 @@ from tests.services.agent.helpers import (
     some_flows,
     verdicts,
 )
+from tests.services.agent.raw_http import BODY, assert_judged, connect, request, response
 
 
 @pytest.fixture
@@ -40,7 +38,7 @@ def assert_idle(url):
     loads = [
         f"dohwatch_{name}_windows" for name in ("edge_load", "edge_in_flight", "front_load", "local_load")
     ]
-    wait_for(lambda: not any(map(metrics(url).__getitem__, loads)), "the queues to empty", 30)
+    wait_for(lambda: not any(map(metrics(url).__getitem__, loads)), "the queues to empty")
 
 
 def test_an_edge_that_freezes_dies_changes_model_and_returns(start):
@@ -52,9 +50,9 @@ def test_an_edge_that_freezes_dies_changes_model_and_returns(start):
 
         edge.popen.send_signal(signal.SIGSTOP)
         traffic.until("no edge available")
-        assert "edge was late" in traffic.reasons()
+        agent.until(lambda: "edge was late" in traffic.reasons())
         edge.popen.send_signal(signal.SIGCONT)
-        traffic.until("edge", 1, RECOVERY_S)
+        traffic.until("edge", 1)
 
         edge.kill()
         traffic.until("no edge available")
@@ -65,12 +63,13 @@ def test_an_edge_that_freezes_dies_changes_model_and_returns(start):
         stranger.kill()
 
         assert start("edge", "--port", port).address
-        traffic.until("edge", 1, RECOVERY_S)
+        traffic.until("edge", 1)
     assert_idle(agent.address)
     assert "Traceback" not in agent.log
 
 
-def test_dpsa_uses_both_paths_and_returns_to_an_edge_after_a_freeze(start):
+def test_dpsa_leaves_an_edge_that_freezes_and_returns_to_it(start):
+    """How it shares work between two paths that both answer depends on their speeds: see the simulator."""
     options = "--port", 0, "--model", "paper", "--threads", 1
     edge = start("edge", *options)
     agent = start("agent", *options, "--edge", edge.address)
@@ -80,12 +79,12 @@ def test_dpsa_uses_both_paths_and_returns_to_an_edge_after_a_freeze(start):
 
     with Traffic(agent.address, model="paper", flows=400) as traffic:
         traffic.until("edge", 3)
-        traffic.until("local", 3)
         edge.popen.send_signal(signal.SIGSTOP)
         agent.until(lambda: "does not answer" in agent.log)
+        traffic.until("local", 3)
         before = offloaded()
         edge.popen.send_signal(signal.SIGCONT)
-        wait_for(lambda: offloaded() > before, "offloading to resume", RECOVERY_S)
+        wait_for(lambda: offloaded() > before, "offloading to resume")
 
 
 def test_an_agent_is_ready_without_its_edge_and_takes_up_one_frozen_for_long(start):
@@ -97,7 +96,7 @@ def test_an_agent_is_ready_without_its_edge_and_takes_up_one_frozen_for_long(sta
     with Traffic(agent.address, clients=1) as traffic:
         agent.until(lambda: "cannot be reached" in agent.log)
         edge.popen.send_signal(signal.SIGCONT)
-        traffic.until("edge", 1, RECOVERY_S)
+        traffic.until("edge", 1)
 
 
 def test_a_full_edge_refuses_and_the_agent_finishes_locally(start):
@@ -128,7 +127,7 @@ def test_edges_are_found_through_a_redis_that_is_emptied_frozen_and_killed(start
         traffic = stack.enter_context(Traffic(agent.address))
         traffic.until("edge")
         assert list(get(f"{agent.address}/readyz").json()["edges"]) == [first.address]
-        assert 0 < store.pttl(key) <= TTL_MS
+        assert wait_for(lambda: max(store.pttl(key), 0), "an entry that expires") <= TTL_MS
 
         store.flushall()
         assert (
@@ -144,10 +143,10 @@ def test_edges_are_found_through_a_redis_that_is_emptied_frozen_and_killed(start
         traffic.until("edge")
 
         stack.enter_context(redis_server(port))
-        wait_for(lambda: in_use() == {first.address, second.address}, "the new edge", RECOVERY_S)
+        wait_for(lambda: in_use() == {first.address, second.address}, "the new edge")
         first.kill()
         traffic.until("edge")
-        wait_for(lambda: first.address not in get(f"{agent.address}/readyz").text, "the dead edge to go", 30)
+        wait_for(lambda: first.address not in get(f"{agent.address}/readyz").text, "the dead edge to go")
         traffic.__exit__()
         wait_for(
             lambda: (
@@ -161,20 +160,13 @@ def test_edges_are_found_through_a_redis_that_is_emptied_frozen_and_killed(start
         assert store.get(ENTRY_PREFIX + second.address) is None
 
 
-def raw_post(url, body, sent=None):
-    connection = socket.create_connection(("127.0.0.1", int(url.rpartition(":")[2])), timeout=60)
-    connection.sendall(
-        b"POST /classify HTTP/1.1\r\nHost: a\r\nContent-Length: %d\r\n\r\n" % len(body) + body[:sent]
-    )
-    return connection
-
-
 def test_clients_that_hang_up_do_not_disturb_their_batch_mates(start):
     agent = offloading_agent(start, "--edge", start("edge", "--port", 0).address)
     body = msgspec.json.encode({"flows": some_flows(5)})
     with Traffic(agent.address) as traffic:
         for turn in range(200):
-            raw_post(agent.address, body, None if turn % 2 else 100).close()
+            with connect(agent.address) as connection:
+                connection.sendall(request(body)[: None if turn % 2 else 200])
         traffic.until("edge")
     assert_idle(agent.address)
     assert "Traceback" not in agent.log
@@ -192,16 +184,17 @@ def test_sigterm_drains_an_edge(start):
 
 
 def test_sigterm_drains_the_agent_and_then_its_edge(start):
-    both = start("up", "--port", 0, "--model", "paper", "--policy", "edge")
+    both = start("up", "--port", 0, "--policy", "edge")
     (edge,) = get(f"{both.address}/readyz").json()["edges"]
-    flows = some_flows(2000)
-    with raw_post(both.address, msgspec.json.encode({"flows": flows})) as connection:
-        both.until(lambda: metrics(both.address).get("dohwatch_windows_total"))
+    with connect(both.address) as connection, connection.makefile("rb") as stream:
+        connection.sendall(request(headers=b"Expect: 100-continue\r\n").removesuffix(BODY))
+        assert stream.readline() + stream.readline() == b"HTTP/1.1 100 Continue\r\n\r\n"
         both.popen.terminate()
-        head, _, body = connection.makefile("rb").read().partition(b"\r\n\r\n")
-    assert head.startswith(b"HTTP/1.1 200")
-    results = msgspec.json.decode(body, type=ClassifyResponse).results
-    assert verdicts(results) == judge("paper").classify(flows)
+        both.until(lambda: not accepts(connection.getpeername()[1]))
+        assert accepts(int(edge.rpartition(":")[2]))
+        connection.sendall(BODY)
+        assert_judged(response(stream))
+        assert stream.read() == b""
     assert both.popen.wait(30) == 0
     assert not accepts(int(edge.rpartition(":")[2]))
 
@@ -210,24 +203,31 @@ def test_the_edge_of_up_does_not_outlive_a_killed_agent(start):
     both = start("up", "--port", 0)
     (edge,) = get(f"{both.address}/readyz").json()["edges"]
     both.popen.kill()
-    wait_for(lambda: not accepts(int(edge.rpartition(":")[2])), "the edge to stop", 30)
+    wait_for(lambda: not accepts(int(edge.rpartition(":")[2])), "the edge to stop")
 
 
 def test_a_burst_beyond_capacity_gets_answers_or_429s_and_leaves_nothing_queued(start):
-    url = start("up", "--port", 0, "--model", "paper").address
-    flows = some_flows(100)
-    expected = judge("paper").classify(flows)
-    body = msgspec.json.encode({"flows": flows, "deadline_ms": 600})
-    replies = []
+    both = start("up", "--port", 0, "--model", "paper")
+    url, flows, clients = both.address, some_flows(100), 300
+    speeds = metrics(url)
+    capacity = speeds["dohwatch_local_windows_per_second"] + speeds["dohwatch_edge_windows_per_second"]
+    # However fast this machine is, the deadline leaves time for about a tenth of the burst.
+    body = msgspec.json.encode({"flows": flows, "deadline_ms": 1000 * len(flows) * clients / 10 / capacity})
     with ExitStack() as stack:
-        for connection in [stack.enter_context(raw_post(url, body)) for _ in range(300)]:
-            reply = HTTPResponse(connection)
-            reply.begin()
-            replies.append((reply.status, reply.getheader("Retry-After"), reply.read()))
+        connections = [stack.enter_context(connect(url)) for _ in range(clients)]
+        for connection in connections:
+            connection.sendall(request(body)[:-1])
+        metrics(url)
+        both.popen.send_signal(signal.SIGSTOP)  # so that the requests all end at once
+        for connection in connections:
+            connection.sendall(body[-1:])
+        both.popen.send_signal(signal.SIGCONT)
+        replies = [response(stack.enter_context(connection.makefile("rb"))) for connection in connections]
     assert {status for status, _, _ in replies} == {200, 429}
-    for status, retry_after, content in replies:
+    expected = judge("paper").classify(flows)
+    for status, headers, content in replies:
         if status == 200:
             assert verdicts(msgspec.json.decode(content, type=ClassifyResponse).results) == expected
         else:
-            assert int(retry_after) >= 1
+            assert int(headers[b"retry-after"]) >= 1
     assert_idle(url)

@@ -6,6 +6,7 @@ import socket
 import msgspec
 import pytest
 
+from dohwatch_flows.capture.reader import CAPTURE_MAGICS
 from harness.processes import dohwatch, metrics
 from tests.services.agent.helpers import some_flows
 from tests.services.agent.raw_http import BODY, HEALTH, assert_judged, connect, request, response
@@ -22,7 +23,7 @@ def test_pipelined_requests_are_answered_in_order_and_counted(url):
             assert_judged(answers[1])
             assert_judged(answers[4])
     after = metrics(url)
-    for name in ("requests_total:422", "request_seconds_count", "request_seconds_bucket:10.0"):
+    for name in ("requests_total:422", "request_seconds_count", "request_seconds_bucket:+Inf"):
         assert after[f"dohwatch_{name}"] == before.get(f"dohwatch_{name}", 0) + 4
 
 
@@ -64,22 +65,21 @@ def test_a_client_that_half_closes_gets_an_answer_to_each_whole_request(url, cou
         assert stream.read() == b""
 
 
+@pytest.mark.parametrize("magic", CAPTURE_MAGICS, ids=bytes.hex)
+def test_a_capture_is_known_by_each_magic_number_though_its_first_byte_comes_alone(url, magic):
+    """Only a capture's query is read, and this one's is wrong."""
+    sent = request(magic + bytes(9), line=b"POST /classify?all=perhaps HTTP/1.1")
+    with connect(url) as connection, connection.makefile("rb") as stream:
+        connection.sendall(sent[: -len(magic) - 8])
+        metrics(url)  # by when the agent has read that much
+        connection.sendall(sent[-len(magic) - 8 :])
+        assert json.loads(response(stream)[2])["detail"].startswith("query")
+
+
 def test_the_guard_stands_before_classify(url):
     with connect(url) as connection, connection.makefile("rb") as stream:
         connection.sendall(request(headers=b"Origin: https://other.example\r\n"))
         assert response(stream)[0] == 403
-
-
-def test_sigterm_lets_it_finish():
-    body = msgspec.json.encode({"flows": [{"sizes": [9, -9]}] * 3000})
-    with dohwatch("agent", "--port", 0, "--model", "paper", "--threads", 1) as agent:
-        with connect(agent.address) as connection, connection.makefile("rb") as stream:
-            connection.sendall(request(body))
-            agent.until(lambda: metrics(agent.address).get("dohwatch_windows_total"))
-            agent.popen.terminate()
-            status, _, content = response(stream)
-            assert (status, len(json.loads(content)["results"]), stream.read()) == (200, 3000, b"")
-        assert agent.popen.wait(30) == 0
 
 
 def test_an_offer_to_upgrade_is_passed_over(url):

@@ -61,5 +61,5 @@ def test_a_wrong_reply_never_becomes_a_verdict(faulty, name):
         return reason in {result.schedule.reason for result in results}
 
     with Client(url) as client:
-        wait_for(noticed, reason, 30)
-    wait_for(lambda: all(get(f"{url}/readyz").json()["edges"].values()), "the edge to be tried again", 30)
+        wait_for(noticed, reason)
+    wait_for(lambda: all(get(f"{url}/readyz").json()["edges"].values()), "the edge to be tried again")
