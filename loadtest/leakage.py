@@ -99,7 +99,7 @@ def main(path: str, *names: str) -> None:
     print("|---|--:|--:|--:|--:|")
     for number, name in enumerate(names):
         model = bundle.load(name)
-        assert isinstance(model, SplitModel)
+        assert model.split is not None
         own, others = (model.windows(examples[part].flows) for part in (tested, ~tested))
         steps = own.steps[own.records == WINDOW]
         truth = secrets(steps)

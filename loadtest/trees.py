@@ -17,7 +17,7 @@ from dohwatch_flows.dohlyzer.columns import STATISTICS
 from dohwatch_models import bundle, manifest
 from dohwatch_models.columns import GRAPH_FILE, open_stage
 from dohwatch_models.runtime import Graph
-from dohwatch_models.training.columns.data import QUESTIONS, Examples, usable_examples
+from dohwatch_models.training.columns.data import QUESTIONS, StageRows, usable_examples
 from dohwatch_models.training.columns.inputs import Matrix
 from dohwatch_models.training.columns.learners import DOUBLE_STAGE, LEARNERS
 from dohwatch_models.training.columns.stages import fit_stage
@@ -40,7 +40,7 @@ def microseconds_a_row(contenders: dict[str, Callable[[], object]]) -> dict[str,
     return best
 
 
-def batch(examples: Examples, columns: list[str]) -> tuple[Matrix, Matrix]:
+def batch(examples: StageRows, columns: list[str]) -> tuple[Matrix, Matrix]:
     """Rows with all the columns, and with only these."""
     random = np.random.default_rng(0)
     values = examples.values[random.integers(len(examples), size=BATCH)]
@@ -48,7 +48,7 @@ def batch(examples: Examples, columns: list[str]) -> tuple[Matrix, Matrix]:
     return values, np.ascontiguousarray(values[:, [STATISTICS.index(column) for column in columns]])
 
 
-def compare(name: str, examples: Examples) -> str:
+def compare(name: str, examples: StageRows) -> str:
     training, test = split(examples.balanced(0), 0)
     stage = fit_stage(LEARNERS[DOUBLE_STAGE[name]], training, 0)
     values, own = batch(test, stage.columns)
@@ -62,7 +62,7 @@ def compare(name: str, examples: Examples) -> str:
     return f"| {LEARNERS[DOUBLE_STAGE[name]].title} | {times} | {differing} of {BATCH:,} |"
 
 
-def shipped(examples: Examples) -> Iterator[str]:
+def shipped(examples: StageRows) -> Iterator[str]:
     described, files = manifest.read(bundle.locate(bundle.DEFAULT_FOR_COLUMNS))
     if not set(described.columns) <= set(examples.columns):
         return

@@ -37,7 +37,9 @@ def main(
     }
     reports = {title: trial.report() for title, trial in trials.items()}
     for title, report in reports.items():
-        print(f"{title}: rows, called dns, tunnel if dns, tunnel by header change, at the real rows' bar")
+        print(
+            f"{title}: rows, called dns, tunnel if dns, tunnel by header change, at the real rows' threshold"
+        )
         for group, figures in report.items():
             print(f"  {group:<36}", *figures.values())
     collections = sorted({source.split("/")[1] for source in corpus.source[corpus.origin == CAPTURES]})
@@ -53,8 +55,8 @@ def main(
         "false_alarm_rate": FALSE_ALARM_RATE,
         "header_changes": TESTED_CHANGES,
     }
-    bars = trials["sources_left_out"].bars
-    write_bundle(out, fit(corpus), bars, corpus.values[corpus.whole], sources, settings | reports)
+    thresholds = trials["sources_left_out"].thresholds
+    write_bundle(out, fit(corpus), thresholds, corpus.values[corpus.whole], sources, settings | reports)
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from dohwatch_flows.dohlyzer.columns import STATISTICS
 from dohwatch_models.columns import STAGES
 from dohwatch_models.training.columns.headers import shifted
-from dohwatch_models.training.columns.train import bar_for
+from dohwatch_models.training.columns.train import threshold_for
 from lab.trees.boosted import fit
 from lab.trees.corpus import (
     BENIGN,
@@ -74,23 +74,24 @@ class Trial:
         return cls(Corpus.of(parts), {name: np.hstack(found) for name, found in logits.items()})
 
     @property
-    def bars(self) -> dict[str, float]:
+    def thresholds(self) -> dict[str, float]:
         # The lab's `other` is made to resemble DNS, so its rate of false alarms says little of a network's.
         negatives = {
             "dns": (self.rows.label == OTHER) & (self.rows.origin == CAPTURES),
             "tunnel": (self.rows.label == BENIGN) & self.rows.measured,
         }
         return {
-            name: max(bar_for(self.logits[name][0, negatives[name]], FALSE_ALARM_RATE), 0) for name in STAGES
+            name: max(threshold_for(self.logits[name][0, negatives[name]], FALSE_ALARM_RATE), 0)
+            for name in STAGES
         }
 
     def report(self) -> dict[str, dict[str, Any]]:
         """The shares of each group of rows that are flagged."""
-        dns, if_dns = (self.logits[name] >= bar for name, bar in self.bars.items())
+        dns, if_dns = (self.logits[name] >= threshold for name, threshold in self.thresholds.items())
         # What a threshold would give that need not keep the lab's look-ups quiet.
         real = (self.rows.label == BENIGN) & np.isin(self.rows.origin, (CAPTURES, CIRA))
         tunnel = self.logits["tunnel"][0]
-        eager = dns[0] & (tunnel >= bar_for(tunnel[real], FALSE_ALARM_RATE))
+        eager = dns[0] & (tunnel >= threshold_for(tunnel[real], FALSE_ALARM_RATE))
         return {
             group: {
                 "rows": int(rows.sum()),

@@ -12,7 +12,6 @@ import numpy as np
 from dohwatch.datasets.federated import read_data
 from dohwatch.federation.shares import deal
 from dohwatch_models import bundle
-from dohwatch_models.columns import ColumnsModel
 from dohwatch_models.evidence import DNS
 from dohwatch_models.federated.plan import Layers, Plan, Rule
 from dohwatch_models.federated.records import Labelled, Records
@@ -50,7 +49,7 @@ def split(data: Path, work: Path) -> tuple[Path, Labelled]:
 
 
 def metrics_of(model: bundle.Model, test: Labelled) -> Metrics:
-    assert isinstance(model, ColumnsModel)
+    assert model.split is None
     return measure(test.answers[:, DNS] == 1, model.score(test.values_for(model))[:, DNS], 0)
 
 

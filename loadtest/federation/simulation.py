@@ -13,14 +13,14 @@ from msgspec.structs import replace as replaced
 from dohwatch_models import bundle, manifest
 from dohwatch_models.features import Ints
 from dohwatch_models.federated import randomness
+from dohwatch_models.federated.adam import LEARNING_RATES, Adam, rate_in
 from dohwatch_models.federated.aggregators import CLIP, Aggregator, Vector, cloud_rule_for
-from dohwatch_models.federated.descent import LEARNING_RATES, Descent, rate_in
 from dohwatch_models.federated.ledger import Budget
 from dohwatch_models.federated.plan import Plan
 from dohwatch_models.federated.records import Records
 from dohwatch_models.federated.trainable import Trainable
 from dohwatch_models.training.federated import accounting
-from dohwatch_models.training.federated.gradients import Learner
+from dohwatch_models.training.federated.gradients import ClippedGradients
 
 SCALE = -20.0
 
@@ -48,7 +48,7 @@ def _noise(epsilon: float, plan: Plan) -> float:
 
 def simulate(trainable: Trainable, records: Records, owner: Ints, setting: Setting) -> Vector:
     """`owner` is the terminal of each record's row. All terminals' gradients are taken in one batch."""
-    plan, learner = setting.plan, Learner(trainable)
+    plan, clipper = setting.plan, ClippedGradients(trainable)
     noise = _noise(setting.epsilon, replaced(Plan(), rounds=plan.rounds, sample_rate=plan.sample_rate))
     keys, first = np.unique(records.connection, return_index=True)
     faults = [setting.faults.get(terminal) for terminal in range(setting.terminals)]
@@ -57,22 +57,22 @@ def simulate(trainable: Trainable, records: Records, owner: Ints, setting: Setti
     noises = np.array([0 if fault == Fault.NOISELESS else noise * CLIP for fault in faults])
     rate = LEARNING_RATES[trainable.manifest.kind]
     edges, cloud = [Aggregator() for _ in range(setting.edges)], Aggregator()
-    descent = Descent.at(trainable.weights)
+    optimiser = Adam.at(trainable.weights)
     for number in range(1, plan.rounds + 1):
-        batch, weights = records.sample(plan.sample_rate), descent.weights.astype(np.float32)
+        batch, weights = records.sample(plan.sample_rate), optimiser.weights.astype(np.float32)
         terminal = owner[first[np.searchsorted(keys, batch.connection)]]
         batch.targets[flipped[terminal]] = 1 - batch.targets[flipped[terminal]]
         sums = randomness.normal(len(faults) * len(weights)).reshape(len(faults), -1) * noises[:, None]
-        sums += learner.clipped_sums(weights, batch, np.eye(len(faults), dtype=np.float32)[:, terminal])
+        sums += clipper.clipped_sums(weights, batch, np.eye(len(faults), dtype=np.float32)[:, terminal])
         sums *= factor[:, None]
         joint = {
             str(at): edge({str(own): sums[own] for own in range(at, len(sums), len(edges))}, plan.edge_rule)
             for at, edge in enumerate(edges)
         }
-        descent = descent.step(
+        optimiser = optimiser.step(
             cloud(joint, cloud_rule_for(plan.edge_rule)), rate_in(number, plan.rounds, rate)
         )
-    return descent.weights
+    return optimiser.weights
 
 
 def model_with(trainable: Trainable, weights: Vector) -> bundle.Model:

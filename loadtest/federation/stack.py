@@ -19,7 +19,6 @@ from dohwatch_models.features import MIN_JUDGED
 from dohwatch_models.federated.plan import DEFAULT_TOLERANCE, Plan
 from dohwatch_models.federated.records import Records
 from dohwatch_models.federated.trainable import Trainable
-from dohwatch_models.split import SplitModel
 from harness.processes import ROOT, SCRIPTS
 from loadtest.federation.simulation import Setting, simulate
 
@@ -62,7 +61,7 @@ class Experiment:
     def recalls(self, folder: Path) -> NDArray[np.float64]:
         """On the new stack's DNS and on the others', at `FALSE_ALARMS` of all the test's other flows."""
         model, rows = bundle.load(folder), np.flatnonzero(self._part == "test")
-        assert isinstance(model, SplitModel)
+        assert model.split is not None
         test = self._flows.take(rows)
         windows = model.windows(test.flows_for(model.name))
         evidence = weigh(windows, model.score(windows), len(test))
@@ -84,7 +83,7 @@ class Experiment:
             validation = self._work / "validation.jsonl"
             publisher = Publisher(Path(state), self.start, start, validation, DEFAULT_TOLERANCE)
             ruling = publisher.consider(weights, "federated", {})
-            return np.append(self.recalls(publisher.in_force), ruling.stride)
+            return np.append(self.recalls(publisher.in_force), ruling.step_fraction)
 
 
 def run(stack: str, work: Path, repeats: int) -> None:

@@ -61,7 +61,9 @@ def test_int8_stays_near_torch_and_ignores_batch_mates(k):
     network = network_of("paper", k=k)
     head, tail, _ = graphs_of(network)
     enhanced, expected = tail(head(WINDOWS.steps[:40])), network.tail(network.head(STEPS[:40])).numpy()
-    assert np.corrcoef(enhanced.ravel(), expected.ravel())[0, 1] > 0.9
+    assert np.corrcoef(enhanced.ravel(), expected.ravel())[0, 1] > 0.98
+    # A correlation would miss a wrong scale or offset.
+    assert np.linalg.norm(enhanced - expected) < 0.2 * np.linalg.norm(expected - expected.mean(0))
     assert np.array_equal(np.concatenate([tail(head(row[None])) for row in WINDOWS.steps[:40]]), enhanced)
 
 

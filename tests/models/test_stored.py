@@ -23,8 +23,8 @@ def test_a_records_bundle_of_format_1_opens_whole_and_scores_flows_as_it_did():
     assert load_network(STORED / "records-format-1").architecture.filters == 4
 
 
-@pytest.mark.parametrize("name", ["records-features-2", "records-features-3"])
-def test_a_bundle_with_trees_scores_flows_as_it_did(name):
+@pytest.mark.parametrize("name", ["records-features-2", "records-features-3", "records-int8-copies"])
+def test_a_bundle_with_trees_or_int8_copies_scores_flows_as_it_did(name):
     model = bundle.load(STORED / name)
     for case in json.loads((STORED / f"{name}.json").read_text()):
         logits = model.score(model.windows(FlowBatch.of([Flow(**case["flow"])])))

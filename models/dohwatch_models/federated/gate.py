@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from dohwatch_common.errors import InputError
 from dohwatch_models.bundle import Model
-from dohwatch_models.columns import STAGES, ColumnsModel
+from dohwatch_models.columns import STAGES
 from dohwatch_models.evidence import DNS, HTTP, SURE, doubt, logit, sigmoid, weigh
 from dohwatch_models.examples import Mask
 from dohwatch_models.features import MIN_JUDGED
@@ -23,7 +23,7 @@ _FOLLOWED = 16
 _MARGIN = 1e-3  # of a logit; more than rounding can move it
 
 
-class Figures(NamedTuple):
+class DetectionRates(NamedTuple):
     recall: float
     false_alarms: float
 
@@ -49,7 +49,7 @@ class Gate:
         if not self._sides.keys() & STAGES:
             raise InputError("the validation data needs both answers to a question, such as DNS and other")
 
-    def trial(self, model: Model) -> tuple[Thresholds, dict[str, Figures]]:
+    def trial(self, model: Model) -> tuple[Thresholds, dict[str, DetectionRates]]:
         """The thresholds at which `model` raises no more false alarms than the reference, and its figures.
 
         Training moves all logits with the terminals' mix of classes, which nobody is told. Models of
@@ -57,11 +57,11 @@ class Gate:
         """
         logits, _ = self._logits(model)
         chosen = {question: getattr(self._thresholds, question) for question in STAGES}
-        for question in () if isinstance(model, ColumnsModel) else self._sides.keys() & STAGES:
+        for question in self._sides.keys() & STAGES if model.split else ():
             no = self._sides[question][1]
             before, now = (-np.sort(-each[no, STAGES[question]]) for each in (self._reference, logits))
-            if np.isfinite(bar := logit(chosen[question])):
-                chosen[question] = float(sigmoid(np.array(_moved(bar, before, now))))
+            if np.isfinite(threshold := logit(chosen[question])):
+                chosen[question] = float(sigmoid(np.array(_moved(threshold, before, now))))
         called = {
             question: logits[:, _QUESTIONS[question]] >= logit(chosen.get(question, 0.5))
             for question in ("dns", *self._sides)
@@ -69,11 +69,11 @@ class Gate:
         if "tunnel" in called:
             called["tunnel"] &= called["dns"]  # as in a verdict
         return Thresholds(**chosen), {
-            question: Figures(*(round(float(called[question][side].mean()), 4) for side in sides))
+            question: DetectionRates(*(round(float(called[question][side].mean()), 4) for side in sides))
             for question, sides in self._sides.items()
         }
 
-    def objection(self, figures: dict[str, Figures], rivals: Iterable[Model]) -> str | None:
+    def objection(self, figures: dict[str, DetectionRates], rivals: Iterable[Model]) -> str | None:
         for rival in rivals:
             for question, before in self.trial(rival)[1].items():
                 allowed = self._tolerance * (1 if question in STAGES else _NAMING_LATITUDE)
@@ -87,7 +87,7 @@ class Gate:
     def _logits(self, model: Model) -> tuple[NDArray[np.float64], Mask]:
         """For each flow, and whether it is long enough to judge."""
         validation = self._validation
-        if isinstance(model, ColumnsModel):
+        if model.split is None:
             scores = model.score(validation.values_for(model))
             return scores.astype(np.float64), np.ones(len(validation), np.bool_)
         windows = model.windows(validation.flows_for(model.name))
@@ -96,10 +96,10 @@ class Gate:
         return np.column_stack([dns, evidence["tunnel"], evidence["http"]]), evidence["records"] >= MIN_JUDGED
 
 
-def _moved(bar: float, before: NDArray[np.float64], now: NDArray[np.float64]) -> float:
-    """The bar follows the highest negatives, and lets no more of them pass than it did."""
-    alarms = int(np.sum(before >= bar))
+def _moved(threshold: float, before: NDArray[np.float64], now: NDArray[np.float64]) -> float:
+    """The threshold follows the highest negatives, and lets no more of them pass than it did."""
+    alarms = int(np.sum(before >= threshold))
     # Not by one flow alone, which may move far more than its like in real traffic do.
     top = slice(alarms + _FOLLOWED)
-    bar += float(np.mean(now[top] - before[top]))
-    return max(bar, *(now[alarms : alarms + 1] + _MARGIN), -SURE)
+    threshold += float(np.mean(now[top] - before[top]))
+    return max(threshold, *(now[alarms : alarms + 1] + _MARGIN), -SURE)

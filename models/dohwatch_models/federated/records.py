@@ -63,7 +63,7 @@ class Records:
     @classmethod
     def of(cls, labelled: Labelled, model: Model, trainable: Trainable) -> Self:
         offsets: Floats
-        if isinstance(model, ColumnsModel):
+        if model.split is None:
             inputs, owner = {"columns": labelled.values_for(model)}, np.arange(len(labelled))
             offsets = np.zeros((len(owner), len(STAGES)), np.float32)
         else:

@@ -8,7 +8,7 @@ from dohwatch.cli.labelled import Seed, require
 from dohwatch.cli.output import notice
 
 if TYPE_CHECKING:
-    from dohwatch_models.training.columns.papers import Figures
+    from dohwatch_models.training.columns.papers import PaperTable
 
 
 def papers(
@@ -23,15 +23,15 @@ def papers(
     from dohwatch_models.training.columns.papers import tables
 
     notice("training every learner of both papers, which takes a minute or two")
-    for figures in tables(read_sheets(data), seed):
-        print(*_markdown(figures), "", sep="\n", flush=True)
+    for table in tables(read_sheets(data), seed):
+        print(*_markdown(table), "", sep="\n", flush=True)
 
 
-def _markdown(figures: "Figures") -> list[str]:
-    widths = [max(map(len, column)) for column in zip(figures.header, *figures.rows, strict=True)]
+def _markdown(table: "PaperTable") -> list[str]:
+    widths = [max(map(len, column)) for column in zip(table.header, *table.rows, strict=True)]
     rule = ["-" * widths[0], *(":".rjust(width, "-") for width in widths[1:])]
     lines = (
         "| " + " | ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]) + " |"
-        for name, *cells in (figures.header, rule, *figures.rows)
+        for name, *cells in (table.header, rule, *table.rows)
     )
-    return [f"## {figures.title}", "", *lines, "", *figures.notes]
+    return [f"## {table.title}", "", *lines, "", *table.notes]

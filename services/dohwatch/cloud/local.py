@@ -188,7 +188,7 @@ def _report(federation: Federation, coordinator: Coordinator, noise: float, unit
         "cloud_noise": cloud.noise,
         "gate": ruling
         and {
-            "stride": ruling.stride,
+            "stride": ruling.step_fraction,
             "objection": ruling.objection,
             "validation": {question: found._asdict() for question, found in ruling.figures.items()},
         },

@@ -35,12 +35,12 @@ def in_columns(values: NDArray[np.floating], names: Sequence[str], labels: Texts
         accuracies = {}
         for name, column in zip(names, np.nan_to_num(values[asked]).T, strict=True):
             accuracies[f"a threshold on {name}"] = _accuracy(truth, column)
-            telling = [
+            typical = [
                 v
                 for v in _common(column[truth])
                 if (column == v)[truth].mean() > (column == v)[~truth].mean()
             ]
-            accuracies[f"a few values of {name}"] = _accuracy(truth, np.isin(column, telling))
+            accuracies[f"a few values of {name}"] = _accuracy(truth, np.isin(column, typical))
         found += _warning(question, accuracies)
     return found
 

@@ -8,7 +8,7 @@ from msgspec import Meta
 
 from dohwatch_common.errors import InputError
 from dohwatch_models.federated import durable
-from dohwatch_models.federated.descent import Descent
+from dohwatch_models.federated.adam import Adam
 from dohwatch_models.federated.trainable import Trainable
 
 FILE = "checkpoint.json"
@@ -26,9 +26,9 @@ class Checkpoint(durable.Versioned):
     vectors: bytes  # the weights and Adam's two moments, as little-endian float64
 
     @classmethod
-    def of(cls, family: str, rounds: int, judged: int, release: str, descent: Descent) -> Self:
-        vectors = np.array([descent.weights, descent.first, descent.second], "<f8").tobytes()
-        return cls(FORMAT, family, rounds, judged, release, descent.steps, vectors)
+    def of(cls, family: str, rounds: int, judged: int, release: str, optimiser: Adam) -> Self:
+        vectors = np.array([optimiser.weights, optimiser.first, optimiser.second], "<f8").tobytes()
+        return cls(FORMAT, family, rounds, judged, release, optimiser.steps, vectors)
 
     @classmethod
     def family_in(cls, state: Path) -> str | None:
@@ -48,9 +48,9 @@ class Checkpoint(durable.Versioned):
         return found
 
     @property
-    def descent(self) -> Descent:
+    def optimiser(self) -> Adam:
         weights, first, second = np.frombuffer(self.vectors, "<f8").reshape(3, -1)
-        return Descent(weights, first, second, self.steps)
+        return Adam(weights, first, second, self.steps)
 
     def write(self, state: Path) -> None:
         durable.write(state / FILE, self)

@@ -13,13 +13,13 @@ import msgspec
 from prometheus_client import CollectorRegistry, Counter
 
 from dohwatch.federation.checkpoint import Checkpoint
+from dohwatch.federation.migrations import copy_start_from_releases
 from dohwatch.federation.publisher import FOREIGN, Publisher, Ruling
 from dohwatch.federation.tier import Tier, new_round
-from dohwatch.rollout.store import FOLDER, BundleStore
 from dohwatch.runtime.security.roles import Role
 from dohwatch_models import bundle, manifest
+from dohwatch_models.federated.adam import LEARNING_RATES, Adam, rate_in
 from dohwatch_models.federated.aggregators import Aggregator, cloud_rule_for
-from dohwatch_models.federated.descent import LEARNING_RATES, Descent, rate_in
 from dohwatch_models.federated.plan import DEFAULT_TOLERANCE, Plan, Rule
 from dohwatch_models.federated.trainable import Trainable
 
@@ -50,19 +50,20 @@ def starting_bundle(settings: CloudSettings) -> str | Path:
     model, layers, kept = settings.model, settings.plan.layers, settings.state / _START
     if (place := bundle.locate(model)).parent != bundle.SHIPPED:
         return model
-    family, bundles = Checkpoint.family_in(settings.state), BundleStore(settings.state / FOLDER)
-    shipped = manifest.read(place)
+    family, shipped = Checkpoint.family_in(settings.state), manifest.read(place)
     if family is None or Trainable(*shipped, layers).family == family:
         manifest.write(kept, *shipped)
         return model
-    # 0.2.0 kept no copy, but its releases may still hold one.
-    for folder in (kept, *(bundles.folder / digest for digest in bundles.index.history)):
-        earlier = Trainable.open(folder, layers) if (folder / manifest.FILE).exists() else None
-        if earlier and earlier.family == family and _ROUND_SUFFIX.sub("", earlier.manifest.name) == model:
-            if folder != kept:
-                manifest.write(kept, *manifest.read(folder))
-            return kept
-    return model
+
+    def is_start(folder: Path) -> bool:
+        if not (folder / manifest.FILE).exists():
+            return False
+        earlier = Trainable.open(folder, layers)
+        return earlier.family == family and _ROUND_SUFFIX.sub("", earlier.manifest.name) == model
+
+    if not is_start(kept):
+        copy_start_from_releases(settings.state, kept, is_start)
+    return kept if is_start(kept) else model
 
 
 class Coordinator:
@@ -73,9 +74,9 @@ class Coordinator:
         self._start = start = Trainable.open(model, settings.plan.layers)
         saved = Checkpoint.read(settings.state, start)
         self.publisher = Publisher(settings.state, model, start, settings.validation, settings.tolerance)
-        saved = saved or Checkpoint.of(start.family, 0, 0, "", Descent.at(start.weights))
+        saved = saved or Checkpoint.of(start.family, 0, 0, "", Adam.at(start.weights))
         self.rounds, self._judged, self._release = saved.rounds, saved.judged, saved.release
-        self._descent = saved.descent
+        self._optimiser = saved.optimiser
         self._trained = ""  # the last release that was found to be of this family
         self.ruling: Ruling | None = None
         self.rule = settings.rule or cloud_rule_for(settings.plan.edge_rule)
@@ -96,13 +97,13 @@ class Coordinator:
             began = time.monotonic()
             await self._while_foreign()
             self._follow_operator()
-            opened = new_round(self.rounds + 1, self._start.family, self._descent.weights, plan)
+            opened = new_round(self.rounds + 1, self._start.family, self._optimiser.weights, plan)
             # An edge may itself wait that long for a terminal.
             if (updates := await self._tier.gather(opened, 2 * plan.patience_s)) is None:
                 continue
             gradient = aggregate(updates, self.rule, settings.noise)
             self._tier.left_out.inc(len(aggregate.left_out))
-            self._descent = self._descent.step(gradient, rate_in(opened.number, plan.rounds, rate))
+            self._optimiser = self._optimiser.step(gradient, rate_in(opened.number, plan.rounds, rate))
             self.rounds = opened.number
             await asyncio.to_thread(self._save)
             advance(1)
@@ -126,7 +127,7 @@ class Coordinator:
         if (release := self.publisher.release) == self._release:
             return False
         if (weights := self.publisher.weights_in_force()) is not None:
-            self._descent = Descent.at(weights)
+            self._optimiser = Adam.at(weights)
             if self._release:
                 log.info("the release has changed, and training goes on from it")
         self._release = release
@@ -146,7 +147,9 @@ class Coordinator:
         if not self._follow_operator():
             name = f"{_ROUND_SUFFIX.sub('', self._start.manifest.name)}-r{self.rounds}"
             notes = {"round": self.rounds, "cloud_rule": self.rule, **msgspec.to_builtins(plan)}
-            self.ruling = await asyncio.to_thread(self.publisher.consider, self._descent.weights, name, notes)
+            self.ruling = await asyncio.to_thread(
+                self.publisher.consider, self._optimiser.weights, name, notes
+            )
             self._bundles.labels("refused" if self.ruling.objection else "published").inc()
             if self.ruling.objection:
                 log.warning("%s is not published: %s", name, self.ruling.objection)
@@ -157,5 +160,5 @@ class Coordinator:
         await asyncio.to_thread(self._save)
 
     def _save(self) -> None:
-        saved = Checkpoint.of(self._start.family, self.rounds, self._judged, self._release, self._descent)
+        saved = Checkpoint.of(self._start.family, self.rounds, self._judged, self._release, self._optimiser)
         saved.write(self._settings.state)

@@ -9,19 +9,19 @@ from dohwatch.datasets.federated import read_data
 from dohwatch.rollout.store import FOLDER, BundleStore
 from dohwatch_models import bundle, manifest
 from dohwatch_models.federated.aggregators import Vector
-from dohwatch_models.federated.gate import PUBLIC_FLOWS, Figures, Gate
+from dohwatch_models.federated.gate import PUBLIC_FLOWS, DetectionRates, Gate
 from dohwatch_models.federated.trainable import Trainable
 
 LATEST = "latest"  # within the state: the last bundle that passed
 FOREIGN = "the bundle in force is not one that this federation trains"
 _CANDIDATE = "candidate"
 # Of the way from the bundle in force to the new weights. Less of a change forgets less.
-_STRIDES = (1.0, 0.5, 0.25)
+_STEP_FRACTIONS = (1.0, 0.5, 0.25)
 
 
 class Ruling(NamedTuple):
-    stride: float  # 0 if nothing passed
-    figures: dict[str, Figures]
+    step_fraction: float  # 0 if nothing passed
+    figures: dict[str, DetectionRates]
     objection: str | None
 
 
@@ -63,16 +63,16 @@ class Publisher:
         described = replace(
             start.manifest, name=name, thresholds=in_force.manifest.thresholds, training=training
         )
-        for stride in _STRIDES:
-            files = start.files_with(before + stride * (weights - before))
+        for step_fraction in _STEP_FRACTIONS:
+            files = start.files_with(before + step_fraction * (weights - before))
             manifest.write(self._state / _CANDIDATE, described, files)
-            model, ruling = bundle.load(self._state / _CANDIDATE), Ruling(stride, {}, None)
+            model, ruling = bundle.load(self._state / _CANDIDATE), Ruling(step_fraction, {}, None)
             if gate:
                 thresholds, figures = gate.trial(model)
                 described = replace(described, thresholds=thresholds)
-                ruling = Ruling(stride, figures, gate.objection(figures, (self._first, in_force)))
+                ruling = Ruling(step_fraction, figures, gate.objection(figures, (self._first, in_force)))
             if ruling.objection:
-                refusals.append(ruling._replace(stride=0))
+                refusals.append(ruling._replace(step_fraction=0))
                 continue
             if self.release != release:
                 return Ruling(0, {}, "an operator changed the release meanwhile")

@@ -18,7 +18,7 @@ from dohwatch_models.federated.plan import Layers, Plan
 from dohwatch_models.federated.records import Records
 from dohwatch_models.federated.trainable import Trainable
 from dohwatch_models.training.federated import accounting
-from dohwatch_models.training.federated.gradients import Learner
+from dohwatch_models.training.federated.gradients import ClippedGradients
 
 Source = Callable[[Trainable], Records]  # the flows as they are now
 
@@ -42,8 +42,8 @@ class Terminal:
     def __init__(self, settings: TerminalSettings, source: Source) -> None:
         self._settings, self._source = settings, source
         self._ledger = Ledger(settings.state)
-        self._learner = Learner(Trainable.open(settings.model, Layers.FUSE))
-        source(self._learner.trainable)  # so that unusable data is refused at once
+        self._clipper = ClippedGradients(Trainable.open(settings.model, Layers.FUSE))
+        source(self._clipper.trainable)  # so that unusable data is refused at once
         self._plan: Plan | None = None
         self._allowed = Spending(0, 1, 0)
         self._left = 0
@@ -63,8 +63,8 @@ class Terminal:
     def answer(self, task: Task) -> Vector | None:
         opened, plan = task
         if plan != self._plan:
-            self._learner = Learner(Trainable.open(self._settings.model, plan.layers))
-        trainable = self._learner.trainable
+            self._clipper = ClippedGradients(Trainable.open(self._settings.model, plan.layers))
+        trainable = self._clipper.trainable
         if opened.model != trainable.family or len(opened.weights) != len(packed(trainable.weights)):
             raise InputError(
                 f"the federation trains another model than {trainable.manifest.name!r}: "
@@ -79,7 +79,7 @@ class Terminal:
         self._ledger.spend(noise, plan.sample_rate)
         self._left -= 1
         scale = noise * self._settings.sensitivity
-        return self._learner.update(unpacked(opened.weights), records, plan.sample_rate, scale)
+        return self._clipper.update(unpacked(opened.weights), records, plan.sample_rate, scale)
 
     def _allow(self, plan: Plan, rounds: int) -> None:
         budget, history = self._settings.budget, self._ledger.history

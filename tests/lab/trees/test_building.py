@@ -24,7 +24,7 @@ from lab.trees.trials import by_source, by_tool
 from tests.conftest import ROOT
 from tests.flows.traffic import tls_connection
 from tests.flows.wire import merged, pcap
-from tests.models.columns.rows import CLASSES, write_rows
+from tests.models.training.columns.rows import CLASSES, write_rows
 
 
 @pytest.fixture(scope="module")

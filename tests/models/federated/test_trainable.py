@@ -9,7 +9,7 @@ from dohwatch_models import bundle, manifest
 from dohwatch_models.federated.plan import Layers
 from dohwatch_models.federated.trainable import Trainable
 from dohwatch_models.runtime import Graph
-from dohwatch_models.training.federated.gradients import Learner
+from dohwatch_models.training.federated.gradients import ClippedGradients
 from dohwatch_models.training.store import load_network
 from tests.models.federated.samples import KINDS, flows, prepared, rows
 
@@ -29,7 +29,7 @@ def test_a_bundle_with_new_weights_gives_the_trained_answers(kind, tmp_path):
     model = bundle.load(tmp_path / "new")
     served = model.score(rows().data if kind in ("tcn", "lstm") else model.windows(flows().data))
     after, before = (
-        Learner(trainable).forward(each.astype(np.float32), records)[0].detach().numpy()
+        ClippedGradients(trainable).forward(each.astype(np.float32), records)[0].detach().numpy()
         for each in (weights, trainable.weights)
     )
     assert np.median(np.abs(served - after)) < 1e-3 < np.median(np.abs(served - before))

@@ -77,15 +77,15 @@ def test_a_connection_goes_whole_to_a_terminal_that_no_other_one_decides(skewed)
 
 
 def test_a_private_trainer_takes_no_label_from_another_connection(tmp_path):
-    keeper = FlowRecorder(tmp_path, 100, Resolvers)
+    recorder = FlowRecorder(tmp_path, 100, Resolvers)
     small, large = [100, -200] * 6, [300] + [-16_000] * 40
     flows = [
         Flow(sizes=small, sni="dns.google"),
         Flow(sizes=large, sni="a.example"),
         Flow(sizes=small[1:], sni="a.example"),
     ]
-    keeper.add_flows(flows)
+    recorder.add_flows(flows)
     with suppress(TimeoutError):  # it writes what is left when it is stopped
-        asyncio.run(asyncio.wait_for(keeper.run(), 0.01))
+        asyncio.run(asyncio.wait_for(recorder.run(), 0.01))
     assert from_store(tmp_path, private=False).answers[:, 0].tolist() == [1, 0, 0]
     assert from_store(tmp_path, private=True).answers.tolist() == [[1, -1, -1], [0, -1, -1]]

@@ -46,11 +46,11 @@ def eager(monkeypatch):
 
 
 @pytest.fixture
-def shelf(tmp_path):
+def bundles(tmp_path):
     return BundleStore(tmp_path / "state" / "bundles")
 
 
-def follow(shelf, *sources, credentials=None):
+def follow(bundles, *sources, credentials=None):
     """The names of the models put to use, and the count of refusals, once each source was asked thrice."""
     used = []
 
@@ -63,7 +63,7 @@ def follow(shelf, *sources, credentials=None):
             await server.start()
             channels[address] = Dialer(Role.EDGE).channel(address)
         follower = Follower(
-            shelf, lambda: channels, lambda models: used.append(models[0].name), credentials, both=False
+            bundles, lambda: channels, lambda models: used.append(models[0].name), credentials, both=False
         )
         async with asyncio.timeout(60), background(follower.run()):
             while any(source.asked < 3 for source in sources):  # noqa: ASYNC110
@@ -95,39 +95,39 @@ FAULTS = {
 
 
 @pytest.mark.parametrize("fault", FAULTS)
-def test_a_faulty_release_is_refused_once_and_leaves_nothing_behind(shelf, tmp_path, fault):
-    assert follow(shelf, FAULTS[fault](tmp_path / "made")) == ([], 1)
+def test_a_faulty_release_is_refused_once_and_leaves_nothing_behind(bundles, tmp_path, fault):
+    assert follow(bundles, FAULTS[fault](tmp_path / "made")) == ([], 1)
     assert [path for path in tmp_path.rglob("*") if path.is_file() and path.parent.name != "made"] == []
 
 
-def test_a_release_that_one_edge_spoils_is_taken_from_another(shelf):
+def test_a_release_that_one_edge_spoils_is_taken_from_another(bundles):
     sound = Source(files_of(COMPACT))
     spoilt = altered(Source(files_of(COMPACT), sound.said.serial), "tail.onnx", b"changed")
-    assert follow(shelf, spoilt, sound) == (["compact"], 1)
+    assert follow(bundles, spoilt, sound) == (["compact"], 1)
 
 
-def test_the_latest_release_wins_and_a_stale_edge_does_not_undo_it(shelf, tmp_path):
+def test_the_latest_release_wins_and_a_stale_edge_does_not_undo_it(bundles, tmp_path):
     old, new = (Source(files_of(variant(tmp_path / "v", name=f"v{n}")), n) for n in (1, 2))
-    assert follow(shelf, new, old) == (["v2"], 0)
+    assert follow(bundles, new, old) == (["v2"], 0)
     assert (old.fetched, new.fetched) == (0, 1)
 
 
-def test_a_rollback_needs_no_download(shelf, tmp_path):
-    shelf.publish(COMPACT)
-    latest = shelf.publish(variant(tmp_path / "v2", name="v2"))
+def test_a_rollback_needs_no_download(bundles, tmp_path):
+    bundles.publish(COMPACT)
+    latest = bundles.publish(variant(tmp_path / "v2", name="v2"))
     source = Source(files_of(COMPACT), latest.serial + 1)
-    assert follow(shelf, source) == (["v2", "compact"], 0)
+    assert follow(bundles, source) == (["v2", "compact"], 0)
     assert source.fetched == 0
 
 
-def test_a_copy_damaged_on_disk_is_not_used_but_fetched_again(shelf):
-    release = shelf.publish(COMPACT)
-    (shelf.folder_of(release) / "tail.onnx").write_bytes(b"rotten")
-    assert follow(shelf) == ([], 0)
-    assert follow(shelf, Source(files_of(COMPACT), release.serial)) == (["compact"], 0)
+def test_a_copy_damaged_on_disk_is_not_used_but_fetched_again(bundles):
+    release = bundles.publish(COMPACT)
+    (bundles.folder_of(release) / "tail.onnx").write_bytes(b"rotten")
+    assert follow(bundles) == ([], 0)
+    assert follow(bundles, Source(files_of(COMPACT), release.serial)) == (["compact"], 0)
 
 
-def test_with_credentials_only_the_clouds_own_signature_will_do(shelf, tmp_path):
+def test_with_credentials_only_the_clouds_own_signature_will_do(bundles, tmp_path):
     ours, theirs, files = tmp_path / "ours", tmp_path / "theirs", files_of(COMPACT)
     for folder in (ours, theirs):
         issue(folder)
@@ -136,21 +136,21 @@ def test_with_credentials_only_the_clouds_own_signature_will_do(shelf, tmp_path)
     redated.said.serial += 1
     signers = None, load_credentials(ours, Role.EDGE), load_credentials(theirs, Role.CLOUD)
     forged = [redated, *(Source(files, signer=signer) for signer in signers)]
-    assert follow(shelf, *forged, credentials=terminal) == ([], 4)
-    assert follow(shelf, Source(files, signer=cloud), credentials=terminal) == (["compact"], 0)
+    assert follow(bundles, *forged, credentials=terminal) == ([], 4)
+    assert follow(bundles, Source(files, signer=cloud), credentials=terminal) == (["compact"], 0)
 
 
-def test_a_new_authority_undoes_what_a_stolen_certificate_released(shelf, tmp_path):
+def test_a_new_authority_undoes_what_a_stolen_certificate_released(bundles, tmp_path):
     root = tmp_path / "credentials"
     issue(root)
     stolen, later = load_credentials(root, Role.CLOUD), serial_now() + MAX_AHEAD_MS // 2
     forged = Source(files_of(variant(tmp_path / "v", name="forged")), later, stolen)
-    assert follow(shelf, forged, credentials=load_credentials(root, Role.EDGE)) == (["forged"], 0)
+    assert follow(bundles, forged, credentials=load_credentials(root, Role.EDGE)) == (["forged"], 0)
     issue(root, replace=True)
     edge, true = (
         load_credentials(root, Role.EDGE),
         Source(files_of(COMPACT), 1, load_credentials(root, Role.CLOUD)),
     )
     forged.asked = 0
-    assert follow(shelf, true, forged, credentials=edge) == (["forged", "compact"], 1)
-    assert shelf.index.proof.certificate == true.said.certificate  # which agents will ask for
+    assert follow(bundles, true, forged, credentials=edge) == (["forged", "compact"], 1)
+    assert bundles.index.proof.certificate == true.said.certificate  # which agents will ask for

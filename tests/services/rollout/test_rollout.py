@@ -61,17 +61,17 @@ def test_a_bundle_reaches_agents_under_load_survives_restarts_and_is_rolled_back
 
 
 def test_an_edge_serves_the_replaced_bundle_and_its_own_beside_the_new_one(start, tmp_path):
-    shelf = BundleStore(tmp_path / FOLDER)
-    shelf.publish(PAPER)
+    bundles = BundleStore(tmp_path / FOLDER)
+    bundles.publish(PAPER)
     edge = start("edge", "--port", 0, "--state", tmp_path)
     slow = start("agent", "--port", 0, "--policy", "edge", "--edge", edge.address, "--model", "paper")
     with Traffic(slow.address, 2, "paper") as traffic:
         traffic.until("edge")
-        second = shelf.publish(variant(tmp_path / "second", {"notes.txt": b"another hash"}))
+        second = bundles.publish(variant(tmp_path / "second", {"notes.txt": b"another hash"}))
         wait_for(lambda: f"release {second.serial} is in force" in edge.log, "the edge to swap")
         traffic.until("edge")
         assert "edge refused" not in traffic.reasons()
-        shelf.publish(COMPACT)
+        bundles.publish(COMPACT)
         traffic.until("no edge available")
 
 

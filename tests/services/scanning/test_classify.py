@@ -16,7 +16,7 @@ from dohwatch_models.bundle import load
 from harness.processes import dohwatch
 from tests.flows.traffic import START, quic_connection, tls_connection
 from tests.flows.wire import merged, pcap
-from tests.models.columns.rows import CLASSES, made_up, trained, write_rows
+from tests.models.training.columns.rows import CLASSES, made_up, trained, write_rows
 from tests.services.command import rows_of, run
 
 DEMO = files("dohwatch") / "demo.pcap.gz"

@@ -20,7 +20,7 @@ QUESTIONS = {"dns": "DoH or not", "tunnel": "benign or malicious"}
 
 
 @dataclass(frozen=True)
-class Examples:
+class StageRows:
     """Rows for one decision."""
 
     columns: list[str]  # that they all have
@@ -51,7 +51,7 @@ class Examples:
         return self.take(random.permutation(np.concatenate(kept)))
 
 
-def usable_examples(sheets: Sequence[Sheet]) -> dict[str, Examples]:
+def usable_examples(sheets: Sequence[Sheet]) -> dict[str, StageRows]:
     """By stage, for those that the rows can teach."""
     found = {stage: examples for stage in QUESTIONS if (examples := _examples_for(stage, sheets))}
     if not found:
@@ -62,7 +62,7 @@ def usable_examples(sheets: Sequence[Sheet]) -> dict[str, Examples]:
     return found
 
 
-def _examples_for(stage: str, sheets: Sequence[Sheet]) -> Examples | None:
+def _examples_for(stage: str, sheets: Sequence[Sheet]) -> StageRows | None:
     """Cleaned rows, or None if too few tell the two classes apart.
 
     Files may differ in their columns. A gap must not give the class away, so a stage takes one set of
@@ -80,5 +80,5 @@ def _examples_for(stage: str, sheets: Sequence[Sheet]) -> Examples | None:
     _, columns, whole, labels = max(options, key=lambda option: option[0])
     values = np.concatenate([sheet.values for sheet in whole])
     ordered = [name for name in STATISTICS if name in columns]
-    examples = Examples(ordered, values, labels == 1).take(labels != UNKNOWN).cleaned()
+    examples = StageRows(ordered, values, labels == 1).take(labels != UNKNOWN).cleaned()
     return examples if examples.rarest >= LEAST_ROWS else None

@@ -93,7 +93,7 @@ def _network(kind: str) -> Callable[[Matrix, Truth, int], Fitted]:
     return fit
 
 
-class Learner(NamedTuple):
+class Algorithm(NamedTuple):
     title: str
     fit: Callable[[Matrix, Truth, int], Fitted]
     smooth: bool = False
@@ -101,11 +101,11 @@ class Learner(NamedTuple):
 
 
 LEARNERS = {
-    "forest": Learner("Random forest", forest, selects=True),
-    "adaboost": Learner("AdaBoost", adaboost, selects=True),
-    "svm": Learner("SVM", svm, smooth=True, selects=True),
-    "xgboost": Learner("XGBoost", xgboost),
-    "tcn": Learner("TCN", _network("tcn"), smooth=True),
-    "lstm": Learner("LSTM", _network("lstm"), smooth=True),
+    "forest": Algorithm("Random forest", forest, selects=True),
+    "adaboost": Algorithm("AdaBoost", adaboost, selects=True),
+    "svm": Algorithm("SVM", svm, smooth=True, selects=True),
+    "xgboost": Algorithm("XGBoost", xgboost),
+    "tcn": Algorithm("TCN", _network("tcn"), smooth=True),
+    "lstm": Algorithm("LSTM", _network("lstm"), smooth=True),
 }
 DOUBLE_STAGE = {"dns": "forest", "tunnel": "adaboost"}

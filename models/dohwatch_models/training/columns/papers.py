@@ -13,7 +13,7 @@ from dohwatch_models.columns import ColumnsModel
 from dohwatch_models.evidence import logit
 from dohwatch_models.metrics import Metrics, measure
 from dohwatch_models.sheet import Sheet
-from dohwatch_models.training.columns.data import QUESTIONS, Examples, usable_examples
+from dohwatch_models.training.columns.data import QUESTIONS, StageRows, usable_examples
 from dohwatch_models.training.columns.headers import shifted
 from dohwatch_models.training.columns.inputs import Matrix
 from dohwatch_models.training.columns.learners import DOUBLE_STAGE, LEARNERS
@@ -37,14 +37,14 @@ _SECOND_REPORTS = {("dns", "forest"): "99.4%", ("tunnel", "adaboost"): "100%"}
 _FIRST_REPORTS = {("dns", "tcn"): "93.13%", ("dns", "svm"): "91.09%", ("dns", "xgboost"): "91.01%"}
 
 
-class Figures(NamedTuple):
+class PaperTable(NamedTuple):
     title: str
     header: Sequence[str]
     rows: list[list[str]]
     notes: list[str]
 
 
-def tables(sheets: Sequence[Sheet], seed: int = 0) -> Iterator[Figures]:
+def tables(sheets: Sequence[Sheet], seed: int = 0) -> Iterator[PaperTable]:
     """Each table as soon as it is done."""
     balanced = {name: found.balanced(seed) for name, found in usable_examples(sheets).items()}
     for name, examples in balanced.items():
@@ -55,7 +55,7 @@ def tables(sheets: Sequence[Sheet], seed: int = 0) -> Iterator[Figures]:
         yield header_change(balanced["tunnel"], seed)
 
 
-def _second_paper(name: str, examples: Examples, seed: int) -> Figures:
+def _second_paper(name: str, examples: StageRows, seed: int) -> PaperTable:
     folds = StratifiedKFold(FOLDS, shuffle=True, random_state=seed).split(examples.values, examples.truth)
     splits = [split(examples, seed), *((examples.take(rest), examples.take(fold)) for rest, fold in folds)]
     # Columns are selected anew from the training rows of each split.
@@ -78,7 +78,7 @@ def _second_paper(name: str, examples: Examples, seed: int) -> Figures:
     else:
         counts = ", ".join(str(len(columns)) for columns in selections[1:])
         notes.append(f"Selected for 75/25: {', '.join(selections[0])}. Columns in each fold: {counts}.")
-    return Figures(
+    return PaperTable(
         f"Double-stage scheme, {QUESTIONS[name]}: mean of five folds",
         ["Learner", "Accuracy", "Precision", "Recall", "Specificity", "F1", "75/25", "Paper"],
         rows,
@@ -86,14 +86,14 @@ def _second_paper(name: str, examples: Examples, seed: int) -> Figures:
     )
 
 
-def _first_paper(name: str, examples: Examples, seed: int) -> Figures:
+def _first_paper(name: str, examples: StageRows, seed: int) -> PaperTable:
     training, test = split(examples, seed)
     rows = []
     for kind in FIRST_PAPER:
         got = _tested(fit_stage(LEARNERS[kind], training, seed, examples.columns), test)
         shares = got.accuracy, got.precision, got.recall, got.f1, got.roc_auc, got.pr_auc
         rows.append([LEARNERS[kind].title, *map(_percent, shares), _FIRST_REPORTS.get((name, kind), "")])
-    return Figures(
+    return PaperTable(
         f"FedRA-TCN's comparison, {QUESTIONS[name]}: 75/25",
         ["Learner", "Accuracy", "Precision", "Recall", "F1", "ROC-AUC", "PR-AUC", "Paper"],
         rows,
@@ -101,7 +101,7 @@ def _first_paper(name: str, examples: Examples, seed: int) -> Figures:
     )
 
 
-def header_change(examples: Examples, seed: int) -> Figures:
+def header_change(examples: StageRows, seed: int) -> PaperTable:
     training, test = split(examples, seed)
     changed = [shifted(test.values, change) for change in HEADER_CHANGES]
     learner, flagged = LEARNERS[DOUBLE_STAGE["tunnel"]], {}
@@ -110,8 +110,7 @@ def header_change(examples: Examples, seed: int) -> Figures:
         stage = fit_stage(learner, training, seed, columns)
         flagged[f"{learner.title}, {title}"] = [stage.logits(values) >= 0 for values in changed]
     notes = ["Each packet of the held-out quarter is made 2 bytes shorter or longer."]
-    trees = bundle.load(bundle.DEFAULT_FOR_COLUMNS)
-    assert isinstance(trees, ColumnsModel)
+    trees = bundle.require_columns(bundle.load(bundle.DEFAULT_FOR_COLUMNS))
     if set(trees.columns) <= set(examples.columns):
         flagged[f"{trees.name}, both stages"] = [_called_tunnel(trees, values) for values in changed]
         notes.append(
@@ -126,7 +125,7 @@ def header_change(examples: Examples, seed: int) -> Figures:
         for title, flags in flagged.items()
     ]
     header = ["Detector", "As captured", "2 shorter", "2 longer", "Benign flagged, at worst"]
-    return Figures("Tunnels found under another link header", header, rows, notes)
+    return PaperTable("Tunnels found under another link header", header, rows, notes)
 
 
 def _called_tunnel(model: ColumnsModel, values: Matrix) -> NDArray[np.bool_]:
@@ -135,7 +134,7 @@ def _called_tunnel(model: ColumnsModel, values: Matrix) -> NDArray[np.bool_]:
     return np.asarray((scores >= [logit(thresholds.dns), logit(thresholds.tunnel)]).all(1))
 
 
-def _tested(stage: Stage, test: Examples) -> Metrics:
+def _tested(stage: Stage, test: StageRows) -> Metrics:
     return measure(test.truth, stage.logits(test.values), 0)
 
 

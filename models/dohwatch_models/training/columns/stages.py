@@ -14,10 +14,10 @@ from dohwatch_flows.dohlyzer.columns import STATISTICS, VOLUMES
 from dohwatch_models.columns import COLUMNS_FILE, GRAPH_FILE, INPUTS_FILE, TREES_FILE, open_stage
 from dohwatch_models.runtime import CHECKS_FILE, Graph, record_checks
 from dohwatch_models.training.columns import ensembles
-from dohwatch_models.training.columns.data import Examples
+from dohwatch_models.training.columns.data import StageRows
 from dohwatch_models.training.columns.graphs import chained, serialised
 from dohwatch_models.training.columns.inputs import Inputs, Matrix, columns_of
-from dohwatch_models.training.columns.learners import Fitted, Learner, new_forest
+from dohwatch_models.training.columns.learners import Algorithm, Fitted, new_forest
 from dohwatch_models.trees import Trees
 
 SELECTED = (6, 12)  # numbers of columns to try before taking them all; the paper keeps six
@@ -50,7 +50,9 @@ class Stage:
         return open_stage("stage", self.files("stage", STATISTICS))(values)[:, 0]
 
 
-def fit_stage(learner: Learner, examples: Examples, seed: int, columns: Sequence[str] | None = None) -> Stage:
+def fit_stage(
+    learner: Algorithm, examples: StageRows, seed: int, columns: Sequence[str] | None = None
+) -> Stage:
     if columns is None:
         columns = select_columns(examples, seed) if learner.selects else examples.columns
     balance = BYTE_BALANCE if set(columns_of(BYTE_BALANCE)) <= set(columns) else ()
@@ -58,7 +60,7 @@ def fit_stage(learner: Learner, examples: Examples, seed: int, columns: Sequence
     return Stage(inputs, learner.fit(inputs(examples.values), examples.truth, seed))
 
 
-def select_columns(examples: Examples, seed: int) -> list[str]:
+def select_columns(examples: StageRows, seed: int) -> list[str]:
     """The fewest columns that cost no accuracy, out of those that PCA finds not to be redundant.
 
     Each leading component names the column that weighs most in it. PCA does not see the labels, so a

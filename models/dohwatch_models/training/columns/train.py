@@ -16,7 +16,7 @@ from dohwatch_models.evidence import SURE, sigmoid
 from dohwatch_models.manifest import Manifest, Thresholds
 from dohwatch_models.metrics import measure
 from dohwatch_models.sheet import Sheet
-from dohwatch_models.training.columns.data import QUESTIONS, Examples, usable_examples
+from dohwatch_models.training.columns.data import QUESTIONS, StageRows, usable_examples
 from dohwatch_models.training.columns.inputs import Matrix
 from dohwatch_models.training.columns.learners import DOUBLE_STAGE, LEARNERS
 from dohwatch_models.training.columns.stages import Stage, fit_stage, pack
@@ -51,13 +51,13 @@ def train_columns(
         balanced = examples.balanced(seed)
         training, test = split(balanced, seed)
         stage = fit_stage(LEARNERS[kind], training, seed)
-        logits, bar = stage.logits(test.values), 0.0
+        logits, threshold = stage.logits(test.values), 0.0
         if false_alarm_rate is None:  # otherwise the threshold belongs to this very model
             stage = fit_stage(LEARNERS[kind], balanced, seed, stage.columns)
         else:
-            bar = bar_for(logits[~test.truth], false_alarm_rate)
-        metrics = measure(test.truth, logits, bar)
-        stages[name], thresholds[name] = stage, bar
+            threshold = threshold_for(logits[~test.truth], false_alarm_rate)
+        metrics = measure(test.truth, logits, threshold)
+        stages[name], thresholds[name] = stage, threshold
         figures = {key: round(value, 4) for key, value in metrics._asdict().items()}
         report[name] = {"learner": kind, "rows": len(balanced), "columns": stage.columns, "test": figures}
         notice(
@@ -72,14 +72,14 @@ def train_columns(
     return model.manifest
 
 
-def split(examples: Examples, seed: int) -> tuple[Examples, Examples]:
+def split(examples: StageRows, seed: int) -> tuple[StageRows, StageRows]:
     """The second paper's split, at random by row, which flatters."""
     rows = np.arange(len(examples))
     training, test = train_test_split(rows, test_size=TEST_SHARE, random_state=seed, stratify=examples.truth)
     return examples.take(training), examples.take(test)
 
 
-def bar_for(negatives: NDArray[np.float32], false_alarm_rate: float) -> float:
+def threshold_for(negatives: NDArray[np.float32], false_alarm_rate: float) -> float:
     """The lowest logit that at most this share of the negatives reach."""
     highest_first = -np.sort(-negatives.clip(-SURE, SURE))
     return float(highest_first[min(int(false_alarm_rate * len(negatives)), len(negatives) - 1)]) + _MARGIN
@@ -88,19 +88,21 @@ def bar_for(negatives: NDArray[np.float32], false_alarm_rate: float) -> float:
 def write_bundle(
     out: Path,
     stages: Mapping[str, Stage],
-    bars: Mapping[str, float],
+    thresholds: Mapping[str, float],
     sample: Matrix,
     sources: list[str],
     training: dict[str, Any],
 ) -> ColumnsModel:
-    """`bars` are the thresholds as logits. Returns the model as it loads."""
+    """`thresholds` are the thresholds as logits. Returns the model as it loads."""
     columns, files = pack(stages, sample)
     described = Manifest(
         format=manifest.FORMAT,
         kind="columns",
         name=out.resolve().name,
         features=VERSION,
-        thresholds=Thresholds(**{name: float(sigmoid(np.array(bar))) for name, bar in bars.items()}),
+        thresholds=Thresholds(
+            **{name: float(sigmoid(np.array(threshold))) for name, threshold in thresholds.items()}
+        ),
         columns=columns,
         sources=sources,
         training=training,

@@ -56,7 +56,9 @@ _OPERATORS: dict[str, Callable[..., Tensor]] = {
 }
 
 
-class Learner:
+class ClippedGradients:
+    """Runs a bundle's graphs in torch, for the gradient of each row, clipped and summed."""
+
     def __init__(self, trainable: Trainable) -> None:
         torch.set_num_threads(1)  # the agent beside it has the better claim on the cores
         self.trainable = trainable

@@ -35,7 +35,7 @@ def folder(tmp_path):
 
 
 @pytest.fixture
-def keeper(folder):
+def recorder(folder):
     return FlowRecorder(folder, 400, lambda: RESOLVERS, clock=count().__next__)
 
 
@@ -44,17 +44,17 @@ def flow(mark, rest=(-200,), **fields):
     return Flow(sizes=[mark, *rest], **fields)
 
 
-def settle(keeper):
+def settle(recorder):
     async def briefly():
-        async with background(keeper.run()):
+        async with background(recorder.run()):
             await asyncio.sleep(0)
 
     asyncio.run(briefly())
 
 
-def post(keeper, *flows):
-    keeper.add_flows(flows)
-    settle(keeper)
+def post(recorder, *flows):
+    recorder.add_flows(flows)
+    settle(recorder)
 
 
 def found(folder):
@@ -74,9 +74,9 @@ def slices_of(packets):
     return [*meter.read(io.BytesIO(pcap(packets))), *meter.finish()]
 
 
-def test_names_and_large_objects_label_and_nothing_else_does(keeper, folder):
+def test_names_and_large_objects_label_and_nothing_else_does(recorder, folder):
     post(
-        keeper,
+        recorder,
         flow(101, sni="DNS.google."),
         flow(102, sni="a.own.example"),
         flow(103, DOWNLOAD, sni="cdn.example"),
@@ -100,7 +100,7 @@ def test_names_and_large_objects_label_and_nothing_else_does(keeper, folder):
     assert labels.tally(folder)[labels.UNLABELLED] == 6
 
 
-def test_a_name_borrowed_on_another_address_borrows_no_label(keeper, folder):
+def test_a_name_borrowed_on_another_address_borrows_no_label(recorder, folder):
     def connection(port, sizes, address):
         return tls_connection(sizes, sni="cdn.example", client=("10.0.0.1", port), server=(address, 443))
 
@@ -110,16 +110,20 @@ def test_a_name_borrowed_on_another_address_borrows_no_label(keeper, folder):
         connection(50002, [102, -99], site),
         connection(50003, [103, -99], other),
     )
-    keeper.add_capture(slices_of(packets))
+    recorder.add_capture(slices_of(packets))
     assert found(folder) == {101: "other", 102: "borrowed"}
 
 
-def test_the_latest_correction_wins_for_flows_kept_and_to_come_until_it_is_withdrawn(keeper, folder):
-    post(keeper, flow(101, sni="dns.google", server_port=443), flow(102, sni="dns.google", server_port=8443))
+def test_the_latest_correction_wins_for_flows_kept_and_to_come_until_it_is_withdrawn(recorder, folder):
+    post(
+        recorder, flow(101, sni="dns.google", server_port=443), flow(102, sni="dns.google", server_port=8443)
+    )
     broad = store.correct(folder, "dns", Ends(sni="dns.google"))
     narrow = store.correct(folder, "tunnel", Ends(sni="dns.google", server_port=8443))
     assert (broad.connections, narrow.connections) == (2, 1)
-    post(keeper, flow(103, sni="dns.google", server_port=8443), flow(104, sni="b.example", server_port=8443))
+    post(
+        recorder, flow(103, sni="dns.google", server_port=8443), flow(104, sni="b.example", server_port=8443)
+    )
     assert found(folder) == {101: "plain dns", 102: "tunnel", 103: "tunnel"}
     store.withdraw(folder, narrow.number)
     assert set(found(folder).values()) == {"plain dns"}
@@ -128,41 +132,42 @@ def test_the_latest_correction_wins_for_flows_kept_and_to_come_until_it_is_withd
     assert found(folder) == {102: "dns", 103: "dns"}
 
 
-def test_a_connection_is_one_row_however_long_it_is_and_however_often_it_comes(keeper, folder):
+def test_a_connection_is_one_row_however_long_it_is_and_however_often_it_comes(recorder, folder):
     sizes = [size for turn in range(300) for size in (100 + turn, -200)]
     packets = tls_connection(sizes, sni="dns.google")
     for slices in slices_of(packets):
-        keeper.add_slices(slices)
-    settle(keeper)
-    keeper.add_capture(slices_of(packets))
+        recorder.add_slices(slices)
+    settle(recorder)
+    recorder.add_capture(slices_of(packets))
     times_ms = [10.0 * record for record in range(len(sizes))]
     post(
-        keeper,
+        recorder,
         Flow("7.0", sizes=sizes[:256], times_ms=times_ms[:256], sni="dns.google"),
         Flow("7.1", sizes=sizes[256:512], times_ms=times_ms[:256], sni="dns.google"),
     )
     flows = read_labelled(folder).flows
-    assert (len(flows), keeper.kept) == (1, 1)
+    assert (len(flows), recorder.kept) == (1, 1)
     assert flows.sizes.tolist() == sizes[:RECORDS_KEPT]
     assert flows.times_ms == pytest.approx(times_ms[:RECORDS_KEPT], abs=0.01)
 
 
-def test_a_connection_that_runs_through_rotated_captures_is_one_row(keeper, folder):
+def test_a_connection_that_runs_through_rotated_captures_is_one_row(recorder, folder):
     for part in range(3):
         packets = tls_connection([101 + part, *DOWNLOAD], handshake=not part, closes=False)
-        keeper.add_capture(slices_of(packets))
+        recorder.add_capture(slices_of(packets))
     assert found(folder) == {101: "other"}
-    post(keeper, *(flow(mark, DOWNLOAD, id="1.0", community_id="1:same") for mark in (201, 202)))
+    post(recorder, *(flow(mark, DOWNLOAD, id="1.0", community_id="1:same") for mark in (201, 202)))
     assert found(folder) == {101: "other", 201: "other"}
 
 
-def test_the_store_is_bounded_and_browsing_does_not_push_resolvers_out(keeper, folder):
-    post(keeper, flow(101, sni="dns.google"))
+def test_the_store_is_bounded_and_browsing_does_not_push_resolvers_out(recorder, folder):
+    post(recorder, flow(101, sni="dns.google"))
     sizes = []
     for turn in range(12):
         marks = range(1000 + 300 * turn, 1300 + 300 * turn)
         post(
-            keeper, *(flow(mark, DOWNLOAD if mark % 2 else [-9], sni=f"site{mark}.example") for mark in marks)
+            recorder,
+            *(flow(mark, DOWNLOAD if mark % 2 else [-9], sni=f"site{mark}.example") for mark in marks),
         )
         sizes.append((folder / store.FILE).stat().st_size)
     assert labels.tally(folder).total() == 201
@@ -172,11 +177,11 @@ def test_the_store_is_bounded_and_browsing_does_not_push_resolvers_out(keeper, f
 
 
 def test_what_comes_too_fast_is_skipped_and_counted(folder):
-    keeper = FlowRecorder(folder, 400, Resolvers, clock=lambda: 0)
+    recorder = FlowRecorder(folder, 400, Resolvers, clock=lambda: 0)
     for marks in range(100, 110), range(110, intake.A_SECOND + 140), range(5000, 5010):
-        keeper.add_flows([flow(mark) for mark in marks])
-    settle(keeper)
-    assert (keeper.kept, keeper.skipped) == (intake.A_SECOND, 50)
+        recorder.add_flows([flow(mark) for mark in marks])
+    settle(recorder)
+    assert (recorder.kept, recorder.skipped) == (intake.A_SECOND, 50)
 
 
 def kept_of(folder, seconds):
@@ -186,10 +191,10 @@ def kept_of(folder, seconds):
     now, states = [0], []
     for now[0], flows in enumerate(seconds):
         if now[0] in (0, 13):  # with a restart on the way
-            keeper = FlowRecorder(folder, 4 * 12, lambda: RESOLVERS, clock=lambda: now[0])
-        post(keeper, *flows)
+            recorder = FlowRecorder(folder, 4 * 12, lambda: RESOLVERS, clock=lambda: now[0])
+        post(recorder, *flows)
         states.append(set(found(folder)))
-    assert keeper.skipped
+    assert recorder.skipped
     return states
 
 
@@ -212,17 +217,17 @@ def test_one_more_connection_changes_two_rows_of_a_store_that_is_skipping(
     assert max(len(without ^ with_it) for without, with_it in states) == STORE_SENSITIVITY
 
 
-def test_only_its_owner_can_read_the_store(keeper, folder):
+def test_only_its_owner_can_read_the_store(recorder, folder):
     with store.opened(folder):
         modes = {path.name: stat.S_IMODE(path.stat().st_mode) for path in (folder, *folder.iterdir())}
     assert modes == {"flows": 0o700, **{store.FILE + end: 0o600 for end in ("", "-wal", "-shm")}}
 
 
-def test_a_store_that_breaks_costs_flows_but_raises_nothing(keeper, folder, caplog):
+def test_a_store_that_breaks_costs_flows_but_raises_nothing(recorder, folder, caplog):
     (folder / store.FILE).write_bytes(b"not a database" * 100)
-    post(keeper, flow(101))
-    post(keeper, flow(102))
-    assert (keeper.kept, keeper.skipped, len(caplog.records)) == (0, 2, 1)
+    post(recorder, flow(101))
+    post(recorder, flow(102))
+    assert (recorder.kept, recorder.skipped, len(caplog.records)) == (0, 2, 1)
 
 
 def test_a_store_of_format_1_is_read_and_added_to(folder):

@@ -2,7 +2,7 @@ from dohwatch.datasets.sheets import read_sheets
 from dohwatch_flows.dohlyzer.columns import VOLUMES
 from dohwatch_models.training.columns import papers
 from dohwatch_models.training.columns.data import usable_examples
-from tests.models.columns.rows import CLASSES, write_rows
+from tests.models.training.columns.rows import CLASSES, write_rows
 
 
 def share(cell):

@@ -23,7 +23,7 @@ from dohwatch_models.federated.plan import Plan
 from harness.processes import SCRIPTS, Process, dohwatch, free_port
 from tests.models import samples
 from tests.models.federated.samples import prepared, rows
-from tests.models.federated.test_accounting import by_another_library
+from tests.models.training.federated.test_accounting import by_another_library
 from tests.services.command import rows_of, run
 
 WITHOUT_TORCH = "import sys; sys.modules['torch'] = None; from dohwatch.cli.main import main; main()"

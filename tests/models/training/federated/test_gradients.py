@@ -12,7 +12,7 @@ from dohwatch_models import bundle, manifest
 from dohwatch_models.federated import randomness
 from dohwatch_models.federated.aggregators import CLIP
 from dohwatch_models.training.federated import gradients
-from dohwatch_models.training.federated.gradients import Learner
+from dohwatch_models.training.federated.gradients import ClippedGradients
 from tests.models.federated.samples import KINDS, flows, prepared, rows
 
 
@@ -22,14 +22,14 @@ def seeded(monkeypatch):
     monkeypatch.setattr(randomness.os, "urandom", random.Random(0).randbytes)
 
 
-def each_clipped(learner, weights, records):
-    return learner.clipped_sums(weights.astype(np.float32), records, np.eye(len(records), dtype=np.float32))
+def each_clipped(clipper, weights, records):
+    return clipper.clipped_sums(weights.astype(np.float32), records, np.eye(len(records), dtype=np.float32))
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_what_is_differentiated_is_what_is_served(kind, tmp_path):
     trainable, records = prepared(kind, tmp_path)
-    logits, _ = Learner(trainable).forward(trainable.weights.astype(np.float32), records)
+    logits, _ = ClippedGradients(trainable).forward(trainable.weights.astype(np.float32), records)
     manifest.write(tmp_path / "start", trainable.manifest, trainable.contents)
     model = bundle.load(tmp_path / "start")
     served = model.score(rows().data if kind in ("tcn", "lstm") else model.windows(flows().data))
@@ -43,8 +43,8 @@ def test_each_row_gives_its_own_gradient_shortened_to_the_clip(kind, tmp_path, m
     records.targets[::2] = 1 - records.targets[::2]  # surprising, so their gradients are long
     records.weights[::2] *= 5
     records.weights[1::2] *= 0.01
-    learner = Learner(trainable)
-    found = each_clipped(learner, trainable.weights, records)
+    clipper = ClippedGradients(trainable)
+    found = each_clipped(clipper, trainable.weights, records)
 
     # By autograd on the weights themselves, one row at a time.
     leaf = torch.tensor(trainable.weights, dtype=torch.float32, requires_grad=True)
@@ -54,7 +54,7 @@ def test_each_row_gives_its_own_gradient_shortened_to_the_clip(kind, tmp_path, m
         row = records.take(slice(at, at + 1))
         targets, weights = torch.from_numpy(row.targets), torch.from_numpy(row.weights)
         loss = torch.nn.functional.binary_cross_entropy_with_logits(
-            learner.forward(leaf, row)[0], targets, weights, reduction="sum"
+            clipper.forward(leaf, row)[0], targets, weights, reduction="sum"
         )
         (expected,) = torch.autograd.grad(loss, leaf)
         lengths.append(float(expected.norm()))
@@ -70,10 +70,10 @@ def test_no_weights_let_one_connection_move_the_sum_by_more_than_the_clip(kind, 
     records.targets[:] = 1 - records.targets
     with np.errstate(invalid="ignore"):
         weights = (trainable.weights * scale).astype(np.float32)
-    learner = Learner(trainable)
+    clipper = ClippedGradients(trainable)
     records = records.take(np.unique(records.connection, return_index=True)[1])
     with_it, without = (
-        learner.update(weights, each, 1, 0) for each in (records, records.take(slice(1, None)))
+        clipper.update(weights, each, 1, 0) for each in (records, records.take(slice(1, None)))
     )
     assert np.linalg.norm(with_it - without) <= CLIP
 
@@ -84,14 +84,14 @@ def test_nor_do_layers_scaled_against_each_other(power, tmp_path):
     weights = trainable.weights.copy()
     for layer, sign in zip(trainable.layers, (1, -1, 1), strict=True):
         layer.of(weights)[:] *= 10 ** (sign * power)
-    assert np.linalg.norm(each_clipped(Learner(trainable), weights, records), axis=1).max() <= CLIP
+    assert np.linalg.norm(each_clipped(ClippedGradients(trainable), weights, records), axis=1).max() <= CLIP
 
 
 def test_a_connection_of_many_slices_counts_once(tmp_path):
     trainable, records = prepared("tcn", tmp_path)
     copies = records.take(np.zeros(500, np.int64))
     copies.targets[:] = 1
-    update = Learner(trainable).update(trainable.weights.astype(np.float32), copies, 1, 0)
+    update = ClippedGradients(trainable).update(trainable.weights.astype(np.float32), copies, 1, 0)
     assert 0.9 * CLIP < np.linalg.norm(update) <= CLIP
 
 
@@ -111,8 +111,8 @@ def test_connections_are_drawn_independently_at_the_rate_and_by_any_of_their_row
 def test_the_noise_is_gaussian_at_the_accounted_scale_however_many_flows(count, tmp_path, seeded):
     trainable, records = prepared("fuse", tmp_path)
     records = records.take(np.unique(records.connection, return_index=True)[1][:count])
-    learner, weights = Learner(trainable), trainable.weights.astype(np.float32)
-    noise = learner.update(weights, records, 1, 2.5) - learner.update(weights, records, 1, 0)
+    clipper, weights = ClippedGradients(trainable), trainable.weights.astype(np.float32)
+    noise = clipper.update(weights, records, 1, 2.5) - clipper.update(weights, records, 1, 0)
     assert noise.std() == pytest.approx(2.5 * CLIP, rel=0.02)
     assert stats.kstest(noise / (2.5 * CLIP), "norm").pvalue > 0.01
 

@@ -88,7 +88,7 @@ def keeps_its_recall(model, path):
 
 
 def test_trees_has_not_learned_the_link_header_of_the_lab(trees):
-    assert keeps_its_recall(trees, ROOT / "lab/columns.csv.gz") > 0.25
+    assert keeps_its_recall(trees, ROOT / "lab/columns.csv.gz") > 0.31
 
 
 def test_trees_has_not_learned_the_link_header_of_cira(trees, shared):

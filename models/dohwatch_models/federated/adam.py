@@ -13,8 +13,8 @@ _FIRST, _SECOND = 0.9, 0.999
 
 
 @dataclass(frozen=True)
-class Descent:
-    """Adam. It ignores the scale of updates, so no terminal has to say how many flows it holds."""
+class Adam:
+    """It ignores the scale of updates, so no terminal has to say how many flows it holds."""
 
     weights: Vector
     first: Vector

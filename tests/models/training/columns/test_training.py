@@ -13,11 +13,11 @@ from dohwatch_models.columns import GRAPH_FILE
 from dohwatch_models.evidence import sigmoid
 from dohwatch_models.metrics import measure
 from dohwatch_models.runtime import Graph
-from dohwatch_models.training.columns.data import Examples, usable_examples
+from dohwatch_models.training.columns.data import StageRows, usable_examples
 from dohwatch_models.training.columns.learners import LEARNERS
 from dohwatch_models.training.columns.stages import fit_stage, select_columns
-from dohwatch_models.training.columns.train import bar_for, train_columns
-from tests.models.columns.rows import CLASSES, made_up, trained, write_rows
+from dohwatch_models.training.columns.train import threshold_for, train_columns
+from tests.models.training.columns.rows import CLASSES, made_up, trained, write_rows
 
 FEW = ("FlowBytesSent", "FlowBytesReceived", "PacketLengthMean", "ResponseTimeTimeMedian")
 
@@ -45,7 +45,7 @@ def test_the_served_stage_and_its_onnx_graph_answer_as_the_library_does(kind):
     values, asked = random.integers(0, 6, (2, 600, len(STATISTICS))).astype(np.float32)
     asked[random.random(asked.shape) < 0.2] = np.nan
     asked[::7] *= 1e30
-    stage = fit_stage(LEARNERS[kind], Examples(list(VOLUMES), values, random.random(600) < 0.5), 0)
+    stage = fit_stage(LEARNERS[kind], StageRows(list(VOLUMES), values, random.random(600) < 0.5), 0)
     logits = stage.logits(asked)
     estimator, inputs = stage.fitted.estimator, stage.inputs(asked)
     decided = np.abs(logits) > 1e-4  # rounding settles a forest's exactly even votes
@@ -61,7 +61,7 @@ def test_the_served_stage_and_its_onnx_graph_answer_as_the_library_does(kind):
 def test_selection_keeps_six_columns_with_the_telling_one():
     labels = np.array(CLASSES[:2] * 200)
     values = made_up(labels).astype(np.float32)
-    chosen = select_columns(Examples(list(STATISTICS), values, labels == "Benign"), 0)
+    chosen = select_columns(StageRows(list(STATISTICS), values, labels == "Benign"), 0)
     assert len(chosen) == 6
     assert "FlowBytesReceived" in chosen
 
@@ -70,7 +70,7 @@ def test_boosting_goes_on_where_one_tree_could_fit_every_row():
     labels = np.array(CLASSES[1:] * 200)
     truth = labels == "Malicious"
     truth[:2] = ~truth[:2]
-    examples = Examples(list(FEW), made_up(labels).astype(np.float32), truth)
+    examples = StageRows(list(FEW), made_up(labels).astype(np.float32), truth)
     assert len(fit_stage(LEARNERS["adaboost"], examples, 0).fitted.estimator.estimators_) > 1
 
 
@@ -116,7 +116,7 @@ def test_a_false_alarm_rate_moves_the_thresholds(tmp_path):
     assert model.manifest.thresholds.dns != 0.5
     assert model.manifest.training["dns"]["test"]["specificity"] == 1
     negatives = np.linspace(-5, 5, 200, dtype=np.float32)
-    assert np.count_nonzero(negatives >= bar_for(negatives, 0.05)) == 10
+    assert np.count_nonzero(negatives >= threshold_for(negatives, 0.05)) == 10
 
 
 def test_trees_train_without_torch_and_serve_without_scikit_learn(tmp_path):
@@ -124,7 +124,9 @@ def test_trees_train_without_torch_and_serve_without_scikit_learn(tmp_path):
         script = f"import sys, pathlib; {code}; print(*sys.modules)"
         return subprocess.check_output([sys.executable, "-c", script, tmp_path], text=True).split()
 
-    training = imported("from tests.models.columns.rows import trained; trained(pathlib.Path(sys.argv[1]))")
+    training = imported(
+        "from tests.models.training.columns.rows import trained; trained(pathlib.Path(sys.argv[1]))"
+    )
     assert "sklearn" in training and "torch" not in training
     serving = imported("from dohwatch_models.bundle import load; load(sys.argv[1] + '/model')")
     assert not {"torch", "sklearn", "xgboost", "onnx"} & set(serving)
