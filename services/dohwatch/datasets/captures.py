@@ -1,5 +1,6 @@
 """Reads captures with a labels file. The files of one recording go through one meter, as in a scan."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from math import inf
 from pathlib import Path
@@ -40,12 +41,15 @@ class _Recording:
         meter = Meter()
         self.batches = list(meter.read_all(files))
         self.notices = meter.coverage.notices
-        self.connections: dict[int, list[FlowRow]] = {}  # each one's slices
+
+    def connections(self) -> dict[int, list[FlowRow]]:
+        """Each one's first slices, by its id."""
+        found: dict[int, list[FlowRow]] = defaultdict(list)
         for slices in self.batches:
             for connection, row in zip(slices.facts["connection"].tolist(), flow_rows(slices), strict=True):
-                if len(rows := self.connections.setdefault(connection, [])) and _has_enough(rows):
-                    continue
-                rows.append(row)
+                if sum(len(earlier.sizes) for earlier in found[connection]) < RECORDS_KEPT:
+                    found[connection].append(row)
+        return found
 
 
 class _File:
@@ -56,7 +60,7 @@ class _File:
         self.alone = _Recording([self.path])
         self.series = self.path.parent, series_name(self.path)
         self.sources = labels.sources_of(self.path)
-        self.community_ids = {rows[0].community_id for rows in self.alone.connections.values()}
+        self.community_ids = {row.community_id for slices in self.alone.batches for row in flow_rows(slices)}
         facts = [slices.facts for slices in self.alone.batches]
         self.began = min((each["ts"].min() for each in facts), default=inf)
         self.ended = max((each["last_ts"].max() for each in facts), default=-inf)
@@ -74,7 +78,7 @@ def read_captures(
         first = files[0].path
         series = patterns.setdefault(series_name(first), series_name(first, "*"))
         capture = LabelledCapture(str(first), recording.batches, [], {})
-        for connection, rows in recording.connections.items():
+        for connection, rows in recording.connections().items():
             if not rows[0].sizes:
                 continue
             holders = [file.path for file in files if rows[0].community_id in file.community_ids]
@@ -116,10 +120,6 @@ def _continues(file: _File, earlier: list[_File]) -> bool:
     if any(file.community_ids & each.community_ids for each in earlier):
         return True
     return same_series and pause_s >= 0 and (file.sources is None or pause_s <= _MAX_PAUSE_OF_NAMED_S)
-
-
-def _has_enough(rows: list[FlowRow]) -> bool:
-    return sum(len(row.sizes) for row in rows) >= RECORDS_KEPT
 
 
 def _opening(rows: list[FlowRow]) -> dict[str, Any]:

@@ -51,7 +51,7 @@ def test_a_cloud_that_lost_its_disk_still_counts_upwards(bundles):
         (with_other_answers, "does not give the answers"),
         (lambda folder: variant(folder, {"tail-int8.onnx": b"no graph"}), "does not run"),
         (lambda folder: variant(folder, features=999), "version 999"),
-        (lambda _: bundle.locate("trees"), "not split"),
+        (lambda _: bundle.locate("trees"), "needs a split model"),
     ],
 )
 def test_a_bundle_that_fails_a_check_changes_nothing(bundles, tmp_path, make, cause):

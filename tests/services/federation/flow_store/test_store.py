@@ -11,8 +11,7 @@ import numpy as np
 import pytest
 
 from dohwatch.detect.names import Resolvers
-from dohwatch.federation.flow_store import labels, store
-from dohwatch.federation.flow_store import rate_limit as intake
+from dohwatch.federation.flow_store import labels, rate_limit, store
 from dohwatch.federation.flow_store.labels import read_labelled
 from dohwatch.federation.flow_store.recorder import RECORDS_KEPT, FlowRecorder
 from dohwatch.federation.flow_store.store import Ends
@@ -178,10 +177,10 @@ def test_the_store_is_bounded_and_browsing_does_not_push_resolvers_out(recorder,
 
 def test_what_comes_too_fast_is_skipped_and_counted(folder):
     recorder = FlowRecorder(folder, 400, Resolvers, clock=lambda: 0)
-    for marks in range(100, 110), range(110, intake.A_SECOND + 140), range(5000, 5010):
+    for marks in range(100, 110), range(110, rate_limit.A_SECOND + 140), range(5000, 5010):
         recorder.add_flows([flow(mark) for mark in marks])
     settle(recorder)
-    assert (recorder.kept, recorder.skipped) == (intake.A_SECOND, 50)
+    assert (recorder.kept, recorder.skipped) == (rate_limit.A_SECOND, 50)
 
 
 def kept_of(folder, seconds):
@@ -208,7 +207,7 @@ def of_kind(mark, kind):
 def test_one_more_connection_changes_two_rows_of_a_store_that_is_skipping(
     tmp_path, monkeypatch, kind, comes_in
 ):
-    monkeypatch.setattr(intake, "A_SECOND", 4)
+    monkeypatch.setattr(rate_limit, "A_SECOND", 4)
     random, marks = Random(0), count(1000)
     kinds = ["resolver", "large", "corrected"]
     seconds = [[of_kind(next(marks), random.choice(kinds)) for _ in range(18)] for _ in range(15)]
