@@ -81,7 +81,10 @@ class SplitModel:
         return self._boost.add(self._fuse(enhanced, local), local)
 
     def score(self, windows: Windows) -> Floats:
-        """The whole model, on this machine. Short windows go by the shortest plan that enough of them fit."""
+        """The whole model, on this machine. Short windows go by the shortest plan that enough of them fit.
+
+        The plans matter for a large network: without them, a scan with `paper` takes twice the CPU time.
+        """
         if len(windows) < _PLANNED_WINDOWS:
             return self.fuse(self.tail(self.head(windows.steps)), windows.local)
         enhanced = np.empty((len(windows), self.enhance_dims), np.float32)

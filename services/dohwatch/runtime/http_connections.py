@@ -23,7 +23,7 @@ from dohwatch.runtime.http_protocol import HttpProtocol, Wait
 MAX_CONNECTIONS = 4096
 # Longer than clients keep an idle connection, so that it is they who close it and no request is cut off.
 IDLE_S = 75
-UNREAD_S = 10.0
+STALLED_S = 10.0  # for a client that stops sending a body, or reading an answer
 # While answers of more than this wait to be sent, only a few clients may pause their reading at all.
 MAX_UNSENT_BYTES = 32 << 20
 _PAUSED_READERS = 4
@@ -119,10 +119,10 @@ class Connections(Collector):
             checked, now, readers = now, monotonic(), 0
             crowded = self._unsent.bytes > MAX_UNSENT_BYTES
             for wait, since, drop in sorted(self._waiting(), key=attrgetter("since"), reverse=True):
-                overdue = now - IDLE_S
-                if wait is Wait.READING:
-                    readers += 1
-                    overdue = checked if crowded and readers > _PAUSED_READERS else now - UNREAD_S
+                overdue = now - (IDLE_S if wait is Wait.REQUEST else STALLED_S)
+                readers += wait is Wait.READING
+                if crowded and wait is Wait.READING and readers > _PAUSED_READERS:
+                    overdue = checked
                 if since < overdue:
                     self._dropped[wait] += 1
                     drop()
@@ -188,7 +188,7 @@ class Connections(Collector):
         found = [_Waiting(Wait.REQUEST, since, task.cancel) for task, since in self._starting.items()]
         for protocol in self._established:
             if waiting := protocol.waiting():
-                found.append(_Waiting(*waiting, protocol.transport.abort))
+                found.append(_Waiting(*waiting, protocol.drop))
         return found
 
 

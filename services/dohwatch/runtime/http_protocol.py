@@ -16,6 +16,11 @@ MAX_HEAD_BYTES = 64 << 10
 # The parser gets this much at a time, and then on to the end of a head. Each request in it is queued.
 _PARSED_BYTES = 1024
 _HEAD_END = b"\r\n\r\n"
+_TIMED_OUT = (
+    b"HTTP/1.1 408 Request Timeout\r\n"
+    b"content-type: application/json\r\ncontent-length: %d\r\nconnection: close\r\n\r\n%b"
+)
+_STALLED = b'{"detail":"the body stopped arriving"}'
 
 
 class Wait(StrEnum):
@@ -56,6 +61,16 @@ class HttpProtocol(HttpToolsProtocol):
         if self.cycle.more_body and not self.pipeline and not self.flow.read_paused:
             return Wait.BODY, self._progress_at
         return None
+
+    def drop(self) -> None:
+        """Close at once, with whatever is unsent. A client whose body is awaited is told so."""
+        if (waiting := self.waiting()) and waiting[0] is Wait.BODY and not self.cycle.response_started:
+            self.transport.write(_TIMED_OUT % (len(_STALLED), _STALLED))
+            self.transport.close()
+            self.cycle.disconnected = self.cycle.response_complete = True
+            self.cycle.message_event.set()
+        else:
+            self.transport.abort()
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Awaitable
 from contextlib import aclosing
 from math import ceil
 from tempfile import TemporaryFile
@@ -15,6 +15,7 @@ from starlette.types import Message, Receive, Scope, Send
 
 from dohwatch.detect.finding import Summary, summarise
 from dohwatch.detect.report import Report
+from dohwatch.detect.result import Result
 from dohwatch.inference.engine import Engine, Overloaded
 from dohwatch.scanning.posted import CaptureScanner
 from dohwatch.schema import (
@@ -35,7 +36,6 @@ PATH = "/classify"
 MAX_CAPTURES = 2
 # Of JSON bodies too large for one read, while they arrive and until they are answered.
 MAX_HELD_BYTES = 32 << 20
-STALLED_BODY_S = 10.0
 
 _PARTIAL_MAGICS = tuple(magic[:size] for magic in CAPTURE_MAGICS for size in range(len(magic)))
 _CAPTURE_HEADER = (b"content-type", CAPTURE_TYPE.encode())
@@ -51,10 +51,8 @@ class _Answer(NamedTuple):
     content: bytes
 
 
-class _Refused(Exception):
-    def __init__(self, status: int, detail: str) -> None:
-        super().__init__(detail)
-        self.status = status
+class _Abandoned(Exception):
+    """The connection ended, or was dropped, before the body did."""
 
 
 class ClassifyEndpoint:
@@ -67,11 +65,14 @@ class ClassifyEndpoint:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         started = monotonic()
         try:
-            first = await _opening(receive)
+            first = await receive()
+            while first.get("more_body") and (start := first["body"]) in _PARTIAL_MAGICS:
+                first = await receive()  # for enough to tell a capture by
+                first["body"] = start + first.get("body", b"")
             if _is_capture(scope, first.get("body", b"")):
                 answer = _answer(200, await self._capture(scope, first, receive))
             else:
-                answer = _answer(200, await self._json(scope, first, receive))
+                answer = _answer(200, ClassifyResponse(await self._json(scope, first, receive)))
         except Exception as error:
             answer = _refusal(error)
         except asyncio.CancelledError:  # by uvicorn, once the time to drain is over
@@ -80,7 +81,7 @@ class ClassifyEndpoint:
         await send({"type": "http.response.body", "body": answer.content})
         self._metrics.answered(answer.status, monotonic() - started)
 
-    async def _json(self, scope: Scope, first: Message, receive: Receive) -> ClassifyResponse:
+    async def _json(self, scope: Scope, first: Message, receive: Receive) -> list[Result]:
         if not first.get("more_body") and len(whole := first.get("body", b"")) <= MAX_JSON_BYTES:
             return await self._classify(whole)
         body = bytearray()
@@ -95,9 +96,9 @@ class ClassifyEndpoint:
         finally:
             self._held_bytes -= len(body)
 
-    async def _classify(self, body: Body) -> ClassifyResponse:
+    def _classify(self, body: Body) -> Awaitable[list[Result]]:
         request = parse(body)
-        return ClassifyResponse(await self._engine.classify(request.flows, request.deadline_ms))
+        return self._engine.classify(request.flows, request.deadline_ms)
 
     async def _capture(self, scope: Scope, first: Message, receive: Receive) -> Report | Summary:
         try:
@@ -132,8 +133,8 @@ def _refusal(error: Exception) -> _Answer:
     problem = Problem(str(error))
     if isinstance(error, InputError):
         return _answer(413 if isinstance(error, TooLarge) else 422, problem)
-    if isinstance(error, _Refused):
-        return _answer(error.status, problem)
+    if isinstance(error, _Abandoned):
+        return _answer(400, problem)
     if isinstance(error, Overloaded):
         return _answer(429, problem, (b"retry-after", b"%d" % ceil(error.retry_s)))
     log.error("a request failed", exc_info=error)
@@ -152,22 +153,5 @@ async def _chunks(
         yield message["body"]
         if not message.get("more_body"):
             return
-        message = await _next(receive)
-    raise _Refused(400, "the client left before the body ended")
-
-
-async def _opening(receive: Receive) -> Message:
-    """The body's first message, with enough of it to tell a capture by."""
-    message = await _next(receive)
-    while message.get("more_body") and (start := message["body"]) in _PARTIAL_MAGICS:
-        message = await _next(receive)
-        message["body"] = start + message.get("body", b"")
-    return message
-
-
-async def _next(receive: Receive) -> Message:
-    try:
-        async with asyncio.timeout(STALLED_BODY_S):
-            return await receive()
-    except TimeoutError:
-        raise _Refused(408, f"the body stalled for {STALLED_BODY_S:g} s") from None
+        message = await receive()
+    raise _Abandoned("the client left before the body ended")

@@ -15,7 +15,7 @@ import pytest
 from dohwatch.runtime.http_connections import MAX_UNSENT_BYTES
 from dohwatch.runtime.security.issuing import issue
 from harness.processes import SCRIPTS, Process, dohwatch, metrics
-from tests.services.agent.raw_http import HEALTH, assert_judged, connect, request, response
+from tests.services.agent.raw_http import BODY, HEALTH, assert_judged, connect, request, response
 
 # Its answer repeats the ids, and so is large for little work.
 LARGE = request(msgspec.json.encode({"flows": [{"id": "x" * 1000, "sizes": [1]}] * 2000}))
@@ -71,10 +71,13 @@ def test_an_endless_pipeline_is_read_no_faster_than_it_is_answered(agent):
     assert peak_mib(agent) - before < 10
 
 
-def test_clients_that_stop_reading_are_dropped(agent):
+def test_clients_that_stop_sending_or_reading_are_dropped(agent):
     before, clients = peak_mib(agent), 100
     dropped = metrics(agent.address)[UNREAD]
     with ExitStack() as stack:
+        senders = [stack.enter_context(connect(agent.address)) for _ in range(2)]
+        senders[0].sendall(request().removesuffix(BODY))
+        senders[1].sendall(request()[:-1])
         for _ in range(clients):
             connection = stack.enter_context(connect(agent.address))
             connection.sendall(LARGE + HEALTH * 10)
@@ -83,7 +86,10 @@ def test_clients_that_stop_reading_are_dropped(agent):
         # All their answers are 220 MiB.
         assert peak_mib(agent) - before < 3 * MAX_UNSENT_BYTES / 2**20
         agent.until(lambda: metrics(agent.address)[UNREAD] == dropped + clients)
-        assert metrics(agent.address)["dohwatch_http_connections"] == 1
+        for sender in senders:
+            status, _, content = response(stack.enter_context(sender.makefile("rb")))
+            assert (status, msgspec.json.decode(content)) == (408, {"detail": "the body stopped arriving"})
+        agent.until(lambda: metrics(agent.address)["dohwatch_http_connections"] == 1)
 
 
 def test_clients_that_read_their_large_answers_in_turn_are_not_dropped(agent):

@@ -133,12 +133,6 @@ def test_an_announced_oversize_body_is_refused_before_it_is_sent(url, start, lim
         assert connection.recv(100).startswith(b"HTTP/1.1 413")
 
 
-def test_a_body_that_never_starts_gets_a_408(url):
-    with socket.create_connection(("127.0.0.1", httpx.URL(url).port), timeout=30) as connection:
-        connection.sendall(b"POST /classify HTTP/1.1\r\nHost: a\r\nContent-Length: 50\r\n\r\n")
-        assert connection.recv(100).startswith(b"HTTP/1.1 408")
-
-
 @pytest.mark.parametrize("compress", [bytes, lz4.frame.compress])
 def test_a_posted_capture_is_scanned(url, compress):
     assert post(url, compress(gzip.decompress(CAPTURE.read_bytes()))).json()["coverage"]["verdicts"]["tunnel"]
