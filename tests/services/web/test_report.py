@@ -7,12 +7,15 @@ import pytest
 from msgspec.structs import replace
 from playwright.sync_api import expect
 
-from dohwatch.detect import groups
+from dohwatch.detect import finding
 from dohwatch.detect.sample import SAMPLE_RECORDS
 from dohwatch.scanning.captures import Scan
 from dohwatch.web.report import ReportFile
 from dohwatch_common.errors import InputError
 from dohwatch_models.bundle import load
+from tests.flows.plain_dns.designs import DOMAIN
+from tests.flows.plain_dns.lookups import asked
+from tests.flows.plain_dns.test_tunnels import upload
 from tests.flows.traffic import tls_connection
 from tests.flows.wire import pcap
 from tests.services.command import rows_of, run
@@ -131,7 +134,7 @@ def test_of_ten_thousand_findings_a_page_is_drawn_and_all_are_searched(browser, 
 
 
 def test_findings_that_do_not_fit_are_counted(browser, demo, tmp_path, monkeypatch):
-    monkeypatch.setattr(groups, "MAX_FINDINGS", 1)
+    monkeypatch.setattr(finding, "MAX_FINDINGS", 1)
     with opened(browser, written(tmp_path / "out.html", demo)) as page:
         assert server_names(page) == ["doh.resolver.example"]
         expect(page.locator("#count")).to_contain_text(f"{len(demo.results) - 1} less urgent connections")
@@ -139,7 +142,10 @@ def test_findings_that_do_not_fit_are_counted(browser, demo, tmp_path, monkeypat
 
 @pytest.mark.parametrize(
     ("sizes", "headline"),
-    [([500, *[-16406] * 11], "No encrypted DNS to report"), ([500, -16406], "Nothing could be judged")],
+    [
+        ([500, *[-16406] * 11], "No tunnels or outside DNS to report"),
+        ([500, -16406], "Nothing could be judged"),
+    ],
 )
 def test_finding_nothing_is_told_from_seeing_nothing(browser, tmp_path, sizes, headline):
     capture = tmp_path / "web.pcap"
@@ -165,3 +171,23 @@ def test_a_report_never_replaces_a_capture_and_a_failed_scan_keeps_the_old_repor
     assert report.read_bytes() != before
     assert report.stat().st_mode & 0o777 == 0o600
     assert sorted(tmp_path.iterdir()) == [capture, report]
+
+
+@pytest.mark.parametrize(("port", "options"), [(853, ()), (443, ()), (443, ("--all",))])
+def test_the_headline_of_an_incomplete_scan_says_why(browser, tmp_path, port, options):
+    capture, report = tmp_path / "cut.pcap", tmp_path / "out.html"
+    capture.write_bytes(pcap(tls_connection([500, *[-16406] * 11], server=("192.0.2.1", port)))[:-9])
+    assert run("scan", capture, "--report", report, *options).returncode == 0
+    with opened(browser, report.as_uri()) as page:
+        expect(page.locator("h1")).to_contain_text("Incomplete scan: an input was cut short or damaged.")
+
+
+def test_a_tunnel_in_plain_dns_shows_its_domain_evidence_and_resolver(browser, tmp_path):
+    capture = tmp_path / "plain.pcap"
+    capture.write_bytes(pcap(asked(upload())))
+    report = scanned(capture)
+    with opened(browser, written(tmp_path / "out.html", report)) as page:
+        assert server_names(page) == [DOMAIN]
+        for sentence in report.results[0].evidence:
+            expect(page.locator(".detail")).to_contain_text(sentence)
+        expect(page.locator("#coverage")).to_contain_text(f"Plain DNS went to{report.results[0].server_ip}")

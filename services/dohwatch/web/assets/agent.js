@@ -34,10 +34,11 @@ function setBanner(topic, tone, text, dismissible = false) {
 }
 
 function showLive(fresh) {
+  view.incomplete = [];
   if (!live.status) {
     return showMessage(
       "No interface is being watched",
-      paragraph("Drop a pcap or pcapng file here to see who used encrypted DNS, and whether any of it is a tunnel."),
+      paragraph("Drop a pcap or pcapng file here to see who bypasses the network's DNS, and who tunnels through it."),
       paragraph("To watch a link, start the agent with ", code("--interface eth0"), "."),
     );
   }

@@ -5,7 +5,7 @@ function judgedIn({ verdicts }) {
 }
 
 function coveragePanel(coverage) {
-  const { traffic, verdicts, allowed, notices } = coverage;
+  const { traffic, verdicts, allowed, notices, flawed, unexamined } = coverage;
   const packets = total(traffic, (kind) => kind.packets);
   const share = (title, wanted) => {
     const kinds = traffic.filter((kind) => kind.packets && wanted(kind));
@@ -17,6 +17,7 @@ function coveragePanel(coverage) {
     facts({
       "Connections judged": number(judgedIn(coverage)),
       "Undecided": number(verdicts.undecided ?? 0),
+      "Met mid-stream": flawed.mid_stream > 0 && number(flawed.mid_stream),
       "Allowed": allowed > 0 && number(allowed),
       "Packets": number(packets),
     }),
@@ -24,18 +25,26 @@ function coveragePanel(coverage) {
     share("Examined", (kind) => kind.examined),
     share("Not examined", (kind) => !kind.examined && !kind.undecodable),
     share("Could not be decoded", (kind) => kind.undecodable),
+    unexamined && small(`Largest part not examined: ${unexamined.label} (${counted(unexamined.packets, "packet")})`),
     notices.map((notice) => element("p", { class: "note" }, sentence(notice))),
   );
 }
 
+function plainResolversPanel(resolvers) {
+  const line = ({ address, queries, clients }) =>
+    element("div", {}, element("div", { class: "mono" }, address), small(`Queries: ${number(queries)}, from ${counted(clients, "host")}`));
+  return resolvers.length > 0 && panel("Plain DNS went to", resolvers.map(line));
+}
+
 function showScan(summary) {
+  view.incomplete = summary.coverage.incomplete;
   const judged = judgedIn(summary.coverage);
-  if (judged || summary.findings.length) {
+  if (judged || summary.coverage.plain_resolvers.length || summary.findings.length) {
     const whenEmpty = paragraph(`Of ${counted(judged, "connection")} judged, none is to be reported. Coverage says what was not examined.`);
     showFindings(summary, { fresh: true, whenEmpty });
   } else {
     const why = "No TLS or QUIC connection was long and whole enough to judge, so this is no all-clear. Coverage says what the packets were.";
     showMessage("Nothing could be judged", paragraph(why));
   }
-  fill(byId("coverage"), coveragePanel(summary.coverage));
+  fill(byId("coverage"), coveragePanel(summary.coverage), plainResolversPanel(summary.coverage.plain_resolvers));
 }

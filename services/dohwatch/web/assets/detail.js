@@ -1,6 +1,6 @@
 // One finding: its line in the list, and what opens under it.
 
-const PROTOCOLS = { doh: "DoH", dot: "DoT", doq: "DoQ" };
+const PROTOCOLS = { doh: "DoH", dot: "DoT", doq: "DoQ", do53: "Plain", dnscrypt: "DNSCrypt" };
 const VERDICTS = { tunnel: "Tunnel", dns: "DNS", other: "Other", undecided: "Undecided" };
 const BRIEF = new Intl.DateTimeFormat("en", {
   month: "short", day: "numeric", hour: "2-digit", minute: "2-digit", hourCycle: "h23", timeZone: "UTC",
@@ -17,8 +17,8 @@ const KINDS = {
     advice: "This host resolves names through a server that no list of resolvers has, out of sight of the network's DNS controls.",
   },
   listed: {
-    label: "Other encrypted DNS",
-    advice: "This host resolves names over an encrypted connection, out of sight of the network's DNS controls.",
+    label: "Other outside DNS",
+    advice: "This host resolves names through an outside resolver, out of sight of the network's DNS controls.",
   },
   rest: { label: "Everything else", advice: "" },
 };
@@ -30,11 +30,11 @@ function kindOf({ verdict, listed, allowed }) {
 }
 
 const serverAddress = (finding) => endpoint(finding.server_ip, finding.server_port);
-const serverName = (finding) => finding.sni ?? finding.target;
+const serverName = (finding) => finding.domain ?? finding.sni ?? finding.target;
 
 function serverNote(finding) {
-  const address = serverName(finding) && (finding.target ? "via " : "") + serverAddress(finding);
-  return address ?? "no name seen";
+  const address = serverName(finding) && (finding.target || finding.domain ? "via " : "") + serverAddress(finding);
+  return address ?? (finding.looked_up ? `looked up as ${finding.looked_up}` : "no name seen");
 }
 
 function findingLine(finding, showClient) {
@@ -53,7 +53,7 @@ function findingLine(finding, showClient) {
 
 function displayFilter({ client_ip: client, server_ip: server, server_port: port, transport }) {
   const ip = server.includes(":") ? "ipv6" : "ip";
-  return `${ip}.addr==${client} && ${ip}.addr==${server} && ${transport === "quic" ? "udp" : "tcp"}.port==${port}`;
+  return `${ip}.addr==${client} && ${ip}.addr==${server} && ${transport === "tcp" ? "tcp" : "udp"}.port==${port}`;
 }
 
 function findingDetail(finding) {
@@ -67,6 +67,9 @@ function findingDetail(finding) {
     recordPlot(finding),
     facts({
       "Why": sentence(finding.reason),
+      "Evidence": finding.evidence.length > 0 && finding.evidence.map((text) => paragraph(text)),
+      "Domain": finding.domain && span("mono", finding.domain),
+      "Looked up as": finding.looked_up && span("mono", finding.looked_up),
       "Model": odds.length > 0 && odds.map(([what, p]) => `${what} ${percent(p)}`).join(", "),
       "Server name": finding.sni && span("mono", finding.sni),
       "Asked of a proxy": finding.target && span("mono", finding.target),

@@ -3,10 +3,10 @@
 const PAGE_LINES = 100;
 const GROUPINGS = { host: "By host", server: "By server" };
 
-const view = { entries: [], leftOut: 0, kind: null, grouping: "host", lines: PAGE_LINES, open: new Set() };
+const view = { entries: [], incomplete: [], leftOut: 0, kind: null, grouping: "host", lines: PAGE_LINES, open: new Set() };
 
 function entryOf(finding) {
-  const server = `${serverName(finding) ?? ""} ${serverAddress(finding)} ${finding.target ?? ""}`;
+  const server = `${serverName(finding) ?? ""} ${serverAddress(finding)} ${finding.target ?? ""} ${finding.looked_up ?? ""}`;
   const key = `${finding.verdict} ${finding.protocol} ${finding.client_ip} ${server}`;
   const words = `${key} ${finding.reason} ${finding.alert_id ?? ""} ${finding.community_id}`.toLowerCase();
   return { finding, key, words, server, host: finding.client_ip, kind: kindOf(finding) };
@@ -21,10 +21,13 @@ function bucket(items, keyOf) {
 const distinct = (entries, field) => new Set(entries.map((entry) => entry[field])).size;
 
 function setHeadline(text, tone, ...subline) {
-  fill(byId("headline"), text).className = tone;
+  const warning = view.incomplete.length > 0 && `Incomplete scan: ${view.incomplete.join("; ")}. `;
+  fill(byId("headline"), warning && span("warn", warning), span(tone, text));
   fill(byId("subline"), subline);
-  document.title = `${text} · dohwatch`;
+  document.title = `${warning || ""}${text} · dohwatch`;
 }
+
+const nothingFound = () => (view.incomplete.length ? "Nothing was found in the rest" : "No tunnels or outside DNS to report");
 
 /** In place of findings: why there are none, or what to do first. */
 function showMessage(headline, ...children) {
@@ -37,7 +40,7 @@ function showMessage(headline, ...children) {
 
 /** `findings` come ranked. `fresh` is false for an update, which keeps the reader's place. */
 function showFindings({ findings, left_out: leftOut }, { fresh, whenEmpty }) {
-  if (!findings.length) return showMessage("No encrypted DNS to report", whenEmpty);
+  if (!findings.length) return showMessage(nothingFound(), whenEmpty);
   const first = fresh || !view.entries.length;
   const kinds = bucket(findings.map(entryOf), (entry) => entry.kind);
   Object.assign(view, { entries: Object.keys(KINDS).flatMap((kind) => kinds.get(kind) ?? []), leftOut });
@@ -55,13 +58,13 @@ function drawHeadline(kinds) {
   const found = view.entries.filter((entry) => entry.kind !== "rest");
   const tunnels = kinds.get("tunnel");
   const hosts = distinct(found, "host");
-  const usage = `${counted(hosts, "host")} used encrypted DNS`;
+  const usage = `${counted(hosts, "host")} bypassed the network's DNS`;
   const extent = `${counted(total(found, (entry) => entry.finding.connections), "connection")} to ${counted(distinct(found, "server"), "server")}`;
   if (tunnels) {
     const text = `${counted(tunnels.length, "likely tunnel")}, from ${counted(distinct(tunnels, "host"), "host")}`;
     setHeadline(text, "tunnel", `In all, ${usage}: ${extent}.`);
   } else if (hosts) setHeadline(`No tunnels; ${usage}`, "", `${extent}.`);
-  else setHeadline("No encrypted DNS to report", "");
+  else setHeadline(nothingFound(), "");
 }
 
 /** A row of buttons, of which the one that `view[setting]` names is pressed. */

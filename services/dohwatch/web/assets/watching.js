@@ -26,7 +26,7 @@ function watchingPanel(status) {
   const counts = Object.fromEntries([["Connections", status.connections], ...losses].map(([label, count]) => [label, number(count)]));
   const sinks = status.sinks.map(({ name, sent, waiting, dropped }) =>
     small(`Alerts to ${name}: ${number(sent)} sent`, waiting > 0 && `, ${number(waiting)} waiting`, dropped > 0 && `, ${number(dropped)} dropped`));
-  return panel("Watching", links, facts(counts), sinks);
+  return [panel("Watching", links, facts(counts), sinks), plainResolversPanel(status.plain_resolvers)];
 }
 
 /** What an analyst must know before trusting an empty list. */
