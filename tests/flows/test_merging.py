@@ -1,6 +1,7 @@
 """Files that overlap in time: which are merged, which stay apart, and the same as one stream."""
 
 import gzip
+import random
 from dataclasses import replace
 from pathlib import Path
 
@@ -128,10 +129,13 @@ def test_a_copy_of_wrapped_traffic_stays_apart(tmp_path, carrier):
     assert read(*folders) == read(folders[0]) * 2
 
 
-def test_many_copies_under_names_of_one_series_stay_apart(tmp_path):
+@pytest.mark.parametrize("name", ["run{}.pcap.gz", "run{}/capture.pcap.gz"])
+def test_more_copies_than_there_are_rounds_are_all_read_and_stay_apart(tmp_path, name):
     copies = merging.MAX_ROUNDS + 3
     for number in range(copies):
-        (tmp_path / f"run{number}.pcap.gz").write_bytes(gzip.compress(pcap(PACKETS)))
+        file = tmp_path / name.format(number)
+        file.parent.mkdir(exist_ok=True)
+        file.write_bytes(gzip.compress(pcap(PACKETS)))
     assert read(tmp_path) == alone(PACKETS) * copies
 
 
@@ -161,6 +165,21 @@ def test_only_files_that_overlap_are_open_together_and_not_too_many(tmp_path, mo
         return split(frames, lambda _, packet: f"{max(packet.source[1], packet.destination[1])}.pcap")
 
     assert most_open(saved(tmp_path / "ports", PACKETS, by_port)) == (3, 1)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_every_packet_is_read_once_however_the_files_overlap(tmp_path, monkeypatch, seed):
+    monkeypatch.setattr(merging, "MAX_OPEN_FILES", 4)
+    chance, written = random.Random(seed), []
+    for number in range(40):
+        first, shift_us = chance.choice([0, chance.randrange(150)]), chance.choice([0, 0, 500, 10**7])
+        frames = [
+            Frame(chance.choice([0, 2 * each.ts_us] + [each.ts_us + shift_us] * 50), each.data)
+            for each in PACKETS[first : first + chance.randrange(60) : chance.choice([1, 2])]
+        ]
+        (tmp_path / f"{chance.choice('abcdefghijkl')}.pcap{number}").write_bytes(pcap(frames))
+        written += [frame.ts_us for frame in frames]
+    assert sorted(times_of(tmp_path)) == sorted(written)
 
 
 def test_a_cut_half_is_counted_and_the_other_is_read_to_its_end(tmp_path):

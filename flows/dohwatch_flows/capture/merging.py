@@ -91,9 +91,10 @@ class Merge:
         """The packets of each group of files that overlap, which must be used up before the next."""
         for _ in range(MAX_ROUNDS):
             self._waiting.extend(sorted(self._later, key=lambda file: file.start_us))
-            self._later, self._series_read, self._series_put_off = [], set(), set()
+            self._later = []
             while self._waiting:
                 yield self._stretch()
+            self._series_read, self._series_put_off = set(), set()
         for file in sorted(self._later, key=lambda file: (file.series, file.start_us)):
             self._waiting.append(file)
             yield self._stretch()
