@@ -11,6 +11,7 @@ from dohwatch_flows.quic_hello import HelloReader
 from dohwatch_flows.quic_initial import ClientInitials, google_server_name
 from dohwatch_flows.slices import Names
 from dohwatch_flows.tracking.hello import MAX_NAME_BYTES
+from dohwatch_flows.tracking.state import Subject
 
 NO_NAMES = bytes(3)
 MAX_ALPN_ENTRIES = 64
@@ -19,7 +20,7 @@ UNPRINTABLE = re.compile(r"[^!-\[\]-~]")
 HTTP_CONNECT = re.compile(rb"CONNECT (\S{1,255}) ")
 SOCKS4_CONNECT = re.compile(rb"\x04\x01(..)(....)[^\0]*\0(?:([^\0]{1,249})\0)?", re.DOTALL)
 SOCKS5_ADDRESS_BYTES = {1: 4, 4: 16}
-_NOTE = ("connection", "end", "quic_initial")
+_NOTE = ("connection", "end", "subject")
 
 
 class NameBook:
@@ -32,9 +33,13 @@ class NameBook:
 
     def add(self, notes: NDArray[np.void], text: bytes) -> None:
         names, start = self._names, 0
-        for connection, end, quic_initial in zip(*(notes[field].tolist() for field in _NOTE), strict=True):
-            if not quic_initial:
+        tls_names, rival = Subject.TLS_NAMES.value, Subject.QUIC_RIVAL.value
+        for connection, end, subject in zip(*(notes[field].tolist() for field in _NOTE), strict=True):
+            if subject == tls_names:
                 names[connection] = text[start:end]
+            elif subject == rival and self._starts_over(connection, text[start:end]):
+                self._unfinished.pop(connection, None)
+                self._add_initial(connection, text[start:end])
             elif connection in self._unfinished or connection not in names:
                 self._add_initial(connection, text[start:end])
             start = end
@@ -46,6 +51,11 @@ class NameBook:
             _unpack((pop if ends else get)(each, NO_NAMES))
             for each, ends in zip(connections, last, strict=True)
         ]
+
+    def _starts_over(self, connection: int, datagram: bytes) -> bool:
+        """Whether an Initial has keys and a hello of its own, so that the unanswered one was a decoy."""
+        frames = ClientInitials().add(datagram)
+        return bool(frames) and (connection not in self._unfinished or bool(self._reader.read(frames)[0]))
 
     def _add_initial(self, connection: int, datagram: bytes) -> None:
         initials = self._unfinished.pop(connection, None) or ClientInitials()

@@ -34,7 +34,7 @@ UNENCRYPTED_VERSIONS = (b"Q044", b"Q045", b"Q046")
 
 SAMPLE_OFFSET, SAMPLE_BYTES = 4, 16
 KEY_BYTES, NONCE_BYTES = 16, 12
-MAX_COALESCED = 4
+MAX_COALESCED = 8
 _HASH, _ECB = SHA256(), modes.ECB()
 
 
@@ -54,10 +54,15 @@ class ClientInitials:
     def add(self, datagram: bytes) -> bytes:
         """Take in a datagram, and return the frames so far, for a `HelloReader`."""
         try:
+            # Padding and other packets may lie between Initials where offload has joined datagrams.
+            opening = datagram[1 : 6 + datagram[5]]  # the version and the ID, which all of them share
             for _ in range(MAX_COALESCED):
-                if not datagram or not datagram[0] & LONG_HEADER or datagram[1:5] in UNENCRYPTED_VERSIONS:
+                if not datagram[0] & LONG_HEADER or datagram[1:5] in UNENCRYPTED_VERSIONS:
                     break
-                datagram = self._add_packet(datagram)
+                rest = self._add_packet(datagram)
+                if (following := rest.find(opening, 1)) < 0:
+                    break
+                datagram = rest[following - 1 :]
         except IndexError:  # a length that points past the end
             pass
         return self._payloads
@@ -67,7 +72,7 @@ class ClientInitials:
         version = int.from_bytes(datagram[1:5])
         renumbered = version in (VERSION_2, VERSION_2_DRAFT)
         if datagram[0] >> 4 & 3 != renumbered:  # not an Initial
-            return b""
+            return datagram[1:]
         at = 6 + datagram[5]
         destination_id = datagram[6:at]
         token_size, at = _varint(datagram, at + 1 + datagram[at])

@@ -109,6 +109,35 @@ def test_datagrams_joined_by_offload_are_told_apart():
     assert only(pcap([*before, joined])).sizes == sizes
 
 
+@pytest.mark.parametrize("id_bytes", [0, 1, 2, 3, 8])
+@pytest.mark.parametrize("handshake", [True, False])
+@pytest.mark.parametrize("joined", [[1252, 300], [1350] * 3, [1319] * 12, [1411, 1411]], ids=str)
+def test_joined_datagrams_need_no_connection_id(id_bytes, handshake, joined):
+    """Without an ID, two datagrams show too little, unless one of their size has come alone."""
+    before = [*SIZES * 3, *([-joined[0]] if len(joined) == 2 else [])]
+    sizes = before + [-size for size in joined]
+    packets = quic_connection(sizes, client_id_bytes=id_bytes, handshake=handshake)
+    whole = replace(packets[-1], payload=b"".join(each.payload for each in packets[-len(joined) :]))
+    assert only(pcap([*packets[: -len(joined)], whole])).sizes == sizes
+
+
+@pytest.mark.parametrize("filler", [bytes, noise], ids=["zeros", "noise"])
+def test_a_hello_is_read_from_padded_datagrams_that_offload_joined(filler):
+    hello = client_hello("a.example", padding=1500)
+    pieces = [crypto_frame(at, hello[at : at + 900]) for at in (0, 900)]
+    initials = [quic_initial(piece, b"original", b"own", number) for number, piece in enumerate(pieces)]
+    assert only(from_client(b"".join(each + filler(40) for each in initials))).names.sni == "a.example"
+
+
+@pytest.mark.parametrize(("place", "hops"), [(0, 4), (0, 64), (2, 4)])
+def test_a_decoy_initial_does_not_name_the_connection(place, hops):
+    packets = quic_connection(SIZES, sni="a.example", hello_padding=1000)
+    decoy = quic_initial(crypto_frame(0, client_hello("decoy.example")), b"decoy id", b"")
+    packets[place:place] = 2 * [replace(packets[0], payload=decoy, hops=hops)]
+    connection = only(pcap(packets))
+    assert (connection.names.sni, connection.sizes) == ("a.example", SIZES)
+
+
 def test_a_new_handshake_on_the_same_ports_is_a_new_connection_and_a_late_copy_is_not():
     first, second = (quic_connection(SIZES, sni=name, start=START + n) for n, name in enumerate("ab"))
     connections, _ = metered(pcap([*first, first[0], *second]))

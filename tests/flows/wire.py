@@ -25,14 +25,14 @@ def tagged(*vlans):
     return lambda ip: MACS + tags + ethertype_of(ip) + ip
 
 
-def ip_packet(source, destination, protocol, payload, *, ident=0, offset=0, more=False):
+def ip_packet(source, destination, protocol, payload, *, ident=0, offset=0, more=False, hops=64):
     source, destination = ip_address(source).packed, ip_address(destination).packed
     if len(source) == 4:
-        fields = (0x45, 20 + len(payload), ident, offset // 8 | more << 13, 64, protocol)
+        fields = (0x45, 20 + len(payload), ident, offset // 8 | more << 13, hops, protocol)
         return struct.pack("!BxHHHBBxx", *fields) + source + destination + payload
     if offset or more:
         protocol, payload = 44, struct.pack("!BxHI", protocol, offset | more, ident) + payload
-    return struct.pack("!IHBB", 6 << 28, len(payload), protocol, 64) + source + destination + payload
+    return struct.pack("!IHBB", 6 << 28, len(payload), protocol, hops) + source + destination + payload
 
 
 def udp(source_port, destination_port, payload):
@@ -57,6 +57,9 @@ class Packet:
     acknowledged: int = 0
     flags: int = ACK
     wrap: Callable[[bytes], bytes] = ethernet  # from the IP packet to the frame
+    hops: int = 64
+    summed: bool = False  # whether TCP's checksum is right; offload leaves it unset
+    options: bytes = b""
 
     @property
     def transport(self):
@@ -64,11 +67,18 @@ class Packet:
         if self.protocol == UDP:
             return udp(*ports, self.payload)
         numbers = self.sequence % 2**32, self.acknowledged % 2**32
-        return struct.pack("!HHIIBBH4x", *ports, *numbers, 5 << 4, self.flags, 65535) + self.payload
+        start = struct.pack("!HHIIBBH", *ports, *numbers, 20 + len(self.options) << 2, self.flags, 65535)
+        rest, checksum = bytes(2) + self.options + self.payload, 0
+        if self.summed:
+            ends = ip_address(self.source[0]).packed + ip_address(self.destination[0]).packed
+            summed = int.from_bytes(ends + start + rest + bytes(len(rest) % 2)) + TCP + 18 + len(rest)
+            checksum = -summed % 0xFFFF
+        return start + checksum.to_bytes(2) + rest
 
     @property
     def data(self):
-        return self.wrap(ip_packet(self.source[0], self.destination[0], self.protocol, self.transport))
+        ends = self.source[0], self.destination[0]
+        return self.wrap(ip_packet(*ends, self.protocol, self.transport, hops=self.hops))
 
     def fragments(self, size, ident):
         whole, ends = self.transport, (self.source[0], self.destination[0], self.protocol)

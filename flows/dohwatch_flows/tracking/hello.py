@@ -11,6 +11,7 @@ from dohwatch_flows.tracking.state import (
     Flow,
     Hello,
     State,
+    Subject,
     give_back,
     spare,
     take,
@@ -75,7 +76,7 @@ def finish_hello(state: State, flow: Flow) -> None:
         out = state.note_bytes[state.control.note_bytes :]
         size = write_names(hello.data[:], hello.size, out)
         copy(out, size, hello.request[:], 0, hello.request_size)
-        add_note(state, flow, size + hello.request_size, False)
+        add_note(state, flow, size + hello.request_size, Subject.TLS_NAMES)
     give_back(state.control.hellos, state.hellos, flow.hello)
     flow.hello = NONE
 

@@ -4,15 +4,29 @@ from dohwatch_common.native import Bytes, compiled
 from dohwatch_common.native.octets import be32, be64, copy, mix, u8
 from dohwatch_flows.coverage import Kind
 from dohwatch_flows.decode.headers import Headers
+from dohwatch_flows.tracking.blocks import drop_records
+from dohwatch_flows.tracking.clock import last_us
+from dohwatch_flows.tracking.decoys import hop_limit
+from dohwatch_flows.tracking.joined import (
+    COMPARED_ID_BYTES,
+    MAX_DATAGRAM_BYTES,
+    MIN_JOINED_BYTES,
+    MIN_SHORT_BYTES,
+    common_bytes,
+    joined_size,
+)
 from dohwatch_flows.tracking.ports import is_encrypted_port
-from dohwatch_flows.tracking.records import SNAPPED, add_note, add_record, drop_records
+from dohwatch_flows.tracking.records import SNAPPED, add_note, add_record
+from dohwatch_flows.tracking.skew import add_delay
 from dohwatch_flows.tracking.state import (
     MAX_NOTE_BYTES,
     MIN_SLICE_RECORDS,
     RECENT_DATAGRAMS,
     Flow,
+    Mark,
     Phase,
     State,
+    Subject,
 )
 
 LONG_HEADER, FIXED_BIT, PROTECTED_BITS = 0x80, 0x40, 0x1F
@@ -22,14 +36,12 @@ GOOGLE_PREFIXES = (0x5130, 0x5430)  # "Q0" and "T0"
 GOOGLE_46 = int.from_bytes(b"Q046")
 OLD_GOOGLE_FLAGS = 0x09  # a version and an 8-byte connection ID follow
 OLD_GOOGLE_VERSION_AT = 9
+INITIAL, HANDSHAKE = 0, 2
 MAX_ID_BYTES = 20
 MIN_INITIAL_BYTES = 1200
 MAX_INITIALS = 24
-MIN_SHORT_BYTES = 21
 TAG_BYTES = 16
 STUN_COOKIE = 0x2112A442
-MAX_DATAGRAM_BYTES = 1500  # anything longer may be several, joined by offload
-MIN_JOINED_BYTES = 1000
 MAX_UDP_BYTES = 65_535
 
 
@@ -38,6 +50,8 @@ def starts_anew(flow: Flow, sender: int, data: Bytes, headers: Headers) -> bool:
     """Whether a datagram opens another connection between the same ports."""
     at = headers.at
     if flow.kind != Kind.QUIC or flow.phase == Phase.HANDSHAKE or sender != flow.client:
+        return False
+    if flow.phase == Phase.ESTABLISHED and not flow.sides[sender].sent_data:  # the server was stored first
         return False
     if at + 10 > headers.end or headers.wire_end - at < MIN_INITIAL_BYTES or not _is_initial(data, at):
         return False
@@ -55,23 +69,37 @@ def add_datagram(state: State, flow: Flow, sender: int, data: Bytes, headers: He
     if at >= end:
         return
     if _has_long_header(data, at, end):
-        _read_handshake(state, flow, sender, data, headers, False)
+        _read_handshake(state, flow, sender, data, headers, ts_us, False)
     elif flow.phase != Phase.ESTABLISHED and _opens_old_google(data, at, end):
-        _read_handshake(state, flow, sender, data, headers, True)
+        _read_handshake(state, flow, sender, data, headers, ts_us, True)
     elif flow.kind != Kind.QUIC and flow.ruled_out:
         return
     elif not _is_copy(flow, data, at, end, wire_end):
-        step = _joined_size(data, at, end, wire_end)
+        step = _datagram_size(flow, sender, data, at, end, wire_end)
+        side = flow.sides[sender]
+        if ts_us < side.last_us and not flow.disordered:  # jitter, since a late direction keeps its own order
+            ts_us = last_us(flow)
+        if MIN_JOINED_BYTES <= step <= MAX_DATAGRAM_BYTES:
+            side.datagram_bytes = step if step < wire_end - at else max(side.datagram_bytes, step)
         for start in range(at, wire_end, step):
             _read_short(
                 state, flow, sender, data, start, min(start + step, end), min(step, wire_end - start), ts_us
             )
+    _time_handshake(flow)
 
 
 @compiled
 def _id_at(data: Bytes, at: int) -> int:
     """Four bytes of a connection ID, signed as a flow stores them."""
     return (be32(data, at) ^ 0x80000000) - 0x80000000
+
+
+@compiled
+def _counted_id(data: Bytes, at: int) -> int:
+    """As `_id_at`, for an ID that follows its length and may be shorter than four bytes."""
+    return (
+        _id_at(data, at) & (-1 << 8 * max(COMPARED_ID_BYTES - u8(data, at - 1), 0)) if u8(data, at - 1) else 0
+    )
 
 
 @compiled
@@ -99,8 +127,14 @@ def _has_long_header(data: Bytes, at: int, end: int) -> bool:
 
 @compiled
 def _is_initial(data: Bytes, at: int) -> bool:
+    return u8(data, at) & LONG_HEADER != 0 and _packet_type(data, at) == INITIAL
+
+
+@compiled
+def _packet_type(data: Bytes, at: int) -> int:
+    """Of a long header, as version 1 numbers them."""
     renumbered = be32(data, at + 1) in (VERSION_2, VERSION_2_DRAFT)
-    return u8(data, at) & 0xB0 == (0x90 if renumbered else 0x80)
+    return (u8(data, at) >> 4) - renumbered & 3
 
 
 @compiled
@@ -111,7 +145,9 @@ def _opens_old_google(data: Bytes, at: int, end: int) -> bool:
 
 
 @compiled
-def _read_handshake(state: State, flow: Flow, sender: int, data: Bytes, headers: Headers, old: bool) -> None:
+def _read_handshake(
+    state: State, flow: Flow, sender: int, data: Bytes, headers: Headers, ts_us: int, old: bool
+) -> None:
     at, end = headers.at, headers.end
     initial = old or _is_initial(data, at)
     opening = initial and headers.wire_end - at >= MIN_INITIAL_BYTES
@@ -124,12 +160,9 @@ def _read_handshake(state: State, flow: Flow, sender: int, data: Bytes, headers:
             flow.client = sender
         flow.phase, flow.old_quic = Phase.HANDSHAKE, old
     flow.kind = Kind.QUIC
+    subject = Subject.QUIC_INITIAL
     if not old and at + 10 <= end:
-        source_at = at + 7 + u8(data, at + 5)
-        if source_at + 4 <= end:
-            flow.sides[sender].own_id = _id_at(data, source_at)
-        if sender == flow.client and flow.initials == 0:
-            flow.original_id = _id_at(data, at + 6)
+        subject = _read_ids(flow, sender, data, headers, ts_us)
     # Google's version 46 sends its hello under whichever packet type the moment calls for.
     if (
         sender == flow.client
@@ -141,7 +174,56 @@ def _read_handshake(state: State, flow: Flow, sender: int, data: Bytes, headers:
             flow.flags |= SNAPPED
         size = min(end - at, MAX_NOTE_BYTES)
         copy(state.note_bytes, state.control.note_bytes, data, at, size)
-        add_note(state, flow, size, True)
+        add_note(state, flow, size, subject)
+
+
+@compiled
+def _read_ids(flow: Flow, sender: int, data: Bytes, headers: Headers, ts_us: int) -> Subject:
+    """Learn from a long header's connection IDs who answers whom, and when."""
+    side, peer = flow.sides[sender], flow.sides[1 - sender]
+    at, source_at = headers.at, headers.at + 7 + u8(data, headers.at + 5)
+    if source_at + COMPARED_ID_BYTES > headers.end:
+        return Subject.QUIC_INITIAL
+    destination, source = _counted_id(data, at + 6), _counted_id(data, source_at)
+    initial, subject = _is_initial(data, at), Subject.QUIC_INITIAL
+    if not side.said_hello:
+        # A server writes the ID that its client asked for. The client had to make one up.
+        answered = peer.said_hello and peer.addressed_id == source and destination != peer.own_id
+        if initial and answered and sender != flow.client and flow.slices == 0:
+            flow.client, flow.initials = sender, 0
+        if (initial or sender != flow.client) and not flow.doubted:
+            side.mark, side.mark_us = Mark.SENT, ts_us
+        if sender == flow.client:
+            flow.original_id = destination
+    elif sender == flow.client and initial and destination != side.addressed_id:
+        if not peer.seen and hop_limit(data, headers) >= side.hop_limit & 0xFF:
+            subject = Subject.QUIC_RIVAL
+        if not flow.doubted:
+            flow.reply_us = ts_us
+    elif sender == flow.client and _packet_type(data, at) == HANDSHAKE:
+        _note_reply(flow, ts_us)
+    side.said_hello, side.addressed_id, side.own_id = True, destination, source
+    side.own_id_bytes, side.hop_limit = u8(data, source_at - 1), hop_limit(data, headers)
+    return subject
+
+
+@compiled
+def _note_reply(flow: Flow, ts_us: int) -> None:
+    """The client has sent what it cannot before it has heard the server."""
+    if not (flow.reply_us or flow.doubted):
+        flow.reply_us = ts_us
+
+
+@compiled
+def _time_handshake(flow: Flow) -> None:
+    """The client's Initial, the server's and the client's reply come in that order on any clock."""
+    client, server = flow.sides[flow.client], flow.sides[1 - flow.client]
+    if server.mark != Mark.SENT:
+        return
+    if client.mark == Mark.SENT:
+        add_delay(flow, client, server.mark_us - client.mark_us)
+    if flow.reply_us and client.sent_data:
+        add_delay(flow, server, flow.reply_us - server.mark_us)
 
 
 @compiled
@@ -169,13 +251,18 @@ def _is_copy(flow: Flow, data: Bytes, at: int, end: int, wire_end: int) -> bool:
 
 
 @compiled
-def _joined_size(data: Bytes, at: int, end: int, wire_end: int) -> int:
-    """The size of the datagrams that offload joined into this one, found by their connection ID."""
-    if wire_end - at > MAX_DATAGRAM_BYTES and end == wire_end:
-        for size in range(MIN_JOINED_BYTES, min(MAX_DATAGRAM_BYTES, end - at - MIN_SHORT_BYTES) + 1):
-            if be32(data, at + size + 1) == be32(data, at + 1) and not u8(data, at + size) & LONG_HEADER:
-                return size if _is_random(data, at + size) else wire_end - at
-    return wire_end - at
+def _datagram_size(flow: Flow, sender: int, data: Bytes, at: int, end: int, wire_end: int) -> int:
+    """The size of the datagrams that offload joined into this one, or else its own."""
+    side, peer = flow.sides[sender], flow.sides[1 - sender]
+    if wire_end - at <= MAX_DATAGRAM_BYTES or end < wire_end:
+        return wire_end - at
+    id_bytes = COMPARED_ID_BYTES
+    if peer.said_hello:
+        id_bytes = min(peer.own_id_bytes, COMPARED_ID_BYTES)
+    elif side.sent_data:
+        id_bytes = common_bytes(side.connection_id, _id_at(data, at + 1))
+    size = joined_size(side, data, at, end, id_bytes)
+    return size if _is_random(data, at + size) else wire_end - at
 
 
 @compiled
@@ -197,7 +284,9 @@ def _read_short(
         flow.sides[sender].connection_id = _id_at(data, at + 1)
     flow.sides[sender].first_byte = u8(data, at)
     flow.sides[sender].sent_data = True
-    add_record(state, flow, sender, min(size, MAX_UDP_BYTES), ts_us)
+    if sender == flow.client:
+        _note_reply(flow, ts_us)
+    add_record(state, flow, sender, min(size, MAX_UDP_BYTES), ts_us, 0, -1)
 
 
 @compiled

@@ -21,6 +21,7 @@ HELLO_BYTES = 16_384
 HELLOS = 1024
 PROXY_REQUEST_BYTES = 280
 RECENT_DATAGRAMS = 8
+MAX_WAITING_RECORDS = 8192  # of one flow, beyond a slice, while its other direction may be stored late
 
 # One packet can release a whole queue of held segments, so this much is free before each packet.
 SPARE_RECORDS = 1 << 16
@@ -31,41 +32,95 @@ BATCH_RECORDS = 1 << 18
 BATCH_NOTE_BYTES = 1 << 20
 MAX_NOTE_BYTES = 1 << 16
 SPARE_NOTES = 16
+MAX_ENDED_FLOWS = 4  # by one packet: its own, before and after it, and those evicted for it
 
 
 class Phase(IntEnum):
     UNSEEN = 0  # no handshake so far
     HANDSHAKE = 1
-    ESTABLISHED = 2
+    ESTABLISHED = 2  # of QUIC; each side of TLS has its own `Stage`
+
+
+class Stage(IntEnum):
+    """How far one side of TLS has come with its handshake."""
+
+    HELLO = 0
+    FINISHING = 1  # its Finished is still to come
+    CERTIFICATE = 2  # the record with its certificate may have held its Finished too
+    DATA = 3
+
+
+class Mark(IntEnum):
+    """What was seen first of the place in a stream whose acknowledgment is being timed."""
+
+    NONE = 0
+    SENT = 1
+    ACKNOWLEDGED = 2
+
+
+class Subject(IntEnum):
+    """What a note holds."""
+
+    TLS_NAMES = 0
+    QUIC_INITIAL = 1
+    QUIC_RIVAL = 2  # an Initial that may start over, since the one before it was not answered
 
 
 class Side(Struct):
-    """One end of a flow, and what it has sent."""
+    """One end of a flow, and what it has sent. Fields of one size stay together, to leave no padding."""
 
     address_high: int
     address_low: int
     scope: int
     bytes: int  # whole frames
+    # By the flow's own clock.
+    first_us: int
+    last_us: int
+    before_us: int  # `last_us` before the last packet
+    mark_us: int
+    delay_us: int  # the shortest from its data to the other side's acknowledgment
+    header: int  # as much of a record header as has come
     port: Int32
-    seen: bool
-    # TCP
-    started: bool  # `first` and `wanted` are set
-    sent_data: bool
-    sent_record: bool
-    first: Int32  # sequence number
+    leap_bytes: Int32  # since the leap that is in doubt
+    # TCP's sequence numbers
+    first: Int32
     wanted: Int32  # the next byte that matters: usually a record header
+    sent: Int32  # the end of its furthest segment, kept only while delays are measured or there is a shift
+    acknowledged: Int32  # its furthest acknowledgment, likewise
+    shift: Int32  # what a firewall adds to them, where both of its sides were captured
+    mark_sequence: Int32
+    digest: Int32  # of its first data, by which a shifted copy is known
+    digest_sequence: Int32
+    hello_acknowledged: Int32  # what it had received by its hello, or by its certificate
     held_first: Int32
     held_last: Int32
-    header: int  # as much of a record header as has come
+    # QUIC
+    connection_id: Int32  # the first four bytes of the one that this side writes
+    own_id: Int32  # and of the one that it asked for
+    addressed_id: Int32  # and of the one that its last long header was sent to
+    datagram_bytes: Int32  # the size of a full one
+    own_id_bytes: Int8
+    first_byte: Int8
+    # TCP
+    started: bool  # `first` and `wanted` are set
+    synchronised: bool  # and `first` is from a SYN
+    acknowledges: bool  # `acknowledged` is set
+    sent_record: bool
     header_bytes: Int8
     in_step: bool  # record boundaries are known
     aligned: bool  # the header began a segment
     changed_cipher: bool
     finished: bool
-    # QUIC
-    first_byte: Int8
-    connection_id: Int32  # the first four bytes of the one that this side writes
-    own_id: Int32  # and of the one that it asked for
+    far_segments: Int8  # in a row, that do not fit its sequence numbers
+    stage: Int8
+    flight_records: Int8
+    # Both
+    seen: bool
+    said_hello: bool
+    sent_data: bool
+    hop_limit: Int8  # of its SYN, or its last Initial
+    mark: Int8
+    delays: Int8  # how many were measured
 
 
 class Flow(Struct):
@@ -81,13 +136,23 @@ class Flow(Struct):
     ruled_out: bool  # not QUIC, unless a handshake comes
     old_quic: bool  # Google's QUIC from before long headers
     greased: bool  # some short header had its fixed bit cleared
-    last_us: int  # by the capture's clock
-    clock_steps_us: int  # how far that clock has stepped back
+    shown: bool  # `peek` has nothing new to say of it
+    disordered: bool  # its records may have been read in another order than they were sent
+    opening: bool  # the client's first flight is held until it is answered
+    opened: bool  # or has been
+    early_data: bool
+    dated: bool  # its first packet agreed with the capture's clock
+    doubted: bool  # its timestamps have leapt, and too few packets have followed to believe it
+    fine_clock: bool
+    initials: Int8
+    recent_at: Int8
+    records: Int32  # that are not handed out yet
+    step_us: int  # from the packets' timestamps to the flow's own steady clock
+    trusted_step_us: int  # the same, for those timestamps that give its date
     touched: int  # the meter's packet count at the last packet
     packets: int
     record_us: int  # of the last record
-    records: Int32  # in the open slice
-    shown: bool  # `peek` has nothing new to say of it
+    filled_us: int  # since when a full slice has waited
     first_block: Int32
     last_block: Int32
     held_pages: Int32
@@ -95,27 +160,36 @@ class Flow(Struct):
     hello_left: Int32  # bytes of the current record still to copy into it
     probed: Int32  # bytes or datagrams examined without recognising it
     evidence: Int32
+    ties: Int32  # packets with the timestamp of the one before
     sides: Annotated[Rows[Side], 2]
     connection: int
     lookup: int
-    first_us: int
     slices: int
+    reply_us: int  # when a QUIC client first showed that it had heard the server
+    # The time, packets and records before the leap that is in doubt.
+    leap_us: int
+    leap_packets: int
+    leap_records: Int32
+    strays: Int32
     vlan: Int32
     tunnel: Int32
-    hello_acknowledged: Int32  # what the client had sent by the ServerHello
     first_bytes: Int32  # a set of the protected bits seen in short headers
     original_id: Int32
-    initials: Int8
-    recent_at: Int8
     recent: Annotated[Rows[Int32], RECENT_DATAGRAMS]
 
 
-class Block(Struct):
-    """Some records of an open slice. Sizes are positive from `sides[0]`."""
+class Record(Struct):
+    ts_us: int
+    size: Int32
+    sequence: Int32
+    acknowledged: Int32
+    acknowledges: bool
+    sender: Int8
 
+
+class Block(Struct):
     next: Int32
-    sizes: Annotated[Rows[Int32], BLOCK_RECORDS]
-    times_us: Annotated[Rows[int], BLOCK_RECORDS]
+    records: Annotated[Rows[Record], BLOCK_RECORDS]
 
 
 class Segment(Struct):
@@ -128,9 +202,12 @@ class Segment(Struct):
 
 
 class Page(Struct):
-    """A segment that came early, or a part of one."""
+    """A segment that came early or may be a decoy, or a part of one."""
 
     next: Int32
+    oddness: Int32
+    header_sum: Int32
+    is_true: bool
     segment: Segment
     data: Annotated[Bytes, PAGE_BYTES]
 
@@ -173,7 +250,7 @@ class Note(Struct):
 
     connection: int
     end: int  # in `State.note_bytes`; it starts where the one before ends
-    quic_initial: bool  # or else the names of a TLS hello
+    subject: Int8
 
 
 class Pool(Struct):
@@ -188,6 +265,8 @@ class Control(Struct):
     packets: int
     connections: int
     evictions: int
+    now_us: int  # the capture's time, without strays
+    leaps: int  # samples in a row that were far from it
     sweep_at: int
     swept: int  # the packet count at the last step
     evict_at: int
@@ -212,6 +291,9 @@ class State(NamedTuple):
     buckets: Rows[Int32]
     flows: Rows[Flow]
     blocks: Rows[Block]
+    # Room to put one flow's records in order.
+    arrived: Rows[Record]
+    ordered: Rows[Record]
     pages: Rows[Page]
     hellos: Rows[Hello]
     slices: Rows[SliceRow]
@@ -225,7 +307,9 @@ def new_state(slice_records: int, max_flows: int, dns: DnsState) -> State:
     control = new(Control)
     control.slice_records = slice_records
     control.seed = secrets.randbits(63)
-    output_records = BATCH_RECORDS + SPARE_RECORDS + 3 * slice_records
+    flow_records = slice_records + MAX_WAITING_RECORDS
+    spare_records = SPARE_RECORDS + (1 + MAX_ENDED_FLOWS) * flow_records
+    output_records = BATCH_RECORDS + spare_records
     return State(
         control=control,
         counts=new(Counts),
@@ -234,9 +318,11 @@ def new_state(slice_records: int, max_flows: int, dns: DnsState) -> State:
         buckets=np.zeros(1 << max_flows.bit_length(), np.int32),
         flows=rows(Flow, 1 + max_flows),
         blocks=rows(Block, 2 + 2 * max_flows + SPARE_BLOCKS + slice_records // BLOCK_RECORDS),
+        arrived=rows(Record, flow_records),
+        ordered=rows(Record, flow_records),
         pages=rows(Page, 1 + PAGES),
         hellos=rows(Hello, 1 + HELLOS),
-        slices=rows(SliceRow, BATCH_SLICES + SPARE_NOTES + SPARE_RECORDS // slice_records),
+        slices=rows(SliceRow, BATCH_SLICES + SPARE_NOTES + spare_records // slice_records),
         sizes=np.empty(output_records, np.int32),
         times_ms=np.empty(output_records, np.float64),
         notes=rows(Note, BATCH_SLICES + SPARE_NOTES),

@@ -5,29 +5,19 @@ from dohwatch_common.native.octets import mix
 from dohwatch_flows.counting import count_flow
 from dohwatch_flows.coverage import Kind
 from dohwatch_flows.decode.headers import TCP, Headers
-from dohwatch_flows.packets import SECOND_US
 from dohwatch_flows.plain_dns.packets import find_lookup
+from dohwatch_flows.tracking.blocks import drop_records, is_recognised
+from dohwatch_flows.tracking.clock import last_us, start_clock, stop_clock
 from dohwatch_flows.tracking.hello import finish_hello
+from dohwatch_flows.tracking.order import order_records
 from dohwatch_flows.tracking.ports import kind_by_port, sender_is_server
-from dohwatch_flows.tracking.records import EVICTED, drop_records, is_recognised, write_slice
-from dohwatch_flows.tracking.state import NONE, SPARE_BLOCKS, Flow, Side, State, give_back, spare, take
+from dohwatch_flows.tracking.records import EVICTED, write_slices
+from dohwatch_flows.tracking.sequence import WINDOW_BYTES, distance
+from dohwatch_flows.tracking.state import NONE, SPARE_BLOCKS, Flow, Phase, Side, State, give_back, spare, take
 from dohwatch_flows.tracking.tcp import ACK, FOREVER_US, SYN, release
-from dohwatch_flows.tracking.tls import WINDOW_BYTES, distance
 
-# Stub resolvers keep idle connections for many minutes.
-CONNECTION_TIMEOUT_US = 3600 * SECOND_US
-UNRECOGNISED_TIMEOUT_US = 600 * SECOND_US
-# Long enough that a late retransmission or reset does not start a connection of its own.
-CLOSED_TIMEOUT_US = 120 * SECOND_US
 MAX_CHAIN = 512  # reached only by one pair of ports in that many VLANs or tunnels
 EVICTION_CANDIDATES = 8
-
-
-@compiled
-def timeout_us(flow: Flow) -> int:
-    if flow.closed:
-        return CLOSED_TIMEOUT_US
-    return CONNECTION_TIMEOUT_US if is_recognised(flow) else UNRECOGNISED_TIMEOUT_US
 
 
 @compiled
@@ -103,7 +93,7 @@ def open_flow(state: State, bucket: int, headers: Headers, ts_us: int) -> int:
     flow.connection = control.connections
     control.connections += 1
     flow.protocol, flow.kind, flow.client = headers.protocol, kind_by_port(headers), sender_is_server(headers)
-    flow.first_us = flow.last_us = ts_us
+    start_clock(control, flow, ts_us)
     flow.lookup = find_lookup(state.dns, headers, flow.client == 0, ts_us)
     flow.vlan, flow.tunnel = headers.vlan, headers.tunnel
     side, peer = flow.sides[0], flow.sides[1]
@@ -118,12 +108,9 @@ def end_flow(state: State, slot: int) -> None:
     control, flow = state.control, state.flows[slot]
     release(state, slot, FOREVER_US)
     finish_hello(state, flow)
-    if is_recognised(flow):
-        write_slice(state, flow, True)
+    stop_clock(flow)
+    _end_connection(state, flow, flow.records)
     drop_records(state, flow)
-    server_port = flow.sides[1 - flow.client].port
-    size = flow.sides[0].bytes + flow.sides[1].bytes
-    count_flow(state.counts, flow.kind, flow.protocol, server_port, flow.packets, size)
     before = state.buckets[flow.bucket]
     if before == slot:
         state.buckets[flow.bucket] = flow.next
@@ -133,6 +120,35 @@ def end_flow(state: State, slot: int) -> None:
         state.flows[before].next = flow.next
     flow.protocol = 0
     give_back(control.flows, state.flows, slot)
+
+
+@compiled
+def _end_connection(state: State, flow: Flow, records: int) -> None:
+    if is_recognised(flow):
+        order_records(state, flow)
+        write_slices(state, flow, records, True)
+    server_port = flow.sides[1 - flow.client].port
+    size = flow.sides[0].bytes + flow.sides[1].bytes
+    count_flow(state.counts, flow.kind, flow.protocol, server_port, flow.packets, size)
+
+
+@compiled
+def split_at_leap(state: State, flow: Flow) -> None:
+    """End the connection where its timestamps leapt. The packets since then begin another, in mid-stream."""
+    packets, flow.packets = flow.packets - flow.leap_packets, flow.leap_packets
+    latest_us = last_us(flow)
+    for sender in range(2):
+        side = flow.sides[sender]
+        side.bytes -= side.leap_bytes
+        side.last_us = min(side.last_us, flow.leap_us)
+    _end_connection(state, flow, min(flow.leap_records, flow.records))
+    flow.connection = state.control.connections
+    state.control.connections += 1
+    flow.packets, flow.slices, flow.flags, flow.phase = packets, 0, 0, Phase.UNSEEN
+    flow.trusted_step_us, flow.ties, flow.strays = flow.step_us, 0, 0
+    for sender in range(2):
+        side = flow.sides[sender]
+        side.bytes, side.first_us, side.last_us = side.leap_bytes, flow.leap_us, latest_us
 
 
 @compiled

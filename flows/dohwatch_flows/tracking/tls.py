@@ -5,9 +5,12 @@ from enum import IntEnum
 from dohwatch_common.native import Bytes, compiled
 from dohwatch_common.native.octets import be32, find, u8
 from dohwatch_flows.coverage import Kind
+from dohwatch_flows.tracking.blocks import drop_records
+from dohwatch_flows.tracking.handshake import client_sends_data, server_sends_data
 from dohwatch_flows.tracking.hello import extend_hello, finish_hello, hello_of, keep_proxy_request
-from dohwatch_flows.tracking.records import GAPS, SNAPPED, add_record, drop_records
-from dohwatch_flows.tracking.state import NONE, Flow, Phase, Segment, State
+from dohwatch_flows.tracking.records import GAPS, SNAPPED, add_record
+from dohwatch_flows.tracking.sequence import acknowledges, distance
+from dohwatch_flows.tracking.state import NONE, Flow, Phase, Segment, Stage, State
 
 
 class Content(IntEnum):
@@ -23,17 +26,9 @@ MAJOR_VERSION = 3
 MAX_RECORD_BYTES = (1 << 14) + 2048
 CLIENT_HELLO, SERVER_HELLO = 1, 2
 HELLO_PREFIX_BYTES = 6  # a hello's type, length and version
-CHANGE_CIPHER_BYTES = 6
 MAX_FINISHED_BYTES = 100  # no hello is this short
 # A header earns a point, another if it begins a segment, and another if its record ends one.
 POINTS_TO_RECOGNISE = 2
-WINDOW_BYTES = 1 << 25  # sequence numbers further apart than this do not belong together
-
-
-@compiled
-def distance(sequence: int, origin: int) -> int:
-    """`sequence - origin`, for numbers that wrap at 32 bits."""
-    return ((sequence - origin + (1 << 31)) & 0xFFFFFFFF) - (1 << 31)
 
 
 @compiled
@@ -48,13 +43,15 @@ def hello_at(data: Bytes, at: int, end: int) -> int:
 def read_segment(state: State, slot: int, sender: int, data: Bytes, segment: Segment) -> None:
     """Read the next segment of one side. Any bytes that it skips are taken to be lost."""
     flow = state.flows[slot]
-    side = flow.sides[sender]
+    side, peer = flow.sides[sender], flow.sides[1 - sender]
+    flow.disordered |= acknowledges(segment.acknowledged, peer, peer.wanted) if peer.started else flow.saw_syn
     at = segment.start + distance(side.wanted, segment.sequence)
     end, wire_end = segment.start + segment.captured, segment.start + segment.length
     if at < segment.start:
         at += _abandon_hello(state, flow, sender)
     if at < segment.start:
-        _lose_step(state, flow, sender, GAPS)
+        # In mid-stream, nothing is missing until a first record has been found.
+        _lose_step(state, flow, sender, GAPS if side.sent_record or side.synchronised else 0)
         at = segment.start
     if flow.kind != Kind.TLS and at < end:
         flow.probed += end - at
@@ -159,7 +156,7 @@ def _lose_step(state: State, flow: Flow, sender: int, cause: int) -> None:
     if sender == flow.client and side.sent_record:
         finish_hello(state, flow)
         if flow.phase == Phase.HANDSHAKE:  # what was lost is most likely the end of it
-            flow.phase = Phase.ESTABLISHED
+            side.stage = Stage.DATA
 
 
 @compiled
@@ -174,31 +171,29 @@ def _read_record(state: State, slot: int, sender: int, data: Bytes, segment: Seg
         if flow.evidence >= POINTS_TO_RECOGNISE:
             flow.kind = Kind.TLS
     if content == Content.APPLICATION:
-        if flow.phase != Phase.HANDSHAKE or _follows_handshake(flow, sender, segment):
-            add_record(state, flow, sender, HEADER_BYTES + length, segment.ts_us)
+        if _is_data(state, flow, sender, length, segment.acknowledged):
+            sequence = segment.sequence + body - segment.start - HEADER_BYTES
+            add_record(
+                state, flow, sender, HEADER_BYTES + length, segment.ts_us, sequence, segment.acknowledged
+            )
     elif content == Content.CHANGE_CIPHER:
         side.changed_cipher = True
     elif content == Content.HANDSHAKE:
         if not side.changed_cipher or length > MAX_FINISHED_BYTES:
             _read_handshake(state, slot, sender, data, segment, body)
         elif flow.phase == Phase.HANDSHAKE:  # a Finished that shows its type: TLS 1.2 or older
-            flow.phase = Phase.ESTABLISHED
+            flow.sides[0].stage = flow.sides[1].stage = Stage.DATA
     side.sent_record = True
     return 0 if flow.hello_left and sender == flow.client else length
 
 
 @compiled
-def _follows_handshake(flow: Flow, sender: int, segment: Segment) -> bool:
-    """TLS 1.3 disguises its handshake as application data, up to the client's first such record."""
+def _is_data(state: State, flow: Flow, sender: int, length: int, acknowledged: int) -> bool:
+    if flow.phase == Phase.UNSEEN or flow.sides[sender].stage == Stage.DATA:
+        return True
     if sender == flow.client:
-        flow.phase = Phase.ESTABLISHED
-        return False
-    # Where that record was not captured, the server's acknowledgment of it shows.
-    client = flow.sides[flow.client]
-    unseen = distance(segment.acknowledged, client.wanted if client.sent_record else flow.hello_acknowledged)
-    if segment.acknowledged >= 0 and CHANGE_CIPHER_BYTES < unseen < WINDOW_BYTES:
-        flow.phase = Phase.ESTABLISHED
-    return flow.phase == Phase.ESTABLISHED
+        return client_sends_data(state, flow, length, acknowledged)
+    return server_sends_data(flow, length, acknowledged)
 
 
 @compiled
@@ -215,10 +210,9 @@ def _read_handshake(state: State, slot: int, sender: int, data: Bytes, segment: 
         message = _hello_type(data, body)
     elif not side.sent_record:
         message = u8(data, body) if visible else CLIENT_HELLO + (sender != flow.client)
-    if message == SERVER_HELLO:
-        flow.hello_acknowledged = segment.acknowledged
-    elif message != CLIENT_HELLO:
+    if message not in (CLIENT_HELLO, SERVER_HELLO):
         return
+    side.said_hello, side.hello_acknowledged = True, segment.acknowledged
     flow.kind = Kind.TLS
     if flow.phase == Phase.UNSEEN and flow.slices == 0:
         drop_records(state, flow)

@@ -1,0 +1,48 @@
+"""The lab's traffic gets the same verdicts however it was saved."""
+
+import random
+from importlib.resources import files
+
+import pytest
+
+import dohwatch
+from tests.flows import distortions
+from tests.flows.traffic import quic_connection, tls_connection
+from tests.flows.wire import Frame, merged, pcap
+
+DEMO = files("dohwatch") / "demo.pcap.gz"
+
+
+def scanned(frames, folder):
+    path = folder / "saved.pcap"
+    path.write_bytes(pcap(frames))
+    rows = dohwatch.scan(path, all=True)
+    return sorted((row.client_ip, row.client_port, row.verdict, row.records) for row in rows)
+
+
+def made_up(start):
+    """Padded look-ups over QUIC, and a download over TLS 1.2."""
+    chance = random.Random(0)
+    asked_ms = [0, *(chance.uniform(0, 9000) for _ in range(19))]
+    times_ms = sorted(at + wait for at in asked_ms for wait in (0, 0.3))
+    download = [300, *(-chance.randint(2000, 9000) for _ in range(9))]
+    packets = merged(
+        quic_connection([170, -510] * 20, times_ms, alpn=["doq"], server=("192.0.2.53", 853), start=start),
+        tls_connection(download, sni="www.example", tls13=False, client=("10.0.0.2", 50000), start=start),
+    )
+    return [Frame(each.ts_us, each.data) for each in packets]
+
+
+@pytest.fixture(scope="module")
+def lab(tmp_path_factory):
+    frames = distortions.frames_of(DEMO)
+    frames = sorted(frames + made_up(frames[0].ts_us // 10**6 + 2), key=lambda each: each.ts_us)
+    verdicts = scanned(frames, tmp_path_factory.mktemp("clean"))
+    assert {"tunnel", "dns", "other"} <= {verdict for _, _, verdict, _ in verdicts}
+    return frames, verdicts
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_random_ways_of_saving_give_the_clean_verdicts(lab, seed, tmp_path):
+    frames, verdicts = lab
+    assert scanned(distortions.at_random(frames, random.Random(seed)), tmp_path) == verdicts
