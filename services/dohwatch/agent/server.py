@@ -1,9 +1,11 @@
 """Starts an agent with the parts that its settings ask for, and drains it."""
 
+import logging
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
 from prometheus_client import CollectorRegistry
@@ -28,18 +30,19 @@ from dohwatch.runtime.security.credentials import Credentials
 from dohwatch.runtime.security.listening import listen
 from dohwatch.runtime.security.roles import Role
 from dohwatch.runtime.security.rpc import Dialer
-from dohwatch.runtime.state import claimed
+from dohwatch.runtime.state import NoDefaultFolder, claimed, claimed_by_default
 from dohwatch.scanning.posted import CaptureScanner
 from dohwatch.web.app import create_app
 from dohwatch.web.classify import ClassifyEndpoint
 from dohwatch.web.metrics import Metrics
 from dohwatch.web.routes import page_router
-from dohwatch_common.errors import InputError
 from dohwatch_models import bundle
 from dohwatch_scheduler.decision import Settings
 
 if TYPE_CHECKING:
     from dohwatch.monitor.watch import WatchSettings
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -66,13 +69,13 @@ async def running_agent(settings: AgentSettings, dialer: Dialer | None = None) -
     async with AsyncExitStack() as stack:
         lists, registry = ListFiles(settings.lists), new_registry("agent")
         listener = stack.enter_context(listen(settings.host, settings.port, settings.credentials))
-        stack.enter_context(claimed(settings.state, "agent"))
+        state = _state_folder(settings, stack)
         sources = _edge_sources(settings, dialer or Dialer(Role.EDGE, settings.credentials), registry)
         model = _usable_model(settings)
 
         recorder = None
-        if settings.keep_flows:
-            folder = _state(settings, "--keep-flows") / flow_store.FOLDER
+        if state and settings.keep_flows:
+            folder = state / flow_store.FOLDER
             recorder = FlowRecorder(folder, settings.keep_flows, lambda: lists.current.resolvers)
             registry.register(RecorderMetrics(recorder))
             await stack.enter_async_context(background(recorder.run()))
@@ -85,15 +88,15 @@ async def running_agent(settings: AgentSettings, dialer: Dialer | None = None) -
             )
         engine: Engine = pipeline or Unscheduled(model, lambda: lists.current)
         await stack.enter_async_context(background(lists.keep_current(), *engine.upkeep()))
-        if pipeline and settings.take_bundles:
-            await stack.enter_async_context(following(_follower(settings, pipeline), registry))
+        if state and pipeline and settings.take_bundles:
+            await stack.enter_async_context(following(_follower(settings, state, pipeline), registry))
 
         watch = None
-        if pipeline and settings.watch:
+        if state and pipeline and settings.watch:
             from dohwatch.monitor.watch import Watch  # only Linux can import it
 
             listening, record = listener.getsockname()[:2], recorder.add_slices if recorder else None
-            watch = Watch(settings.watch, pipeline, lists, settings.state, listening, record)
+            watch = Watch(settings.watch, pipeline, lists, state, listening, record)
             registry.register(watch.metrics)
             await stack.enter_async_context(watch.running())
 
@@ -128,14 +131,29 @@ def _edge_sources(settings: AgentSettings, dialer: Dialer, registry: CollectorRe
     return Sources(edges, directory, dialer, settings.zone, any_bundle=settings.take_bundles)
 
 
-def _follower(settings: AgentSettings, pipeline: Pipeline) -> Follower:
-    store = bundle_store.BundleStore(_state(settings, "--take-bundles") / bundle_store.FOLDER)
+def _follower(settings: AgentSettings, state: Path, pipeline: Pipeline) -> Follower:
+    store = bundle_store.BundleStore(state / bundle_store.FOLDER)
     return Follower(
         store, pipeline.channels, lambda models: pipeline.use(models[0]), settings.credentials, both=False
     )
 
 
-def _state(settings: AgentSettings, option: str) -> Path:
-    if settings.state is None:
-        raise InputError(f"{option} needs --state, to keep them across restarts")
-    return settings.state
+def _state_folder(settings: AgentSettings, stack: AsyncExitStack) -> Path | None:
+    """None if nothing is to be kept, so that such an agent needs no home and takes no other's folder."""
+    if settings.state:
+        stack.enter_context(claimed(settings.state, "agent"))
+        return settings.state
+    needs_to_last = settings.keep_flows or settings.take_bundles
+    if not (settings.watch or needs_to_last):
+        return None
+    interfaces = sorted(settings.watch.capture.interfaces) if settings.watch else []
+    try:
+        folder = stack.enter_context(claimed_by_default(" ".join(["watching", *interfaces])))
+    except NoDefaultFolder as error:
+        if needs_to_last:
+            raise
+        # A sensor that alerts and forgets is better than none.
+        log.warning("findings and marks will be lost when the agent stops: %s", error)
+        return Path(stack.enter_context(TemporaryDirectory(prefix="dohwatch-")))
+    log.info("keeping state in %s", folder)
+    return folder

@@ -5,10 +5,10 @@ The scan's table, the report, the page, alerts and exports all show this one thi
 
 from collections.abc import Iterable
 from hashlib import sha256
-from itertools import islice
 from typing import Literal, NamedTuple, get_args
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from dohwatch.detect.report import Report, ScanCoverage
 from dohwatch.detect.result import FOUND, Basis, Connection, Protocol, Transport, Verdict
@@ -16,8 +16,10 @@ from dohwatch.detect.sample import records_of
 
 Severity = Literal["high", "medium", "low"]
 SEVERITIES: tuple[Severity, ...] = get_args(Severity)
+Status = Literal["open", "handled", "false", "sanctioned"]
+STATUSES: tuple[Status, ...] = get_args(Status)
 
-MAX_COMMUNITY_IDS = 256  # for each verdict of a finding
+MAX_COMMUNITY_IDS = 256  # for each verdict of a finding: half are its first, and half its latest
 MAX_NAMES = 16
 MAX_GROUPS = 50_000  # of each verdict, so that a flood of one cannot push out another
 MAX_FINDINGS = 20_000  # in a summary
@@ -35,6 +37,7 @@ class Period(Struct, gc=False):
     bytes_up: int
     bytes_down: int
     community_ids: list[str]
+    last_start_ts: float = 0.0  # when its latest connection began
 
 
 class Counted(NamedTuple):
@@ -87,6 +90,10 @@ class FindingRow(Struct, kw_only=True, gc=False):
     names: list[str]
     transports: list[Transport]
     timeline: list[Period]
+    status: Status = "open"
+    note: str = ""
+    until: float | None = None  # when its mark expires
+    mark_id: str | None = None  # the finding's own id, or that of a wider mark
 
 
 class Finding(Struct, gc=False):
@@ -97,6 +104,8 @@ class Finding(Struct, gc=False):
     examples: dict[Verdict, Connection] = {}  # the connection that shows each verdict best
     names: list[str] = []
     transports: list[Transport] = []
+    # Each different `sni` and `looked_up` of its connections. With over MAX_NAMES, some are missing.
+    namings: list[tuple[str | None, str | None]] = []
 
     @property
     def verdict(self) -> Verdict:
@@ -126,11 +135,17 @@ class Finding(Struct, gc=False):
         if (period := self.periods.get(row.verdict)) is None:
             period = self.periods[row.verdict] = Period(row.verdict, row.ts, row.last_ts, 0, 0, 0, [])
             before = None
-        period.connections += before is None
+        if before is None:
+            period.connections += 1
+            period.last_start_ts = max(period.last_start_ts, row.ts)
+            if len(self.namings) <= MAX_NAMES and (row.sni, row.looked_up) not in self.namings:
+                self.namings.append((row.sni, row.looked_up))
         period.bytes_up += row.bytes_up - (before.bytes_up if before else 0)
         period.bytes_down += row.bytes_down - (before.bytes_down if before else 0)
         period.first_ts, period.last_ts = min(period.first_ts, row.ts), max(period.last_ts, row.last_ts)
-        if len(period.community_ids) < MAX_COMMUNITY_IDS and row.community_id not in period.community_ids:
+        if row.community_id not in period.community_ids:
+            if len(period.community_ids) == MAX_COMMUNITY_IDS:
+                del period.community_ids[MAX_COMMUNITY_IDS // 2]
             period.community_ids.append(row.community_id)
         if row.sni and row.sni not in self.names and len(self.names) < MAX_NAMES:
             self.names.append(row.sni)
@@ -151,6 +166,15 @@ class Finding(Struct, gc=False):
         if not period.connections:
             del self.periods[counted.verdict], self.examples[counted.verdict]
 
+    def representatives(self) -> list[Connection]:
+        """A rule that covers all these rows covers the finding: one for each name, with the latest times."""
+        example, period = self.example, self.period
+        namings = [*self.namings, (None, None)] if len(self.namings) > MAX_NAMES else self.namings
+        return [
+            replace(example, sni=sni, looked_up=looked_up, ts=period.last_start_ts, last_ts=period.last_ts)
+            for sni, looked_up in namings
+        ]
+
     def row(self) -> FindingRow:
         example, period = self.example, self.period
         sizes, times_ms = records_of(example.sample or b"")
@@ -168,6 +192,7 @@ class Finding(Struct, gc=False):
             names=self.names,
             transports=self.transports,
             timeline=sorted(self.periods.values(), key=lambda each: each.first_ts),
+            status="sanctioned" if example.allowed else "open",
         )
 
 
@@ -216,18 +241,14 @@ class Findings:
         return sorted(self._findings.values(), key=rank)
 
     def summary(self, coverage: ScanCoverage | None) -> Summary:
-        return summary_of(self.ranked(), self.connections, coverage)
+        shown = self.ranked()[:MAX_FINDINGS]
+        left_out = self.connections - sum(finding.connections for finding in shown)
+        return Summary([finding.row() for finding in shown], left_out, coverage)
 
 
 def finding_id(row: Connection) -> str:
     """The same on every agent and in every release. The server's name is no part: a client could vary it."""
     return sha256(_ends(row).encode()).hexdigest()[:16]
-
-
-def summary_of(ranked: Iterable[Finding], connections: int, coverage: ScanCoverage | None) -> Summary:
-    shown = list(islice(ranked, MAX_FINDINGS))
-    left_out = connections - sum(finding.connections for finding in shown)
-    return Summary([finding.row() for finding in shown], left_out, coverage)
 
 
 def summarise(report: Report) -> Summary:
@@ -243,6 +264,8 @@ def _ends(row: Connection) -> str:
 def _shows_better(row: Connection, shown: Connection | None) -> bool:
     if shown is None:
         return True
+    if row.allowed != shown.allowed:  # or one sanctioned connection would vouch for the others
+        return shown.allowed
     if shown.sni and not row.sni:  # without its name, a known resolver would seem unknown
         return False
     return row.community_id == shown.community_id or _weight(row) > _weight(shown)

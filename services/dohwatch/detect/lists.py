@@ -5,7 +5,10 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from ipaddress import ip_address
 
-from dohwatch.detect.allow import AllowList, Network
+from msgspec import Struct
+
+from dohwatch.detect.allow import AllowList
+from dohwatch.detect.matching import Network, destination_of, range_text
 from dohwatch.detect.names import Resolvers
 from dohwatch.detect.result import Connection
 
@@ -20,8 +23,11 @@ class Ranges:
     def __bool__(self) -> bool:
         return bool(self._networks)
 
-    def __contains__(self, address: str) -> bool:
-        return bool(self._networks) and self._holds(address)
+    def __contains__(self, address: object) -> bool:
+        return bool(self._networks) and isinstance(address, str) and self._holds(address)
+
+    def texts(self) -> list[str]:
+        return list(map(range_text, self._networks))
 
     def _search(self, address: str) -> bool:
         parsed = ip_address(address)
@@ -39,22 +45,21 @@ class Lists:
         """Whether the row is ordinary DNS that the network's owner has sanctioned. A tunnel never is."""
         if row.verdict != "dns" or not (self.allow or self.own_resolvers):
             return False
-        destination = self.destination(row)
-        if destination is None:
-            return False
-        return destination in self.own_resolvers or self.allow.allows(row.client_ip, destination)
+        if destination_of(row, self.proxies).address in self.own_resolvers:
+            return True
+        return bool(self.allow) and self.allow.allows(row, self.proxies)
 
-    def destination(self, row: Connection) -> str | None:
-        """The address at which the connection ended, if that is known.
+    def sanctions(self) -> "Sanctions":
+        servers = {range_text(rule.server) for rule in self.allow.rules if rule.server}
+        names = {rule.name for rule in self.allow.rules if rule.name}
+        return Sanctions(self.own_resolvers.texts(), self.proxies.texts(), sorted(servers), sorted(names))
 
-        A client can send `CONNECT` to any server of its own, so only a named proxy is believed to have
-        obeyed. And since the destination is what counts, allowing a proxy allows nothing through it.
-        """
-        if not row.target:
-            return row.server_ip
-        if row.server_ip not in self.proxies:
-            return None
-        try:
-            return str(ip_address(row.target.rpartition(":")[0].strip("[]")))
-        except ValueError:  # the proxy was asked for a name
-            return None
+
+class Sanctions(Struct):
+    """What an agent was told is in order, and so must never be blocked. This is stored."""
+
+    own_resolvers: list[str] = []  # addresses and ranges, as are the next two
+    proxies: list[str] = []
+    servers: list[str] = []  # that the allow-list or a mark sanctions, if only for some clients
+    names: list[str] = []  # likewise. One that starts with `*.` stands for the names below it
+    domains: list[str] = []  # of sanctioned tunnels in plain DNS

@@ -3,7 +3,8 @@
 from ipaddress import ip_network
 from pathlib import Path
 
-from dohwatch.detect.allow import AllowList, Network
+from dohwatch.detect.allow import AllowList
+from dohwatch.detect.matching import Network, Selector
 from dohwatch_common.text.lines import open_text, quoted
 from dohwatch_common.text.table import Row, Table
 
@@ -13,7 +14,7 @@ def read_allow_list(path: Path | None) -> AllowList:
         return AllowList()
     with open_text(path) as text:
         rows = Table(text, (), required=["client", "server"]).rows()
-        return AllowList((_network(row, "client"), _network(row, "server")) for row in rows)
+        return AllowList(Selector(_network(row, "client"), _network(row, "server")) for row in rows)
 
 
 def _network(row: Row, column: str) -> Network:

@@ -9,10 +9,9 @@ from msgspec import Struct
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from dohwatch.detect.finding import SEVERITIES
+from dohwatch.detect.finding import SEVERITIES, Severity
 from dohwatch.detect.report import PlainResolver
 from dohwatch.monitor.alerts.delivery import SinkStatus
-from dohwatch.monitor.alerts.tracker import AlertTracker
 
 InterfaceState = Literal["up", "silent", "down", "missing"]
 
@@ -53,6 +52,8 @@ class Status(Struct, kw_only=True):
     lists: list[str]
     broken_lists: dict[str, str]
     save_failures: int
+    names: bool = True  # false if what identifies a server as a resolver is ignored
+    model: str = ""  # the one in force
 
 
 class LossWarnings:
@@ -88,11 +89,13 @@ class LossWarnings:
 
 
 class WatchMetrics(Collector):
-    def __init__(self, status: Callable[[], Status], alerts: AlertTracker) -> None:
-        self._status, self._alerts = status, alerts
+    def __init__(
+        self, status: Callable[[], Status], open_findings: Callable[[], Mapping[Severity, int]]
+    ) -> None:
+        self._status, self._open_findings = status, open_findings
 
     def collect(self) -> Iterator[Metric]:
-        status, findings = self._status(), self._alerts.counts()
+        status, findings = self._status(), self._open_findings()
         links, sinks = status.interfaces, status.sinks
         counter, gauge = CounterMetricFamily, GaugeMetricFamily
         packets, dropped = {one.name: one.packets for one in links}, {one.name: one.dropped for one in links}
@@ -110,8 +113,8 @@ class WatchMetrics(Collector):
         yield counter("dohwatch_live_skipped_slices", "Slices skipped in overload", status.skipped_slices)
         yield gauge("dohwatch_live_queued_slices", "Slices waiting", status.queued_slices)
         yield counter("dohwatch_live_forgotten", "Findings and tallies that made room", status.forgotten)
-        by_severity: dict[str, int] = {each: findings[each] for each in SEVERITIES}
-        yield _family(gauge, "findings", "Client-server pairs", "severity", by_severity)
+        by_severity: dict[str, int] = {each: findings.get(each, 0) for each in SEVERITIES}
+        yield _family(gauge, "findings", "Open findings", "severity", by_severity)
         yield _family(counter, "alerts", "Alerts delivered", "sink", {one.name: one.sent for one in sinks})
         yield _family(
             counter, "alerts_dropped", "Alerts lost", "sink", {one.name: one.dropped for one in sinks}

@@ -5,15 +5,15 @@ import logging
 import socket
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from time import monotonic, time
 
 import numpy as np
-from msgspec.json import encode
 
 from dohwatch.detect.detector import Detector
+from dohwatch.detect.finding import Finding
 from dohwatch.inference.pipeline import Pipeline
 from dohwatch.inference.slices import record_evidence
 from dohwatch.lists.files import ListFiles
@@ -22,12 +22,12 @@ from dohwatch.monitor.alerts.records import alert_of
 from dohwatch.monitor.alerts.tracker import KEPT_S, AlertTracker
 from dohwatch.monitor.capture import Capture
 from dohwatch.monitor.connections import FLAWS, ConnectionTracker
+from dohwatch.monitor.live_store import LiveStore
 from dohwatch.monitor.plain_dns import PlainDnsTracker
 from dohwatch.monitor.self_traffic import own_rows
 from dohwatch.monitor.status import LossWarnings, Status, WatchMetrics
 from dohwatch.monitor.store import SavedPool, StateFile
 from dohwatch.runtime.process import background
-from dohwatch_common.errors import InputError
 from dohwatch_flows.live.parcel import Parcel
 from dohwatch_flows.live.sockets import ANY, CaptureSettings, check
 from dohwatch_flows.meter import MAX_FLOWS
@@ -59,7 +59,7 @@ class Watch:
         settings: WatchSettings,
         pipeline: Pipeline,
         lists: ListFiles,
-        state: Path | None,
+        state: Path,
         listening: tuple[str, int],
         record: Callable[[Slices], None] | None = None,
     ) -> None:
@@ -68,13 +68,13 @@ class Watch:
         self._settings, self._pipeline, self._lists = settings, pipeline, lists
         self._listening, self._record = listening, record
         self._detector = Detector(pipeline.model.card, lists.current, names=settings.names)
-        self._file = StateFile(state) if state else None
-        stored = self._file.load(self._detector.pool) if self._file else ()
-        self.alerts = AlertTracker(settings.quiet_s, settings.per_minute, stored)
+        file = StateFile(state)
+        self.alerts = AlertTracker(settings.quiet_s, settings.per_minute, file.load(self._detector.pool))
+        self.store = LiveStore(file, self.alerts, lists.current.sanctions())
+        self._alert_due = asyncio.Event()
         self._forget_allowed()
-        day = self._file.day() if self._file else None
         self._tracker = ConnectionTracker(
-            self._detector, self.alerts, MAX_FLOWS * settings.capture.workers, day
+            self._detector, self.alerts, MAX_FLOWS * settings.capture.workers, file.day()
         )
         self._tracker.age(time())
         self._plain_dns = PlainDnsTracker(self._detector, self.alerts)
@@ -87,11 +87,8 @@ class Watch:
         )
         self._delivery = Delivery(settings.receivers, state)
         self._sensor = socket.gethostname()
-        # Threads of its own, since uploads can occupy all of the loop's.
-        self._scoring, self._saving = ThreadPoolExecutor(1, "live"), ThreadPoolExecutor(1, "state")
-        self._unsaved: dict[str, bytes | None] = {}
-        self._save_failures, self._save_problem = 0, ""
-        self.metrics = WatchMetrics(self.status, self.alerts)
+        self._scoring = ThreadPoolExecutor(1, "live")  # its own, since uploads can occupy all of the loop's
+        self.metrics = WatchMetrics(self.status, self.store.open_counts)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -101,8 +98,6 @@ class Watch:
                 log.info("watching %s", ", ".join(self._settings.capture.interfaces))
                 if ANY in self._settings.capture.interfaces and self._settings.capture.promiscuous:
                     log.info("`any` is never promiscuous; to watch a mirror port, name it")
-                if not self._file:
-                    log.info("findings last until the agent stops; --state DIR keeps them")
                 try:
                     yield
                 finally:
@@ -127,7 +122,9 @@ class Watch:
             sinks=self._delivery.statuses(alerts.lost_alerts),
             lists=list(problems),
             broken_lists={name: problem for name, problem in problems.items() if problem},
-            save_failures=self._save_failures,
+            save_failures=self.store.failures,
+            names=self._settings.names,
+            model=self._pipeline.model.name,
         )
 
     async def _judge(self, parcel: Parcel) -> None:
@@ -149,12 +146,7 @@ class Watch:
 
         evidence = await loop.run_in_executor(self._scoring, record_evidence, model, score, slices)
         self._tracker.add(slices, unfilled, evidence, monotonic())
-        self._send_alerts()
-
-    def _send_alerts(self) -> None:
-        now = time()
-        if released := [alert_of(*each, now, self._sensor) for each in self.alerts.release(now)]:
-            self._delivery.send(released)
+        self._notice_alerts()
 
     async def _keep_up(self) -> None:
         warnings, tidy_at = LossWarnings(), monotonic()
@@ -162,49 +154,57 @@ class Watch:
             await asyncio.sleep(TICK_S)
             self._tracker.age(time())
             self._tracker.settle(now := monotonic())
-            self._send_alerts()
+            self._notice_alerts()
             warnings.check(self.status(), now)
             if now >= tidy_at:
                 tidy_at = now + TIDY_EVERY_S
                 self.alerts.forget(lambda each: each.last_ts < time() - KEPT_S)
             if self._lists.current is not self._detector.lists:
                 self._detector.use_lists(self._lists.current)
+                self.store.sanctions = self._lists.current.sanctions()
                 self._forget_allowed()
 
     def _forget_allowed(self) -> None:
-        allows = self._detector.lists.allows
-        self.alerts.forget(lambda each: bool(each.finding.periods) and allows(each.finding.example))
+        lists = self._detector.lists
+
+        def allowed(finding: Finding) -> bool:
+            return bool(finding.periods) and all(map(lists.allows, finding.representatives()))
+
+        if lists.allow or lists.own_resolvers:
+            self.alerts.forget(lambda each: allowed(each.finding))
 
     async def _keep_saving(self) -> None:
         pool_at, pooled = monotonic() + SAVE_POOL_EVERY_S, 0
         while True:
-            await asyncio.sleep(SAVE_FINDINGS_EVERY_S)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(SAVE_FINDINGS_EVERY_S):
+                    await self._alert_due.wait()
+            self._alert_due.clear()
             if with_pool := monotonic() >= pool_at and self._tracker.pooled > pooled:
                 pool_at, pooled = monotonic() + SAVE_POOL_EVERY_S, self._tracker.pooled
-            await self._save(with_pool=with_pool)
+            await self._save_and_alert(with_pool=with_pool)
 
-    async def _save(self, *, with_pool: bool) -> None:
-        changed = self.alerts.take_unsaved()
-        if not self._file or not (changed or with_pool or self._unsaved):
-            return
-        encoded = {key: encode(each) if each else None for key, each in changed.items()}
-        self._unsaved = unsaved = self._unsaved | encoded
-        pool = SavedPool(self._tracker.detector.pool.state(), self._tracker.day) if with_pool else None
-        try:
-            await asyncio.get_running_loop().run_in_executor(self._saving, self._file.save, unsaved, pool)
-        except InputError as error:
-            self._save_failures += 1
-            if str(error) != self._save_problem:
-                log.error("%s; trying again", error)
-            self._save_problem = str(error)
-        else:
-            self._unsaved, self._save_problem = {}, ""
+    async def _save_and_alert(self, *, with_pool: bool) -> None:
+        """In this order, a kill at any point loses neither an alert nor the finding that one spoke of."""
+        await self.store.save(
+            SavedPool(self._detector.pool.state(), self._tracker.day) if with_pool else None
+        )
+        now = time()
+        if released := [
+            alert_of(*each, now, self._sensor) for each in self.alerts.release(now, saved_only=True)
+        ]:
+            self._delivery.send(released)
+            await self.store.save()
+        self._notice_alerts()
+
+    def _notice_alerts(self) -> None:
+        if self.alerts.may_release(time()):
+            self._alert_due.set()
 
     async def _close(self) -> None:
-        self._send_alerts()
-        await self._save(with_pool=True)
+        await self._save_and_alert(with_pool=True)
         await self._delivery.close()
-        if self.alerts.waiting and not self._file:
-            log.warning("stopping with %d alerts held back by the rate cap", self.alerts.waiting)
-        for threads in (self._scoring, self._saving):
-            await asyncio.to_thread(threads.shutdown)
+        await asyncio.to_thread(self._scoring.shutdown)
+        await self.store.close()
+        if self.store.problem:
+            raise OSError(f"findings could not be saved: {self.store.problem}")

@@ -18,6 +18,7 @@ from dohwatch.inference.engine import Engine
 from dohwatch.runtime.monitoring import metrics_page
 from dohwatch.runtime.security.guard import ANONYMOUS
 from dohwatch.web.classify import PATH, ClassifyEndpoint
+from dohwatch.web.findings import SCHEMAS
 
 # The start of Chromium's DoH connection in the demo capture.
 EXAMPLE = {
@@ -111,4 +112,4 @@ def _describe_classify(document: dict[str, Any]) -> None:
         },
     }
     document["paths"] = {PATH: {"post": operation}} | document["paths"]
-    document.setdefault("components", {}).setdefault("schemas", {}).update(components)
+    document.setdefault("components", {}).setdefault("schemas", {}).update(SCHEMAS | components)

@@ -6,6 +6,7 @@ from ipaddress import ip_network
 import pytest
 
 from dohwatch.detect.allow import AllowList
+from dohwatch.detect.matching import Selector
 from dohwatch.detect.sample import records_of
 from dohwatch.monitor.connections import SETTLED_AFTER_S
 from dohwatch_common.errors import InputError
@@ -97,7 +98,7 @@ def test_connections_that_never_close_enter_the_pool_once_they_are_quiet():
 
 
 def test_the_allow_list_silences_dns_but_not_a_tunnel():
-    allow = AllowList([(ip_network("10.0.0.0/8"), ip_network("192.0.2.1"))])
+    allow = AllowList([Selector(ip_network("10.0.0.0/8"), ip_network("192.0.2.1"))])
     follower = Follower(by_size, allow=allow).follow(pcap(tls_connection(DNS * 20, closes=False)))
     assert said(follower) == []
     follower.follow(pcap(tls_connection(TUNNEL * 20, client=("10.0.0.2", 1), start=START + 5)))

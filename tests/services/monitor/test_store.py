@@ -20,7 +20,8 @@ STORED = Path(__file__).with_name("stored") / "format-1"
 
 def save(folder, tracker, pool, day=None):
     changed = {key: pair and encode(pair) for key, pair in tracker.take_unsaved().items()}
-    StateFile(folder).save(changed, SavedPool(pool.state(), day))
+    StateFile(folder).create()
+    StateFile(folder).save(changed, SavedPool(pool.state(), day), NOW)
 
 
 def test_a_file_of_format_1_gives_its_findings_and_its_evidence(tmp_path):

@@ -1,15 +1,16 @@
 """The findings of watched traffic, and when each is worth an alert. Time is passed in."""
 
-from collections import Counter, OrderedDict
+from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator
 from typing import Literal
 
 from msgspec import Struct
 
 from dohwatch.detect.finding import SEVERITIES, Counted, Finding, Severity, finding_id
+from dohwatch.detect.marks import Marks
 from dohwatch.detect.result import FOUND, Connection, Verdict
 
-Event = Literal["new", "escalated", "repeated", "retracted"]
+Event = Literal["new", "escalated", "repeated", "reopened", "retracted"]
 
 MAX_PAIRS = 50_000  # of tunnels, and again of the others, so that a flood of one cannot push out the other
 KEPT_S = 30 * 24 * 3600
@@ -42,7 +43,7 @@ class AlertTracker:
         stored: Iterable[TrackedFinding] = (),
         capacity: int = MAX_PAIRS,
     ) -> None:
-        self.changes = 0
+        self.marks = Marks()
         self.evictions = 0
         self.lost_alerts = 0  # pushed out with their finding while they waited
         self._quiet_s, self._per_minute, self._capacity = quiet_s, per_minute, capacity
@@ -51,6 +52,7 @@ class AlertTracker:
         self._others: OrderedDict[str, TrackedFinding] = OrderedDict()
         self._pending: dict[Severity, dict[str, TrackedFinding]] = {each: {} for each in SEVERITIES}
         self._unsaved: dict[str, TrackedFinding | None] = {}
+        self._unsaved_alerts: set[str] = set()  # the findings that have had a new one since `take_unsaved`
         for tracked in sorted(stored, key=lambda tracked: tracked.last_ts):
             self._file(tracked)
         self._unsaved = {key: tracked for key, tracked in self._unsaved.items() if tracked is None}
@@ -61,10 +63,9 @@ class AlertTracker:
 
     def ranked(self) -> list[Finding]:
         """The findings by severity, and within one the latest first."""
-        return sorted(self._findings(), key=lambda finding: SEVERITIES.index(finding.severity))
-
-    def counts(self) -> Counter[Severity]:
-        return Counter(finding.severity for finding in self._findings())
+        latest_first = (each for kind in (self._tunnels, self._others) for each in reversed(kind.values()))
+        findings = (tracked.finding for tracked in latest_first if tracked.finding.periods)
+        return sorted(findings, key=lambda finding: SEVERITIES.index(finding.severity))
 
     def note(self, row: Connection, before: Counted | None, *, mid_stream: bool = False) -> Counted | None:
         """Take in the latest on a connection. Returns how it now counts: the next call's `before`."""
@@ -82,7 +83,10 @@ class AlertTracker:
             tracked.last_ts = max(tracked.last_ts, row.last_ts)
         elif before:
             finding.remove(row.community_id, before)
+        waited = tracked.pending
         self._update_alert(tracked, row, severity)
+        if tracked.pending and not (waited and waited.row.verdict == tracked.pending.row.verdict):
+            self._unsaved_alerts.add(key)
         self._file(tracked)
         return Counted.of(row) if found else None
 
@@ -90,29 +94,35 @@ class AlertTracker:
         for tracked in [each for each in (*self._tunnels.values(), *self._others.values()) if unwanted(each)]:
             self._remove(tracked.finding.id)
 
-    def release(self, now: float) -> Iterator[tuple[Finding, PendingAlert]]:
-        """The alerts that the rate cap lets through now, the most severe first. The others wait."""
+    def may_release(self, now: float) -> bool:
         earned = max(now - self._allowance_at, 0) * self._per_minute / _MINUTE_S
         self._allowance, self._allowance_at = min(self._allowance + earned, self._per_minute), now
+        return self._allowance >= 1 and self.waiting > 0
+
+    def release(self, now: float, *, saved_only: bool = False) -> Iterator[tuple[Finding, PendingAlert]]:
+        """The alerts that the rate cap lets through now, the most severe first. The others wait.
+
+        With `saved_only`, so does one that `take_unsaved` has not given out yet, and all behind it.
+        """
         for queue in self._pending.values():
-            while queue and self._allowance >= 1:
+            while queue and self.may_release(now):
+                if saved_only and next(iter(queue)) in self._unsaved_alerts:
+                    return
                 tracked = queue.pop(next(iter(queue)))
                 finding, alert, tracked.pending = tracked.finding, tracked.pending, None
                 assert alert is not None
+                self._unsaved[finding.id] = tracked
+                if alert.event != "retracted" and self.marks.closes(finding, now):  # marked while it waited
+                    continue
                 tracked.last_alerted = finding.verdict if finding.periods else None
                 tracked.last_alerted_at = now
                 self._allowance -= 1
-                self._unsaved[finding.id] = tracked
                 yield finding, alert
 
     def take_unsaved(self) -> dict[str, TrackedFinding | None]:
         """What has changed since the last call. None is a finding that is gone."""
-        unsaved, self._unsaved = self._unsaved, {}
+        unsaved, self._unsaved, self._unsaved_alerts = self._unsaved, {}, set()
         return unsaved
-
-    def _findings(self) -> Iterator[Finding]:
-        latest_first = (each for kind in (self._tunnels, self._others) for each in reversed(kind.values()))
-        return (tracked.finding for tracked in latest_first if tracked.finding.periods)
 
     def _update_alert(
         self, tracked: TrackedFinding, row: Connection, severity_before: Severity | None
@@ -128,15 +138,22 @@ class AlertTracker:
         event: Event
         if verdict is None:
             return
+        if self.marks.closes(finding, row.last_ts):
+            tracked.pending = None
+            return
         if alerted is None:
             event = "new"
         elif verdict != alerted:
             event = "escalated"
-        elif row.verdict == verdict and row.last_ts >= tracked.last_alerted_at + self._quiet_s:
+        elif row.verdict != verdict:
+            return
+        elif self.marks.handled_at(finding, row.last_ts) > tracked.last_alerted_at:
+            event = "reopened"
+        elif row.last_ts >= tracked.last_alerted_at + self._quiet_s:
             event = "repeated"
         else:
             return
-        behind = row if event == "repeated" else finding.example
+        behind = row if event in ("repeated", "reopened") else finding.example
         tracked.pending = PendingAlert(event, finding.severity, behind)
 
     def _file(self, tracked: TrackedFinding) -> None:
@@ -151,7 +168,6 @@ class AlertTracker:
                 queue[key] = tracked
             else:
                 queue.pop(key, None)
-        self.changes += 1
         if len(own) > self._capacity:
             quietest = next(iter(own.values()))
             self.evictions += 1
@@ -162,7 +178,6 @@ class AlertTracker:
         for place in (self._tunnels, self._others, *self._pending.values()):
             place.pop(key, None)
         self._unsaved[key] = None
-        self.changes += 1
 
 
 def _counted_before_restart(finding: Finding, row: Connection) -> Counted | None:

@@ -1,3 +1,5 @@
+from collections import Counter
+
 import pytest
 
 from dohwatch.detect.finding import Counted, finding_id
@@ -9,6 +11,10 @@ QUIET_S = 3600
 
 def add(tracker, verdict="dns", **changes):
     tracker.note(row(verdict, **changes), None)
+
+
+def counts(tracker):
+    return Counter(finding.severity for finding in tracker.ranked())
 
 
 def alerts(tracker, now=NOW):
@@ -69,7 +75,7 @@ def test_an_alert_whose_finding_does_not_last_is_retracted():
     counted = tracker.note(row("tunnel"), None)
     alerts(tracker)
     counted = tracker.note(row("dns"), counted)
-    assert (alerts(tracker), tracker.counts()) == ([("retracted", "high", "10.0.0.1")], {"medium": 1})
+    assert (alerts(tracker), counts(tracker)) == ([("retracted", "high", "10.0.0.1")], {"medium": 1})
     tracker.note(row("other"), counted)
     assert (alerts(tracker), tracker.ranked()) == ([("retracted", "medium", "10.0.0.1")], [])
     add(tracker, port=2)
@@ -100,7 +106,7 @@ def test_a_flood_of_pairs_pushes_out_no_tunnel_and_is_counted():
     add(tracker, "tunnel", client=99)
     for client in range(30):
         add(tracker, client=client)
-    assert tracker.counts() == {"high": 1, "medium": 10}
+    assert counts(tracker) == {"high": 1, "medium": 10}
     assert (tracker.evictions, tracker.lost_alerts, tracker.waiting) == (20, 20, 11)
 
 
