@@ -5,7 +5,7 @@ its certificate, or from a query whose nonce an answer repeats.
 """
 
 from dohwatch_common.native import Bytes, compiled
-from dohwatch_common.native.octets import be16, be32, be64, mix
+from dohwatch_common.native.octets import be16, be32, be64, mix, u8
 from dohwatch_flows.decode.headers import TCP, Headers
 from dohwatch_flows.plain_dns.events import DAY_S, add_to_pair, begin_event
 from dohwatch_flows.plain_dns.lookups import store_name
@@ -31,6 +31,24 @@ def _magic_key(magic: int, server_low: int) -> int:
 
 
 @compiled
+def may_be_encrypted(dns: DnsState, data: Bytes, headers: Headers) -> bool:
+    """A test that is cheap enough for every packet."""
+    if headers.at + MIN_MESSAGE_BYTES > headers.end:
+        return False
+    tcp = headers.protocol == TCP
+    first = u8(data, headers.at + 2 * tcp)
+    if first == ANSWER_MAGIC >> 56 or first == 0xFF or dns.control.dnscrypt_seen:
+        return True
+    return not tcp and _has_query_length(headers)
+
+
+@compiled
+def _has_query_length(headers: Headers) -> bool:
+    """Clients pad either the whole query or its plain text, which leaves 4 bytes over."""
+    return (headers.wire_end - headers.at) & (PADDING_BLOCK - 1) & ~4 == 0
+
+
+@compiled
 def add_encrypted(dns: DnsState, data: Bytes, headers: Headers, ts_us: int) -> bool:
     """Count the packet and return true, if it begins an encrypted query or answer."""
     tcp = headers.protocol == TCP
@@ -48,8 +66,7 @@ def add_encrypted(dns: DnsState, data: Bytes, headers: Headers, ts_us: int) -> b
         begin_event(dns, headers, True, ts_us)
         add_to_pair(dns, True)
         return True
-    # Clients pad either the whole query or its plain text, which leaves 4 bytes over.
-    if not tcp and (headers.wire_end - at) % PADDING_BLOCK in (0, 4):
+    if not tcp and _has_query_length(headers):
         nonce = be64(data, at + QUERY_NONCE_AT)
         query = dns.encrypted_queries[mix(0, nonce) & DNSCRYPT_KEYS - 1]
         query.nonce, query.bytes = nonce, headers.bytes

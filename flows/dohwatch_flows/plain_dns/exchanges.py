@@ -5,8 +5,9 @@ from dohwatch_common.native.octets import copy, mix
 from dohwatch_flows.coverage import Kind
 from dohwatch_flows.plain_dns.dnscrypt import add_certificate_message, asks_for_certificate, read_certificates
 from dohwatch_flows.plain_dns.events import DNS_PORT, add_to_pair, has_pair, set_network, socket_key
-from dohwatch_flows.plain_dns.lookups import remember_addresses
+from dohwatch_flows.plain_dns.lookups import prefetch_lookups, remember_addresses
 from dohwatch_flows.plain_dns.message import Form, Type
+from dohwatch_flows.plain_dns.screening import needs_scoring
 from dohwatch_flows.plain_dns.state import OPEN_QUERIES, DnsState
 
 
@@ -23,9 +24,12 @@ def add_message(dns: DnsState, data: Bytes) -> int:
             _queue(dns, data)
         return Kind.PLAIN_DNS.value
     _join_query_and_answer(dns)
+    if not event.from_client:
+        prefetch_lookups(dns, data)
     kind = _add_to_resolver(dns, data)
     event.connected = not event.from_client and remember_addresses(dns, data)
-    _queue(dns, data)
+    if needs_scoring(dns, data):
+        _queue(dns, data)
     return kind
 
 

@@ -6,7 +6,7 @@ from dohwatch_flows.packets import SECOND_US
 from dohwatch_flows.plain_dns.events import DAY_S, HOUR_S, keep_text
 from dohwatch_flows.plain_dns.message import address_of, is_address
 from dohwatch_flows.plain_dns.state import MAX_NAMES, DnsState
-from dohwatch_flows.plain_dns.table import ABSENT, claim_row, find_row
+from dohwatch_flows.plain_dns.table import ABSENT, FNV_PRIME, claim_row, find_row, prefetch_slots
 
 NO_LOOKUP = 0
 MAX_ADDRESSES = 32  # of one answer
@@ -26,8 +26,8 @@ def store_name(dns: DnsState, keep_s: int) -> int:
     """Keep the name in hand, and return its number."""
     name, digest = dns.message.name, dns.control.seed
     for at in range(name.size):
-        digest = mix(digest, u8(name.data[:], at))
-    number_without_row = digest & 0x3FFFFFFFFFFFFFFF & ~ROW_MASK | MAX_NAMES
+        digest = (digest ^ u8(name.data[:], at)) * FNV_PRIME
+    number_without_row = mix(digest, 0) & 0x3FFFFFFFFFFFFFFF & ~ROW_MASK | MAX_NAMES
     row, is_new = claim_row(dns.name_table, _name_key(number_without_row), dns.event.now_s, keep_s)
     if is_new:
         dns.names[row].number = number_without_row | row
@@ -38,6 +38,16 @@ def store_name(dns: DnsState, keep_s: int) -> int:
 @compiled
 def _name_key(number: int) -> int:
     return mix(0, number & ~ROW_MASK)
+
+
+@compiled
+def prefetch_lookups(dns: DnsState, data: Bytes) -> None:
+    """So that the waits for each address's slots overlap."""
+    message = dns.message
+    for index in range(min(message.answers, MAX_ADDRESSES)):
+        if is_address(message.records[index]):
+            high, low = address_of(message.records[index], data)
+            prefetch_slots(dns.lookup_table, _lookup_key(dns, dns.event.client_key, high, low))
 
 
 @compiled

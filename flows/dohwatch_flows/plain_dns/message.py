@@ -101,9 +101,12 @@ class Message(Struct):
 def read_name(name: Name, data: Bytes, start: int, at: int, end: int) -> int:
     """Read from a message that begins at `start`. Returns where the name ends, `BAD_NAME` or `CUT_NAME`."""
     size = labels = pointers = after = 0
+    run = at  # labels are copied together, up to a pointer or the root
     name.size = name.labels = name.starts[0] = 0
     while at < end:
         length = u8(data, at)
+        if length == 0 or length >= POINTER:
+            copy(name.data[:], size - (at - run), data, run, at - run)
         if length == 0:
             name.size, name.labels, name.starts[labels] = size, labels, size
             return after if pointers else at + 1
@@ -115,13 +118,12 @@ def read_name(name: Name, data: Bytes, start: int, at: int, end: int) -> int:
             target = start + (be16(data, at) & 0x3FFF)
             if target >= at or pointers > MAX_POINTERS:
                 return BAD_NAME
-            at = target
+            at = run = target
             continue
         if length > MAX_LABEL_BYTES or size + 1 + length >= MAX_NAME_BYTES:
             return BAD_NAME
         if at + 1 + length > end:
             break
-        copy(name.data[:], size, data, at, 1 + length)
         name.starts[labels] = size
         size, labels, at = size + 1 + length, labels + 1, at + 1 + length
     return CUT_NAME

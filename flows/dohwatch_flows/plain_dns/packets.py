@@ -4,7 +4,7 @@ from dohwatch_common.native import Bytes, compiled
 from dohwatch_common.native.octets import be16, be32, u8
 from dohwatch_flows.coverage import Kind
 from dohwatch_flows.decode.headers import TCP, Headers
-from dohwatch_flows.plain_dns.dnscrypt import add_encrypted, asks_for_certificate
+from dohwatch_flows.plain_dns.dnscrypt import add_encrypted, asks_for_certificate, may_be_encrypted
 from dohwatch_flows.plain_dns.events import DNS_PORT, begin_event, host_key
 from dohwatch_flows.plain_dns.exchanges import add_message
 from dohwatch_flows.plain_dns.lookups import NO_LOOKUP, note_connection
@@ -25,18 +25,20 @@ QUIC_VERSION_PREFIXES = (0xFF00, 0xFACE, int.from_bytes(b"Q0"), int.from_bytes(b
 @compiled
 def add_dns_packet(dns: DnsState, data: Bytes, headers: Headers, ts_us: int) -> int:
     """The `Kind` to count the packet under, or `NOT_DNS` if the flow table is to have it."""
-    if add_encrypted(dns, data, headers, ts_us):
+    if may_be_encrypted(dns, data, headers) and add_encrypted(dns, data, headers, ts_us):
         return Kind.DNSCRYPT.value
     on_dns_port = headers.source_port == DNS_PORT or headers.destination_port == DNS_PORT
     if headers.protocol == TCP:
-        if not on_dns_port:
-            return NOT_DNS
-        begin_event(dns, headers, headers.destination_port == DNS_PORT, ts_us)
-        return add_segment(dns, data, headers)
-    # One question, and fewer than 256 answers.
-    if on_dns_port or (headers.at + HEADER_BYTES < headers.end and be32(data, headers.at + 4) >> 8 == 0x100):
+        return _add_segment(dns, data, headers, ts_us) if on_dns_port else NOT_DNS
+    if on_dns_port or (headers.at + HEADER_BYTES < headers.end and be16(data, headers.at + 4) == 1):
         return _add_datagram(dns, data, headers, on_dns_port, ts_us)
     return NOT_DNS
+
+
+@compiled
+def _add_segment(dns: DnsState, data: Bytes, headers: Headers, ts_us: int) -> int:
+    begin_event(dns, headers, headers.destination_port == DNS_PORT, ts_us)
+    return add_segment(dns, data, headers)
 
 
 @compiled

@@ -15,6 +15,7 @@ MAX_LOOKUPS = 1 << 18
 MAX_NAMES = 1 << 16
 MAX_STREAMS = 1 << 12
 OPEN_QUERIES = 1 << 13
+SCORED_DOMAIN_KEYS = 1 << 16
 DNSCRYPT_KEYS = 1 << 10
 
 STREAM_BUFFER_BYTES = 2048
@@ -126,6 +127,7 @@ class Event(Struct):
     now_s: int  # on a clock that starts at 0 and never goes back
     exchange_key: int  # the same for a query and its answer
     not_dns: bool
+    plain: bool  # nothing in it could score
     # Where its bytes are in the queue.
     start: int
     end: int
@@ -152,6 +154,7 @@ class DnsState(NamedTuple):
     message: Message
     event: Event
     open_queries: Rows[OpenQuery]
+    scored_domains: Rows[Int32]
     queue: Rows[Event]
     queue_bytes: Bytes
     encrypted_queries: Rows[EncryptedQuery]
@@ -174,6 +177,7 @@ def new_dns_state() -> DnsState:
         message=new(Message),
         event=new(Event),
         open_queries=rows(OpenQuery, OPEN_QUERIES),
+        scored_domains=np.zeros(SCORED_DOMAIN_KEYS, np.int32),
         queue=rows(Event, BATCH_MESSAGES + SPARE_MESSAGES),
         queue_bytes=np.empty(BATCH_BYTES + SPARE_BYTES, np.uint8),
         encrypted_queries=rows(EncryptedQuery, DNSCRYPT_KEYS),

@@ -4,16 +4,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dohwatch_common.native import Int32, Rows, Struct, compiled, new, rows
+from dohwatch_common.native import CACHE_LINE_BYTES, Int32, Rows, Struct, compiled, new, prefetch, rows
 
 ABSENT = -1
 PROBES = 16
+FNV_PRIME = 0x100000001B3  # for hashing text a byte at a time
 
 
 class Slot(Struct):
     key: int  # a 64-bit hash, or 0 while the slot is free
     row: Int32
     keep_until_s: Int32  # the earliest is given up first
+
+
+SLOTS_PER_CACHE_LINE = CACHE_LINE_BYTES // Slot.dtype.itemsize
 
 
 class Usage(Struct):
@@ -38,15 +42,21 @@ def find_slot(table: Table, key: int) -> int:
     """The key's slot, or else the one that it would take."""
     slots = table.slots
     mask = len(slots) - 1
-    chosen = key >> 1 & mask
+    chosen, earliest_s = 0, 1 << 31
     for step in range(PROBES):
         index = (key >> 1) + step & mask
         slot = slots[index]
         if slot.key == key | 1 or slot.key == 0:
             return index
-        if slot.keep_until_s < slots[chosen].keep_until_s:
-            chosen = index
+        if slot.keep_until_s < earliest_s:
+            chosen, earliest_s = index, slot.keep_until_s
     return chosen
+
+
+@compiled
+def prefetch_slots(table: Table, key: int) -> None:
+    for step in range(0, PROBES, SLOTS_PER_CACHE_LINE):
+        prefetch(table.slots, (key >> 1) + step & len(table.slots) - 1)
 
 
 @compiled

@@ -7,6 +7,7 @@ import numpy as np
 
 from dohwatch_common.native import Bytes, compiled
 from dohwatch_common.native.octets import mix, u8
+from dohwatch_flows.plain_dns.table import FNV_PRIME
 
 VOWELS = "aeiouy"
 CONSONANT_PAIRS = (
@@ -62,7 +63,7 @@ def hash_text(data: Bytes, at: int, end: int) -> int:
     """Without regard to case, which resolvers change at random to make forged answers harder."""
     digest = end - at
     for index in range(at, end):
-        digest = (digest ^ lower(u8(data, index))) * 0x100000001B3
+        digest = (digest ^ lower(u8(data, index))) * FNV_PRIME
     return mix(digest, 0)
 
 

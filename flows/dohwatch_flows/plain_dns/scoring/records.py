@@ -22,35 +22,20 @@ from dohwatch_flows.plain_dns.scoring.encoding import (
     looks_encoded,
 )
 from dohwatch_flows.plain_dns.scoring.state import Scoring
+from dohwatch_flows.plain_dns.screening import (
+    MAX_HOST_NAME_BYTES,
+    SETTING_TYPES,
+    is_impossible_address,
+    is_usual_option,
+)
 from dohwatch_flows.plain_dns.table import first_sight
 
 NOTIFY, UPDATE = 4, 5
 NAME_TYPES = (Type.NS, Type.CNAME, Type.PTR, Type.MX, Type.SRV, Type.DNAME)
 SIGNATURE_TYPES = (Type.SIG, Type.TKEY, Type.TSIG)
-# These hold keys, signatures and settings, which look random and are not a tunnel's.
-SETTING_TYPES = (
-    Type.SOA,
-    Type.HINFO,
-    Type.NAPTR,
-    Type.DS,
-    Type.SSHFP,
-    Type.RRSIG,
-    Type.NSEC,
-    Type.DNSKEY,
-    Type.NSEC3,
-    Type.TLSA,
-    Type.SVCB,
-    Type.HTTPS,
-    Type.SPF,
-    Type.CAA,
-)
-CLIENT_SUBNET, COOKIE = 8, 10
-MAX_USUAL_OPTION_BYTES = 40
 MAX_POLICY_KEY = 48
 EQUALS, SPACE = b"= "
-MAX_HOST_NAME_BYTES = 64
 # One random IPv4 address in eight is multicast or reserved, so each of those stands for the rest too.
-FIRST_MULTICAST_OCTET = 224
 IMPOSSIBLE_IPV4_BYTES = 64
 
 
@@ -108,31 +93,9 @@ def _new_option_bytes(state: Scoring, domain_key: int, data: Bytes, record: Reco
     while at + 4 <= end:
         code, start = be16(data, at), at + 4
         at = min(start + be16(data, at + 2), end)
-        usual = code in (CLIENT_SUBNET, COOKIE) and at - start <= MAX_USUAL_OPTION_BYTES
-        if not usual:
+        if not is_usual_option(code, at - start):
             size += _if_new(state, domain_key, data, start, at)
     return size
-
-
-@compiled
-def holds_data(message: Message, data: Bytes) -> bool:
-    """A quick test of whether an answer to a look-up of a host is worth measuring."""
-    for index in range(message.answers):
-        record = message.records[index]
-        if is_address(record):
-            if _is_impossible_address(record, data):
-                return True
-        elif record.type not in SETTING_TYPES and record.size > MAX_HOST_NAME_BYTES:
-            return True
-    return message.form == Form.MALFORMED
-
-
-@compiled
-def _is_impossible_address(record: Record, data: Bytes) -> bool:
-    first = u8(data, record.at)
-    if record.type == Type.A:
-        return first >= FIRST_MULTICAST_OCTET
-    return not (first == 0 or first >> 5 == 1 or 0xFC <= first <= 0xFE)
 
 
 @compiled
@@ -173,7 +136,7 @@ def _measure_record(state: Scoring, domain_key: int, data: Bytes, record: Record
         size += message.unread
     if is_address(record):
         measure.data_bytes += size
-        if size and _is_impossible_address(record, data):
+        if size and is_impossible_address(record, data):
             measure.suspect_bytes += IMPOSSIBLE_IPV4_BYTES if record.type == Type.A else size
     elif record.type in NAME_TYPES:
         _measure_target(state, data, record, size > 0)

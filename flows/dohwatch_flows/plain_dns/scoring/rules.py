@@ -5,7 +5,6 @@ from dohwatch_common.native.octets import mix, u8
 from dohwatch_flows.plain_dns.events import add_traffic, keep_text, with_server
 from dohwatch_flows.plain_dns.message import RECURSION_DESIRED, Message, Type, address_of, is_address
 from dohwatch_flows.plain_dns.scoring.records import (
-    holds_data,
     is_usual_type,
     is_zone_upkeep,
     measure_answer,
@@ -18,12 +17,11 @@ from dohwatch_flows.plain_dns.scoring.scores import (
     take_back_points,
 )
 from dohwatch_flows.plain_dns.scoring.state import SAMPLES, SKETCH_NAMES, Domain, Scoring
-from dohwatch_flows.plain_dns.scoring.subdomains import HOST_TYPES, measure_name
+from dohwatch_flows.plain_dns.scoring.subdomains import measure_name
+from dohwatch_flows.plain_dns.screening import FREE_CHARACTERS, HOST_TYPES
 from dohwatch_flows.plain_dns.state import OPEN_QUERIES
 from dohwatch_flows.plain_dns.table import ABSENT, find_row, first_sight
 
-# In encoded characters. Chromium's probes and most CDNs' labels are shorter than this.
-FREE_CHARACTERS = 16
 FREE_CHARACTERS_OF_OTHER_TYPES = 20
 MAX_HOST_CHARACTERS = 64
 MAX_BESIDE_HOST_LABEL = 20
@@ -53,7 +51,7 @@ def score_message(state: Scoring, data: Bytes, key: int, has_question: bool) -> 
     message, event = state.message, state.event
     extra = new_extra_bytes(state, key, data) if event.from_client else 0
     row = find_row(state.domain_table, key)
-    if row == ABSENT and not (has_question and (extra or _may_carry_data(state, data))):
+    if row == ABSENT and (event.plain or not has_question):
         return
     row, is_new = claim_domain(state, key)
     domain = state.domains[row]
@@ -69,15 +67,6 @@ def score_message(state: Scoring, data: Bytes, key: int, has_question: bool) -> 
         if has_question and not domain.sample_count:
             _keep_sample(state, domain)
         add_firm_points(state, domain, sent, received)
-
-
-@compiled
-def _may_carry_data(state: Scoring, data: Bytes) -> bool:
-    """Most look-ups are of short host names, and need no row."""
-    message, name = state.message, state.message.name
-    if message.type not in HOST_TYPES or u8(name.starts[:], state.split.subdomain_labels) > FREE_CHARACTERS:
-        return True
-    return not state.event.from_client and holds_data(message, data)
 
 
 @compiled

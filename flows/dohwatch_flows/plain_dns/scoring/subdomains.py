@@ -3,7 +3,7 @@
 from dohwatch_common.native import compiled
 from dohwatch_common.native.octets import be32, mix, u8
 from dohwatch_flows.plain_dns.events import host_key
-from dohwatch_flows.plain_dns.message import Name, Type, label_span
+from dohwatch_flows.plain_dns.message import Name, label_span
 from dohwatch_flows.plain_dns.scoring.encoding import (
     HYPHEN,
     UNDERSCORE,
@@ -15,10 +15,9 @@ from dohwatch_flows.plain_dns.scoring.encoding import (
 )
 from dohwatch_flows.plain_dns.scoring.state import Scoring
 from dohwatch_flows.plain_dns.scoring.suffixes import ROOT_HASH, is_suffix
+from dohwatch_flows.plain_dns.screening import HOST_TYPES
 from dohwatch_flows.plain_dns.table import first_sight, has_seen
 
-# What programs ask in order to reach a host, and resolvers in order to find its zone.
-HOST_TYPES = (Type.A, Type.AAAA, Type.HTTPS, Type.SVCB, Type.PTR, Type.NS, Type.SOA, Type.DS, Type.DNSKEY)
 PUNYCODE = int.from_bytes(b"xn--")
 DKIM = int.from_bytes(b"dkim")
 ANY_CASE = 0x20202020
