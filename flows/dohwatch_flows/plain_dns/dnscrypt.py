@@ -22,6 +22,7 @@ CERTIFICATE_BYTES = 124
 CLIENT_MAGIC_AT = 104  # in a certificate
 QUERY_NONCE_AT = 40
 MIN_MESSAGE_BYTES = 48
+MAX_SEGMENT_BYTES = 1200  # longer ones are mostly downloads, whose bytes the meter need not load
 PADDING_BLOCK = 64
 
 
@@ -32,14 +33,13 @@ def _magic_key(magic: int, server_low: int) -> int:
 
 @compiled
 def may_be_encrypted(dns: DnsState, data: Bytes, headers: Headers) -> bool:
-    """A test that is cheap enough for every packet."""
-    if headers.at + MIN_MESSAGE_BYTES > headers.end:
-        return False
-    tcp = headers.protocol == TCP
-    first = u8(data, headers.at + 2 * tcp)
-    if first == ANSWER_MAGIC >> 56 or first == 0xFF or dns.control.dnscrypt_seen:
-        return True
-    return not tcp and _has_query_length(headers)
+    """A test that is cheap enough for every packet. Sizes vary at random, so it does not branch on them."""
+    size, tcp = headers.end - headers.at, headers.protocol == TCP
+    fits = (size >= MIN_MESSAGE_BYTES) & ((size <= MAX_SEGMENT_BYTES) | (not tcp))
+    # Where the size does not fit, a byte of the header is read instead.
+    first = u8(data, min(headers.at, headers.end) - 1 + fits * (1 + 2 * tcp))
+    starts_right = (first == ANSWER_MAGIC >> 56) | (first == 0xFF) | dns.control.dnscrypt_seen
+    return fits & (starts_right | (_has_query_length(headers) & (not tcp)))
 
 
 @compiled
