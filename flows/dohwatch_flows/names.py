@@ -80,9 +80,9 @@ def _unpack(packed: bytes) -> Names:
     alpn: list[str] = []
     while protocols and protocols[0] < len(protocols) and len(alpn) < MAX_ALPN_ENTRIES:
         protocol, protocols = _counted(protocols)
-        alpn.append(_text(protocol))
+        alpn.append(printable(protocol))
     target = _proxy_target(request) if request else None
-    return Names(_text(sni.lower()) or None, tuple(alpn), target, ech=ech)
+    return Names(printable(sni.lower()) or None, tuple(alpn), target, ech=ech)
 
 
 def _counted(data: bytes) -> tuple[bytes, bytes]:
@@ -90,13 +90,13 @@ def _counted(data: bytes) -> tuple[bytes, bytes]:
     return data[1 : 1 + data[0]], data[1 + data[0] :]
 
 
-def _text(raw: bytes) -> str:
+def printable(raw: bytes) -> str:
     return UNPRINTABLE.sub(lambda found: f"\\x{ord(found[0]):02x}", raw.decode("latin-1"))
 
 
 def _proxy_target(request: bytes) -> str | None:
     if found := HTTP_CONNECT.match(request):
-        return _text(found[1].lower())
+        return printable(found[1].lower())
     if found := SOCKS4_CONNECT.match(request):
         port, address, name = found.groups()
         return _endpoint(address, name if address.startswith(bytes(3)) else None, port)
@@ -111,5 +111,5 @@ def _proxy_target(request: bytes) -> str | None:
 def _endpoint(address: bytes, name: bytes | None, port: bytes) -> str | None:
     if len(port) < 2 or not (name or address):
         return None
-    host = _text(name.lower()) if name else str(ip_address(address))
+    host = printable(name.lower()) if name else str(ip_address(address))
     return f"[{host}]:{int.from_bytes(port)}" if ":" in host else f"{host}:{int.from_bytes(port)}"

@@ -2,7 +2,15 @@
 
 from dohwatch_common.native import Bytes, compiled
 from dohwatch_common.native.octets import be16, mix, u8
-from dohwatch_flows.plain_dns.message import Form, Message, Record, Type, is_address
+from dohwatch_flows.plain_dns.message import (
+    NO_SUCH_NAME,
+    RESPONSE_CODE,
+    Form,
+    Message,
+    Record,
+    Type,
+    is_address,
+)
 from dohwatch_flows.plain_dns.state import DnsState
 from dohwatch_flows.plain_dns.table import first_sight, has_seen
 
@@ -27,6 +35,7 @@ SETTING_TYPES = (
 )
 # In encoded characters. Chromium's probes and most CDNs' labels are shorter than this.
 FREE_CHARACTERS = 16
+MIN_FAILING_CHARACTERS = 10  # shorter names count from this length on, if they do not exist
 MAX_HOST_NAME_BYTES = 64
 CLIENT_SUBNET, COOKIE = 8, 10
 MAX_USUAL_OPTION_BYTES = 40
@@ -44,6 +53,7 @@ def needs_scoring(dns: DnsState, data: Bytes) -> bool:
     starts, text = name.starts[:], name.data[:]
     domain_at, top_at = u8(starts, max(name.labels - 2, 0)), u8(starts, max(name.labels - 1, 0))
     short = max(domain_at, top_at - domain_at, name.size - top_at) <= FREE_CHARACTERS
+    short &= message.flags & RESPONSE_CODE != NO_SUCH_NAME or domain_at <= MIN_FAILING_CHARACTERS
     event.plain = (
         short and message.type in HOST_TYPES and _has_plain_records(message, data, event.from_client)
     )

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dohwatch_flows.addresses import as_addresses
-from dohwatch_flows.names import _text
+from dohwatch_flows.names import printable
 from dohwatch_flows.packets import SECOND_US
 
 
@@ -60,6 +60,6 @@ def name_text(text: np.void) -> str:
     """A row of `state.Text` as printable ASCII. Other bytes, and dots inside a label, appear as `\\xNN`."""
     data, labels = text["data"][: text["size"]].tobytes(), []
     while data:
-        labels.append(_text(data[1 : 1 + data[0]]).replace(".", r"\x2e"))
+        labels.append(printable(data[1 : 1 + data[0]]).replace(".", r"\x2e"))
         data = data[1 + data[0] :]
     return ".".join(labels)

@@ -119,6 +119,8 @@ QUICK = {
 SLOWER = {
     "hashes to one address": (32, lambda c, n: under(hexed(c, 16), A, FIXED)),
     "short names, no such name": (60, lambda c, n: under(hexed(c, 9), A, rcode=NXDOMAIN)),
+    "shorter names, no such name": (85, lambda c, n: under(hexed(c, 6), A, rcode=NXDOMAIN)),
+    "as an IPv6 reverse look-up": (30, lambda c, n: under(f"{dotted(hexed(c, 16), 1)}.ip6.arpa", A, FIXED)),
     "polls by counter": (50, lambda c, n: under(f"r{n}", CNAME, [target(CNAME, f"zero.{DOMAIN}")])),
     "one label, answered like a CDN": (90, lambda c, n: under(base32(c, 39), A, [public_address(c)])),
     "download in A": (500, lambda c, n: under(f"api.{n:x}1f3c", A, [(A, c.randbytes(4))])),

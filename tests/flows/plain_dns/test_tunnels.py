@@ -8,7 +8,17 @@ import pytest
 from dohwatch_flows.addresses import address_text
 from dohwatch_flows.meter import Meter
 from dohwatch_flows.plain_dns.tunnels import DnsTunnel, earliest_clients
-from tests.flows.plain_dns.designs import DOMAIN, FIXED, QUICK, SLOWER, base32, hexed, public_address, under
+from tests.flows.plain_dns.designs import (
+    DOMAIN,
+    FIXED,
+    QUICK,
+    SLOWER,
+    base32,
+    dotted,
+    hexed,
+    public_address,
+    under,
+)
 from tests.flows.plain_dns.lookups import (
     HOST,
     NULL,
@@ -73,6 +83,18 @@ def test_one_name_a_minute_is_found_within_an_hour_on_a_busy_host(design):
     assert {len(each.name) for each in slow} == {100}
     busy = [asked(everyday(kind, 100), every_s=10, start=START + n) for n, kind in enumerate(ORDINARY)]
     assert found_in(merged(asked(slow, every_s=60), *busy)) == FOUND
+
+
+@pytest.mark.parametrize(
+    "design",
+    [
+        lambda c, n: under(hexed(c, 20), A, [public_address(c)]),
+        lambda c, n: under(f"{hexed(c, 20)}._tcp", A, None),
+        lambda c, n: under(dotted(hexed(c, 16), 1), A, None),
+    ],
+)
+def test_no_disguise_hides_a_large_upload(design):
+    assert found_in(asked(run(design, 3000), every_s=0.005)) == FOUND
 
 
 def test_a_few_long_names_a_day_add_up():

@@ -3,7 +3,15 @@
 from dohwatch_common.native import Bytes, compiled
 from dohwatch_common.native.octets import mix, u8
 from dohwatch_flows.plain_dns.events import add_traffic, keep_text, with_server
-from dohwatch_flows.plain_dns.message import RECURSION_DESIRED, Message, Type, address_of, is_address
+from dohwatch_flows.plain_dns.message import (
+    NO_SUCH_NAME,
+    RECURSION_DESIRED,
+    RESPONSE_CODE,
+    Message,
+    Type,
+    address_of,
+    is_address,
+)
 from dohwatch_flows.plain_dns.scoring.records import (
     is_usual_type,
     is_zone_upkeep,
@@ -16,9 +24,9 @@ from dohwatch_flows.plain_dns.scoring.scores import (
     claim_domain,
     take_back_points,
 )
-from dohwatch_flows.plain_dns.scoring.state import SAMPLES, SKETCH_NAMES, Domain, Scoring
+from dohwatch_flows.plain_dns.scoring.state import SAMPLES, SKETCH_NAMES, Domain, OpenName, Scoring
 from dohwatch_flows.plain_dns.scoring.subdomains import measure_name
-from dohwatch_flows.plain_dns.screening import FREE_CHARACTERS, HOST_TYPES
+from dohwatch_flows.plain_dns.screening import FREE_CHARACTERS, HOST_TYPES, MIN_FAILING_CHARACTERS
 from dohwatch_flows.plain_dns.state import OPEN_QUERIES
 from dohwatch_flows.plain_dns.table import ABSENT, find_row, first_sight
 
@@ -28,6 +36,7 @@ MAX_BESIDE_HOST_LABEL = 20
 HASH_CHARACTERS = 44  # a hash or a UUID with a number after it
 UUID_CHARACTERS = 36
 HOST_WEIGHT = 0.4
+REAL_HOST_WEIGHT = 1 / 256
 MIN_POLL_CHARACTERS = 6
 POLL_POINTS = 32
 COUNTER_POLL_POINTS = 8  # for a name that differs by little more than a number
@@ -79,7 +88,7 @@ def _host_points(characters: int) -> tuple[float, float]:
 @compiled
 def _points_of_a_real_host(characters: int) -> float:
     """A little, so that a tunnel cannot hide by answering as a CDN does."""
-    return max(characters - HASH_CHARACTERS, 0) / 4
+    return characters * REAL_HOST_WEIGHT + max(characters - HASH_CHARACTERS, 0) / 4
 
 
 @compiled
@@ -102,21 +111,32 @@ def _score_name(state: Scoring, domain: Domain) -> float:
     if encoded > MAX_HOST_CHARACTERS or (several_labels and not measure.conventional):
         return encoded - FREE_CHARACTERS
     if measure.conventional or is_zone_upkeep(message):
-        if encoded > HASH_CHARACTERS:
-            add_points(state, domain, _points_of_a_real_host(encoded), 0.0, 0.0)
+        characters = encoded + measure.nibbles * (message.type != Type.PTR)
+        if characters >= FREE_CHARACTERS:
+            add_points(state, domain, _points_of_a_real_host(characters), 0.0, 0.0)
         return 0
     if measure.new_characters and (measure.binary or not is_usual_type(message.type)):
         return encoded + ODD_QUERY_POINTS
     waiting = state.open_names[name_key & OPEN_QUERIES - 1]
     if message.type not in HOST_TYPES and encoded:
-        waiting.key, waiting.host_characters = name_key, 0
+        _wait_for_answer(waiting, name_key)
         waiting.poll_points = POLL_POINTS if encoded >= MIN_POLL_CHARACTERS else COUNTER_POLL_POINTS
         return 2 * max(encoded - FREE_CHARACTERS_OF_OTHER_TYPES, 0)
     if encoded >= FREE_CHARACTERS:
-        waiting.key, waiting.host_characters, waiting.poll_points = name_key, encoded, 0
+        _wait_for_answer(waiting, name_key)
+        waiting.host_characters = encoded
         burst, hour = _host_points(encoded)
         add_points(state, domain, burst, hour, 0.0)
+    elif encoded >= MIN_FAILING_CHARACTERS and measure.has_digit:  # Chromium's probes have none
+        _wait_for_answer(waiting, name_key)
+        waiting.failing_characters = encoded
     return 0
+
+
+@compiled
+def _wait_for_answer(waiting: OpenName, name_key: int) -> None:
+    waiting.key = name_key
+    waiting.host_characters = waiting.poll_points = waiting.failing_characters = 0
 
 
 @compiled
@@ -139,6 +159,10 @@ def _score_answer(state: Scoring, domain: Domain, data: Bytes, has_question: boo
         waiting.key = 0
         domain.polls += 1
         return max(points, waiting.poll_points)
+    if waiting.failing_characters and state.message.flags & RESPONSE_CODE == NO_SUCH_NAME:
+        waiting.key = 0
+        burst, hour = _host_points(waiting.failing_characters)
+        add_points(state, domain, burst, hour, 0.0)
     if waiting.host_characters and _is_real_host(state, domain, data):
         waiting.key = 0
         burst, hour = _host_points(waiting.host_characters)
@@ -159,7 +183,7 @@ def _is_real_host(state: Scoring, domain: Domain, data: Bytes) -> bool:
         return True
     addresses, address = _usable_addresses(message, data)
     if not message.flags & RECURSION_DESIRED and (addresses or message.type != Type.A):
-        return message.flags & 0xF == 0
+        return message.flags & RESPONSE_CODE == 0
     if addresses != 1:
         return addresses > 1
     family = int(message.type == Type.AAAA)

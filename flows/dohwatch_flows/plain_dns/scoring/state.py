@@ -63,6 +63,7 @@ class OpenName(Struct):
     key: int
     host_characters: int
     poll_points: int
+    failing_characters: int  # of a name that is too short to count unless it does not exist
 
 
 class Split(Struct):
@@ -84,6 +85,8 @@ class NameMeasure(Struct):
     encoded: int  # new characters that do not read as words
     encoded_in_one_label: int
     binary: bool
+    has_digit: bool
+    nibbles: int  # first labels that spell an IPv6 address
     conventional: bool  # it is about an address, a service or another domain
 
 

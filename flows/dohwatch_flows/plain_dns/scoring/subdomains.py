@@ -19,6 +19,7 @@ from dohwatch_flows.plain_dns.screening import HOST_TYPES
 from dohwatch_flows.plain_dns.table import first_sight, has_seen
 
 PUNYCODE = int.from_bytes(b"xn--")
+ARPA = int.from_bytes(b"arpa")
 DKIM = int.from_bytes(b"dkim")
 ANY_CASE = 0x20202020
 # An encoded label this long is taken for data, though it stands where a domain should.
@@ -95,6 +96,14 @@ def _address_labels(name: Name, labels: int) -> int:
 
 
 @compiled
+def _has_arpa_label(name: Name, labels: int) -> bool:
+    found = False
+    for index in range(labels):
+        found |= _begins_with(name, index, ARPA)
+    return found
+
+
+@compiled
 def _is_conventional(state: Scoring, index: int) -> bool:
     """Whether the label names a service, as `_tcp` does, or ends a whole name inside this one."""
     name = state.message.name
@@ -118,9 +127,10 @@ def measure_name(state: Scoring, domain_key: int, is_new: bool) -> None:
     """Fill `state.name_measure`, and remember the name's parts so that they count once."""
     name, measure, labels = state.message.name, state.name_measure, state.split.subdomain_labels
     measure.characters = measure.new_characters = measure.encoded = measure.encoded_in_one_label = 0
-    measure.data_bytes, measure.binary = 0, False
+    measure.data_bytes, measure.binary, measure.has_digit = 0, False, False
     first = _address_labels(name, labels)
     measure.conventional = first >= IPV4_LABELS - 1
+    measure.nibbles = first if first > IPV4_LABELS else 0
     for index in range(labels):
         at, end = label_span(name, index)
         bits = alphabet_bits(name.data[:], at, end)
@@ -130,6 +140,8 @@ def measure_name(state: Scoring, domain_key: int, is_new: bool) -> None:
         measure.conventional |= _is_conventional(state, index)
     if state.split.internal and labels == name.labels - 2:
         measure.conventional |= _is_conventional(state, labels)  # as in `example.com.home`
+    if measure.nibbles and _has_arpa_label(name, labels):
+        first, measure.conventional = 0, False  # it only looks like a reverse look-up
     if is_new and first < labels:
         _measure_tokens(state, domain_key, first)
 
@@ -147,6 +159,7 @@ def _measure_tokens(state: Scoring, domain_key: int, first_label: int) -> None:
         for after in range(at + 1, end + 1):
             byte = u8(text, after - 1)
             characters += byte != HYPHEN
+            measure.has_digit |= is_digit(byte)
             at_break = after == end or u8(text, after) == HYPHEN
             if at_break and (characters >= MIN_TOKEN or (after == end and index == labels - 1)):
                 if _is_new_token(state, domain_key, hash_text(text, start, after)):
