@@ -7,13 +7,17 @@ from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from itertools import chain, count, islice
 from pathlib import Path
+from time import time
 from typing import Any, Literal, cast, overload
 
 from dohwatch.api.inputs import Frame, Given, flows_in
 from dohwatch.api.table import Table
+from dohwatch.detect.marked_rows import MarkedRows
+from dohwatch.detect.marks import Marks
 from dohwatch.detect.result import Connection, Result
 from dohwatch.inference.classifier import Classifier
 from dohwatch.lists.files import ListSources, read_lists
+from dohwatch.monitor.state_folders import StateFolders
 from dohwatch.scanning.captures import Scan
 from dohwatch.scanning.tables import classify_batches, classify_files, numbered
 from dohwatch_common.errors import InputError
@@ -40,17 +44,22 @@ def scan(
     allow: Named | None = None,
     own_resolvers: str | Iterable[str] = (),
     proxies: str | Iterable[str] = (),
+    marks: bool | Named = False,
 ) -> Table[Connection]:
     """Find encrypted DNS and tunnels in pcap or pcapng files, or folders of them: a row for each connection.
 
     `all` adds other, undecided and allowed connections. With `names=False`, behaviour alone decides.
     `resolvers` is a file of more resolvers, and `allow` a CSV file of sanctioned `client,server` ranges.
     `own_resolvers` and `proxies` are addresses or ranges, as `--own-resolvers` and `--proxy` take them.
+    `marks` treats what is marked as allowed: `True` for the default state folder, or the path of another.
     """
     sources = ListSources(_optional(resolvers), _optional(allow), _texts(proxies), _texts(own_resolvers))
-    scanning = Scan(_model(model), read_lists(sources), all_rows=all, names=names)
-    report = scanning.read(_files(captures)).report()
-    return Table(Connection, report.results, _logged(report.coverage.notices), report.coverage)
+    lists = read_lists(sources)
+    stored = StateFolders(None if marks is True else _optional(marks)).marks() if marks else []
+    marked = MarkedRows(Marks(stored, lists.proxies), time(), all_rows=all)
+    scanning = Scan(_model(model), lists, all_rows=all, names=names).read(_files(captures))
+    rows, coverage = list(marked.rows(scanning.rows())), marked.coverage(scanning.coverage)
+    return Table(Connection, rows, _logged(coverage.notices), coverage)
 
 
 @overload

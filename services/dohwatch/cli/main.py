@@ -13,7 +13,7 @@ from dohwatch.cli.output import notice
 from dohwatch_common.errors import InputError
 
 _PANELS = {
-    "Captures and flows": ("demo", "scan", "flows", "classify", "probe"),
+    "Captures and flows": ("demo", "scan", "flows", "classify", "probe", "findings"),
     "Services": ("up", "agent", "edge", "credentials"),
     "Models": ("train", "evaluate", "papers"),
     "Federation": ("federate", "cloud", "trainer", "label", "rollout"),

@@ -34,7 +34,9 @@ ResolverList = Annotated[
 ]
 AllowFile = Annotated[
     Path | None,
-    Option(envvar="DOHWATCH_ALLOW", metavar="FILE", help="CSV of sanctioned `client,server` ranges."),
+    Option(
+        envvar="DOHWATCH_ALLOW", metavar="FILE", help="Sanctioned resolvers: a `client,server` on each line."
+    ),
 ]
 Proxies = Annotated[
     list[str] | None,
@@ -73,7 +75,22 @@ MetricsPort = Annotated[
     ),
 ]
 State = Annotated[
-    Path | None, Option(envvar="DOHWATCH_STATE", metavar="DIR", help="Keep here what must survive a restart.")
+    Path | None,
+    Option(
+        envvar="DOHWATCH_STATE",
+        metavar="DIR",
+        help="Keep here what must survive a restart. An agent's default is ~/.local/state/dohwatch.",
+    ),
+]
+FindingsState = Annotated[
+    Path | None,
+    Option(
+        "--state",
+        envvar="DOHWATCH_STATE",
+        metavar="DIR",
+        show_default="~/.local/state/dohwatch",
+        help="The agent's state folder, which holds its findings and marks.",
+    ),
 ]
 Logs = Annotated[LogFormat, Option(envvar="DOHWATCH_LOG_FORMAT", case_sensitive=False, help="Of stderr.")]
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from enum import StrEnum
 from pathlib import Path
+from time import time
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Exit, Option
@@ -18,6 +19,7 @@ from dohwatch.cli.options import (
     AllowFile,
     Captures,
     CredentialsFolder,
+    FindingsState,
     Model,
     NoNames,
     OutputFormat,
@@ -27,8 +29,10 @@ from dohwatch.cli.options import (
     check_for_agent,
 )
 from dohwatch.cli.output import Format, batched, notice, progress, write_csv, write_jsonl
+from dohwatch_common.errors import InputError
 
 if TYPE_CHECKING:
+    from dohwatch.detect.marks import Mark
     from dohwatch.detect.report import ScanCoverage
     from dohwatch.detect.result import Connection
     from dohwatch.scanning.captures import Scan
@@ -47,7 +51,7 @@ def scan(
     output_format: OutputFormat = Format.TABLE,
     all_rows: Annotated[
         bool,
-        Option("--all", envvar="DOHWATCH_ALL", help="List other, undecided and allowed connections too."),
+        Option("--all", envvar="DOHWATCH_ALL", help="List other, undecided, allowed and marked rows too."),
     ] = False,
     no_names: NoNames = False,
     model: Model = DEFAULT_MODEL,
@@ -55,6 +59,15 @@ def scan(
     allow: AllowFile = None,
     own_resolvers: OwnResolvers = None,
     proxy: Proxies = None,
+    marks: Annotated[
+        bool,
+        Option(
+            "--marks",
+            envvar="DOHWATCH_MARKS",
+            help="Treat as allowed what the marks in the state folder cover, or with --agent that agent's.",
+        ),
+    ] = False,
+    state: FindingsState = None,
     agent: AgentUrl = None,
     credentials: CredentialsFolder = None,
     report: Annotated[
@@ -78,6 +91,9 @@ def scan(
     if agent:
         check_for_agent(model, resolvers)
     lists = read_lists(ListSources(resolvers, allow, proxy or (), own_resolvers or ()))
+    if state and not marks and "DOHWATCH_STATE" not in os.environ:
+        raise InputError("a scan reads only marks from --state; add --marks")
+    stored_marks = _stored_marks(state, agent, credentials) if marks else []
     with ExitStack() as stack:
         page = None
         if report:
@@ -99,6 +115,15 @@ def scan(
         else:
             scanning = _scanned(captures, model, **wanted)
             rows, coverage = scanning.rows(), lambda: scanning.coverage
+        if stored_marks:
+            from dohwatch.detect.marked_rows import MarkedRows
+            from dohwatch.detect.marks import Marks
+
+            marked, unmarked = (
+                MarkedRows(Marks(stored_marks, lists.proxies), time(), all_rows=all_rows),
+                coverage,
+            )
+            rows, coverage = marked.rows(rows), lambda: marked.coverage(unmarked())
         rows = page.noting(rows) if page else rows
         try:
             _write(rows, coverage, output_format)
@@ -115,6 +140,14 @@ def scan(
         raise Exit(FOUND_STATUS)
     if fail_on and covered.incomplete:
         raise Exit(INCOMPLETE_STATUS)
+
+
+def _stored_marks(state: Path | None, agent: str | None, credentials: Path | None) -> "list[Mark]":
+    from dohwatch.cli.finding_sources import SourceOptions
+
+    typed_state = state and "DOHWATCH_STATE" not in os.environ
+    with SourceOptions(state, None if typed_state else agent, credentials).opened() as stored:
+        return stored.marks()
 
 
 def _scanned(captures: list[str], model: str, **options: Any) -> "Scan":

@@ -133,7 +133,7 @@ class AgentOptions:
             metavar="N",
             min=0,
             max=1_000_000,
-            help="Keep up to N connections in --state, to train on.",
+            help="Keep up to N connections in the state folder, to train on.",
         ),
     ] = 0
     service: ServiceOptions

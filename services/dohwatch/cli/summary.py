@@ -1,4 +1,4 @@
-"""A scan as people read it: who talked to whom, the verdict and why."""
+"""Findings as people read them: who talked to whom, when and how much, the verdict and why."""
 
 import sys
 from collections import Counter
@@ -6,12 +6,13 @@ from collections.abc import Callable, Iterable
 
 import typer
 
-from dohwatch.detect.finding import Finding, Findings
+from dohwatch.detect.finding import FindingRow, Findings
 from dohwatch.detect.result import FOUND, Connection
+from dohwatch.detect.times import duration_text, time_text
 from dohwatch.runtime.text import aligned, printable
 
 MAX_LINES = 200
-_HEADINGS = ("Verdict", "Client", "Server", "Conns", "Why")
+_HEADINGS = ("Verdict", "Client", "Server", "Conns", "First seen (UTC)", "For", "Up", "Down", "Why")
 _STYLES = {"tunnel": "bold red", "dns": "yellow", "undecided": "dim", "other": "dim"}
 _PROTOCOLS = {"doh": "DoH", "dot": "DoT", "doq": "DoQ", "do53": "plain", "dnscrypt": "DNSCrypt", None: ""}
 
@@ -29,10 +30,7 @@ def show_findings(rows: Iterable[Connection], warning: Callable[[], str | None] 
             )
         return
     ranked = findings.ranked()
-    if sys.stdout.isatty():
-        _show_fitted(ranked[:MAX_LINES])
-    else:  # each finding whole on one line, where `grep` can find it
-        print(*aligned([_HEADINGS, *map(_cells, ranked[:MAX_LINES])]), sep="\n")
+    _show([finding.row() for finding in ranked[:MAX_LINES]], stored=False)
     if left := findings.connections - sum(finding.connections for finding in ranked[:MAX_LINES]):
         print(f"... and {left:,} more connections; --format jsonl or csv lists each one.")
     found = (each.example for each in ranked if each.verdict in FOUND and not each.example.domain)
@@ -41,29 +39,63 @@ def show_findings(rows: Iterable[Connection], warning: Callable[[], str | None] 
         typer.secho(printable(f"Resolvers on no list ({len(unlisted):,}): {', '.join(names)}"), bold=True)
 
 
-def _cells(finding: Finding) -> tuple[str, ...]:
-    row = finding.example
+def show_stored(findings: list[FindingRow]) -> None:
+    """With the id and the status of each."""
+    _show(findings, stored=True)
+
+
+def _show(findings: list[FindingRow], *, stored: bool) -> None:
+    if sys.stdout.isatty():
+        _show_fitted(findings, stored)
+        return
+    # Each finding is whole on one line, where `grep` can find it.
+    lines = [
+        ("Id", "Status", *_HEADINGS),
+        *((str(row.alert_id), row.status, *_cells(row)) for row in findings),
+    ]
+    print(*aligned(lines if stored else [line[2:] for line in lines]), sep="\n")
+
+
+def _cells(row: FindingRow) -> tuple[str, ...]:
     address = f"[{row.server_ip}]" if ":" in row.server_ip else row.server_ip
     name = (
         row.sni or (row.domain and f"{row.domain} via") or (row.looked_up and f"{row.looked_up} (looked up)")
     )
     through = row.target and f"{row.target} via"
+    remarks = [
+        row.allowed and "allowed",
+        row.until and f"marked until {time_text(row.until)} UTC",
+        row.note and f"note: {row.note}",
+    ]
     return (
         f"{row.verdict} {_PROTOCOLS[row.protocol]}".strip(),
-        printable(row.client_ip),
+        printable(row.client_ip) + (f" (VLAN {row.vlan})" if row.vlan else ""),
         printable(" ".join(filter(None, [name, through, f"{address}:{row.server_port}"]))),
-        f"{finding.period.connections:,}",
-        printable(row.reason + " (allowed)" * row.allowed),
+        f"{row.connections:,}",
+        time_text(row.first_ts),
+        duration_text(row.last_ts - row.first_ts),
+        _size_text(row.bytes_up),
+        _size_text(row.bytes_down),
+        printable(row.reason + "".join(f" ({remark})" for remark in remarks if remark)),
     )
 
 
-def _show_fitted(findings: list[Finding]) -> None:
+def _size_text(count: float) -> str:
+    for unit in ("B", "kB", "MB", "GB"):
+        if count < 999.5:
+            return f"{count:.{int(count < 9.95 and unit != 'B')}f} {unit}"
+        count /= 1000
+    return f"{count:,.1f} TB"
+
+
+def _show_fitted(findings: list[FindingRow], stored: bool) -> None:
+    """A terminal is too narrow for all the columns, so the time and the volume stand below the reason."""
     from rich import box
     from rich.console import Console
     from rich.table import Column, Table
     from rich.text import Text
 
-    verdict, client, server, connections, why = _HEADINGS
+    verdict, client, server, connections, *_, why = _HEADINGS
     table = Table(
         Column(verdict, no_wrap=True),
         Column(client, overflow="fold"),
@@ -75,7 +107,13 @@ def _show_fitted(findings: list[Finding]) -> None:
         pad_edge=False,
         padding=(0, 1, 0, 0),
     )
-    for finding in findings:
-        first, *others = _cells(finding)
-        table.add_row(Text(first, _STYLES[finding.example.verdict]), *map(Text, others))
+    for row in findings:
+        first, *others, since, lasted, up, down, reason = _cells(row)
+        state = f"\n{row.status}\n{row.alert_id}" if stored else ""
+        amounts = f"\n{since} UTC for {lasted}: {up} up, {down} down"
+        table.add_row(
+            Text.assemble((first, _STYLES[row.verdict] if row.status == "open" else "dim"), state),
+            *map(Text, others),
+            Text.assemble(reason, (amounts, "dim")),
+        )
     Console().print(table)

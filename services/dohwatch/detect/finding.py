@@ -95,6 +95,10 @@ class FindingRow(Struct, kw_only=True, gc=False):
     until: float | None = None  # when its mark expires
     mark_id: str | None = None  # the finding's own id, or that of a wider mark
 
+    @property
+    def severity(self) -> Severity:
+        return _severity(self.verdict, self.listed)
+
 
 class Finding(Struct, gc=False):
     """This is stored, so a new field needs a default."""
@@ -125,7 +129,7 @@ class Finding(Struct, gc=False):
 
     @property
     def severity(self) -> Severity:
-        return "high" if "tunnel" in self.periods else "low" if self.example.listed else "medium"
+        return _severity(self.verdict, self.example.listed)
 
     def add(self, row: Connection, before: Counted | None = None) -> None:
         """Count a connection. `before` is how it was counted last time, if it has grown or changed since."""
@@ -253,6 +257,10 @@ def finding_id(row: Connection) -> str:
 
 def summarise(report: Report) -> Summary:
     return Findings(report.results).summary(report.coverage)
+
+
+def _severity(verdict: Verdict, listed: bool | None) -> Severity:
+    return "high" if verdict == "tunnel" else "low" if listed else "medium"
 
 
 def _ends(row: Connection) -> str:

@@ -49,6 +49,9 @@ class ScanCoverage(Struct):
     plain_verdicts: dict[str, int] = {}  # rows of plain DNS and DNSCrypt by verdict
     plain_resolvers: list[PlainResolver] = []  # the busiest
     incomplete: list[str] = []  # why finding nothing would be no all-clear; follows from the other fields
+    marked: dict[str, int] = {}  # rows that marks silenced, by verdict
+    names: bool = True  # false if what identifies a server as a resolver was ignored
+    model: str = ""
 
     def __post_init__(self) -> None:
         packets, connections = sum(each.packets for each in self.traffic), sum(self.verdicts.values())
@@ -68,9 +71,9 @@ class ScanCoverage(Struct):
         ]
 
     def found(self, verdict: str) -> int:
-        """Rows of this verdict that the user has not sanctioned."""
+        """Rows of this verdict that the user has neither sanctioned nor marked."""
         count = self.verdicts.get(verdict, 0) + self.plain_verdicts.get(verdict, 0)
-        return count - self.allowed * (verdict == "dns")
+        return count - self.allowed * (verdict == "dns") - self.marked.get(verdict, 0)
 
     @property
     def warning(self) -> str | None:
@@ -89,6 +92,9 @@ class ScanCoverage(Struct):
             count = sum(traffic.packets for traffic in kinds)
             return [f"  {title}: {count:,} ({count / packets:.1%}): {parts}"] if count else []
 
+        marked = ", ".join(
+            f"{count:,} {verdict}" for verdict, count in sorted(self.marked.items(), reverse=True)
+        )
         mid_stream, most = self.flawed.get("mid_stream"), self.unexamined
         resolvers = ", ".join(
             f"{each.address} (queries {each.queries:,}, clients {each.clients:,})"
@@ -98,6 +104,7 @@ class ScanCoverage(Struct):
             *([f"Plain DNS went to: {resolvers}"] if resolvers else []),
             f"Coverage: {verdicts.total():,} TLS and QUIC connections, {packets:,} packets",
             f"  judged: {verdicts.total() - verdicts['undecided']:,} ({judged}{allowed})",
+            *([f"  silenced by marks: {marked}"] if marked else []),
             f"  undecided: {verdicts['undecided']:,} (too short, or not captured whole)",
             *([f"  met mid-stream, so without a name: {mid_stream:,}"] if mid_stream else []),
             *share("packets examined", [each for each in self.traffic if each.examined]),
@@ -106,6 +113,7 @@ class ScanCoverage(Struct):
             ),
             *share("could not be decoded", [each for each in self.traffic if each.undecodable]),
             *([f"  largest part not examined: {most.label} ({most.packets:,} packets)"] if most else []),
+            *([] if self.names else ["  names, ALPN and ports were ignored"]),
         ]
 
 

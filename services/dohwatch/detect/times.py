@@ -40,3 +40,10 @@ def duration_s(text: str) -> float | None:
 def time_text(ts: float) -> str:
     """In UTC, to the second. A damaged capture can hold any number."""
     return datetime.fromtimestamp(min(max(ts, 0), _LATEST), UTC).strftime("%Y-%m-%d %H:%M:%S")
+
+
+def duration_text(seconds: float) -> str:
+    for unit, unit_s in (("d", 24 * 3600), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * unit_s:
+            return f"{seconds / unit_s:,.0f} {unit}"
+    return f"{seconds:.0f} s" if seconds >= 1 else "<1 s"
