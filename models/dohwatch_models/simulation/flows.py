@@ -14,8 +14,8 @@ from dohwatch_models.simulation.resolving import Resolving
 _MOST_RECORDS = 160
 
 _LABELS: dict[Label, float] = {"other": 5, "dns": 3.2, "tunnel": 1.8}
-_WIRES = {"h1": 1.3, "h2": 5, "h3": 1.6, "tls": 1.6, "quic": 0.8}
-_OTHER_WIRES = _WIRES | {"h3": 1.0, "quic": 0.3}  # little but DNS uses QUIC for small messages
+_WIRES = {"h1": 1.3, "h2": 5, "h3": 2, "tls": 1.6, "quic": 0.8}
+_OTHER_WIRES = _WIRES | {"h3": 1.5, "quic": 0.3}  # little but DNS uses QUIC for small messages
 _ASKING: dict[Label, dict[Callable[[Resolving, Random], Talk], float]] = {
     "dns": {
         lookups.browsing: 9,
@@ -23,11 +23,24 @@ _ASKING: dict[Label, dict[Callable[[Resolving, Random], Talk], float]] = {
         lookups.forwarder: 2,
         lookups.survey: 4,
         lookups.monitor: 0.3,
+        lookups.block_lists: 1,
+        lookups.reverse: 0.6,
+        lookups.validating: 0.7,
+        lookups.cloud: 0.8,
     },
-    "tunnel": {tunnels.idle: 3, tunnels.interactive: 3, tunnels.bulk: 4},
+    "tunnel": {
+        tunnels.idle: 3,
+        tunnels.interactive: 3,
+        tunnels.bulk: 4,
+        tunnels.slow: 1.5,
+        tunnels.mixed: 0.8,
+    },
 }
 # Browsers and systems pad their queries. A tunnel is padded only if it borrows such a stub.
 _PADDED = {"dns": 0.5, "tunnel": 0.25}
+# Of ordinary DNS on each wire, the share from a browser to a public resolver. Little else uses HTTP/3.
+_FROM_BROWSERS = {"h2": 0.15, "h3": 0.6}
+_BROWSING = {lookups.browsing: 5, lookups.probing: 3, lookups.device: 2}
 _WEB = {
     web.objects: 7,
     web.api: 6,
@@ -35,6 +48,7 @@ _WEB = {
     web.polling: 2.5,
     web.batch: 2,
     web.health: 1.5,
+    web.script: 1.2,
     web.autocomplete: 0.7,
 }
 _STREAMS = {web.messaging: 6, web.calls: 1}
@@ -52,7 +66,9 @@ def _flow(rng: Random) -> Example:
     application = False
     if label == "other":
         workload = weighted(rng, _WEB if http else _STREAMS)
-        talk, application = workload(rng), workload is not web.health
+        talk, application = workload(rng), workload not in (web.health, web.script)
+    elif label == "dns" and rng.random() < _FROM_BROWSERS.get(wire, 0):
+        talk = weighted(rng, _BROWSING)(Resolving(rng, http, 1, browser=True), rng)
     else:
         talk = weighted(rng, _ASKING[label])(Resolving(rng, http, _PADDED[label]), rng)
     # Most connections are short, but a tunnel needs many exchanges.

@@ -75,3 +75,59 @@ def monitor(resolving: Resolving, rng: Random) -> Talk:
     while True:
         for number, name in enumerate(watched):
             yield from _resolve(resolving, rng, spread(rng, 1, 80) if number else period, name, kinds)
+
+
+def probing(resolving: Resolving, rng: Random) -> Talk:
+    """Chrome tests its resolver with one name, some three times at once, before it asks for others."""
+    probe, kinds = (
+        Name(rng, 15, 0, 0),
+        rng.choice((("A",), ("A", "A"), ("HTTPS", "A"), ("HTTPS", "AAAA", "A"))),
+    )
+    for _ in range(rng.randint(1, 3)):
+        yield from _resolve(resolving, rng, spread(rng, 1000, 30_000), probe, kinds)
+    yield from browsing(resolving, rng)
+
+
+def block_lists(resolving: Resolving, rng: Random) -> Talk:
+    """A mail server asks several lists about each sender, and may fetch its policies and its signing key."""
+    zones, gap = [rng.randint(12, 30) for _ in range(rng.randint(1, 6))], spread(rng, 100, 20_000)
+    in_turn, checks_policies = rng.random() < 0.5, rng.random() < 0.6
+    while True:
+        address, wait = rng.randint(11, 15) if rng.random() < 0.9 else 63, near(rng, gap, 1)
+        for zone in zones:
+            listing = Name(rng, address + 1 + zone, 0, missing=0.85)
+            listing.addresses, listing.authority = 1, 30 + zone
+            yield resolving.lookup(wait, in_turn, listing, "A")
+            wait = rng.expovariate(2)
+        if checks_policies:
+            sender = size(rng, 8, 26)
+            for length, kind in ((address + 13, "PTR"), (sender, "other"), (sender + 20, "key")):
+                yield resolving.lookup(wait, in_turn, Name(rng, length, 0.05), kind)
+
+
+def reverse(resolving: Resolving, rng: Random) -> Talk:
+    """The names of a log's addresses, or of every address of a network."""
+    gap, jitter, in_turn = spread(rng, 1, 5000), spread(rng, 0.01, 1.5), rng.random() < 0.7
+    ipv6_share, missing = weighted(rng, {0.0: 5, 0.2: 2, 1.0: 1}), rng.uniform(0, 0.8)
+    while True:
+        length = 72 if rng.random() < ipv6_share else rng.randint(24, 28)
+        yield resolving.lookup(near(rng, gap, jitter), in_turn, Name(rng, length, 0.02, missing), "PTR")
+
+
+def validating(resolving: Resolving, rng: Random) -> Talk:
+    """DNSSEC: an answer is followed by its zone's keys, which make large answers to short questions."""
+    gap, signed_share = spread(rng, 50, 10_000), rng.uniform(0.3, 1)
+    while True:
+        yield resolving.lookup(near(rng, gap, 1.2), False, _host(rng), "A", rng.random() < signed_share)
+        zone = Name(rng, size(rng, 3, 20), 0, 0)
+        for kind in ("other", "key")[: rng.randint(0, 2)]:
+            yield resolving.lookup(rng.expovariate(1), True, zone, kind, signed=True)
+
+
+def cloud(resolving: Resolving, rng: Random) -> Talk:
+    """A server that asks again and again for the long names of load balancers, buckets and its peers."""
+    peers = [Name(rng, size(rng, 45, 125), 0.25) for _ in range(size(rng, 3, 60))]
+    kinds, gap, long_share = weighted(rng, _TOGETHER), spread(rng, 100, 15_000), rng.uniform(0.3, 1)
+    while True:
+        name = rng.choice(peers) if rng.random() < long_share else _host(rng)
+        yield from _resolve(resolving, rng, near(rng, gap, 1.2), name, kinds)

@@ -8,7 +8,7 @@ from dohwatch_models.simulation.exchange import Exchange
 _HEADER, _QUESTION, _RECORD, _OPT, _OPTION = 12, 6, 12, 11, 4
 _ADDRESSES = {1: 50, 2: 20, 3: 5, 4: 14, 6: 4, 8: 6, 12: 1}
 _DATA = {"A": 4, "AAAA": 16}
-_HAVE_TYPE = {"A": 0.96, "AAAA": 0.45, "HTTPS": 0.2, "other": 0.7}
+_HAVE_TYPE = {"A": 0.96, "AAAA": 0.45, "HTTPS": 0.2, "PTR": 0.6, "key": 0.85, "other": 0.7}
 _JSON_FRAME, _JSON_RECORD = 100, 42
 _RANDOM_PADDING = -1
 
@@ -35,8 +35,11 @@ class Name:
 
 
 class Resolving:
-    def __init__(self, rng: Random, http: bool, padded: float) -> None:
-        """`padded` is the chance that a client which can pad its queries does."""
+    def __init__(self, rng: Random, http: bool, padded: float, browser: bool = False) -> None:
+        """`padded` is the chance that a client which can pad its queries does.
+
+        A `browser` and its public resolver both pad as RFC 8467 recommends.
+        """
         self._rng = rng
         self.method = weighted(rng, {"POST": 6, "GET": 3, "JSON": 1.6}) if http else "framed"
         self._edns = rng.random() < 0.75
@@ -54,23 +57,31 @@ class Resolving:
         self._commented = weighted(rng, {0.0: 5, 0.4: 4})
         self._zips = rng.random() < 0.2
         self._miss_share, self._miss_ms = rng.uniform(0.02, 0.7), spread(rng, 8, 400)
+        if browser:
+            self.method, self._hash = weighted(rng, {"POST": 3, "GET": 1}), 0
+            self._edns, self._block, self._signed = True, 128, 0
+            self._answer_block = weighted(rng, {468: 8, 128: 0.5, 0: 1.5})
 
-    def lookup(self, wait: float, in_turn: bool, name: Name, kind: str) -> Exchange:
+    def lookup(self, wait: float, in_turn: bool, name: Name, kind: str, signed: bool = False) -> Exchange:
         rng = self._rng
         records = [(name.length, alias) for alias in name.aliases]
         owner = name.aliases[-1] if name.aliases else name.length
         if denied := name.missing or kind not in name.has:
             records.append((10, name.authority))
+        elif kind == "key":
+            records += [(owner, rng.choice((68, 136, 264, 410)))] * rng.randint(1, 3)
+        elif kind == "PTR":
+            records.append((owner, size(rng, 12, 60)))
         elif kind in _DATA:
             records += [(owner, _DATA[kind])] * name.addresses
         else:
             records += [(owner, size(rng, 12, 130)) for _ in range(1 if kind == "HTTPS" else name.addresses)]
         if rng.random() < self._lists_servers:
             records += [(10, name.authority // 3)] * (2 + 2 * (name.authority % 2))
-        if name.unsigned < self._signed:
+        if signed or name.unsigned < self._signed:
             # A denial needs its proofs signed too.
-            signed = 1 + len(name.aliases) + denied * rng.randint(1, 3)
-            records += [(owner, rng.choice((95, 160, 290)))] * signed
+            signatures = 1 + len(name.aliases) + denied * rng.randint(1, 3)
+            records += [(owner, rng.choice((95, 160, 290)))] * signatures
         missed = not name.asked and rng.random() < self._miss_share
         service = min(near(rng, self._miss_ms, 0.9), 2000) if missed else 0
         return self.exchange(wait, in_turn, name.length, records, service, repeated=name.asked)
@@ -99,6 +110,6 @@ class Resolving:
         answer = bare + sum(_RECORD + data + (0 if self._compresses else owner) for owner, data in records)
         answer = _padded(rng, answer, self._answer_block)
         if self.method == "GET":
-            return Exchange(wait, in_turn, 0, answer, service, 5 + (4 * query + 2) // 3)
+            return Exchange(wait, in_turn, 0, answer, service, 5 + (4 * query + 2) // 3, repeated=repeated)
         prefix = 2 * (self.method == "framed")
         return Exchange(wait, in_turn, query + prefix, answer + prefix, service, self._hash)

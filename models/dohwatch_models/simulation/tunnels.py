@@ -2,6 +2,7 @@
 
 from random import Random
 
+from dohwatch_models.simulation import lookups
 from dohwatch_models.simulation.draw import near, size, spread, weighted
 from dohwatch_models.simulation.exchange import Exchange, Talk
 from dohwatch_models.simulation.resolving import Resolving
@@ -96,3 +97,25 @@ def bulk(resolving: Resolving, rng: Random) -> Talk:
         amount = size(rng, 2000, 100_000)
         yield from tunnel.move(round(amount * up_share), round(amount * (1 - up_share)))
         yield from tunnel.poll(size(rng, 1, 6))
+
+
+def slow(resolving: Resolving, rng: Random) -> Talk:
+    """Exfiltration that never polls: a long name every few seconds, and an address or a denial in return."""
+    longest, varies = rng.randint(115, _LONGEST_NAME), weighted(rng, {0.0: 6, 0.02: 2, 0.3: 2})
+    period, jitter, service = spread(rng, 500, 60_000), rng.choice((0.003, 0.2, 0.6)), spread(rng, 2, 300)
+    receipt = weighted(rng, {4: 5, 16: 1, size(rng, 2, 40): 2, rng.randint(34, 72): 3, 0: 2})
+    asked_twice = rng.random() < 0.2  # for A and AAAA, by the system's resolver
+    while True:
+        name, wait = round(longest * (1 - varies * rng.random())), near(rng, period, jitter)
+        records = [(name, receipt)] * bool(receipt)
+        yield resolving.exchange(wait, False, name, records, near(rng, service, 0.3))
+        if asked_twice:
+            yield resolving.exchange(rng.expovariate(4), False, name, [], near(rng, service, 0.3))
+
+
+def mixed(resolving: Resolving, rng: Random) -> Talk:
+    """The same among a host's ordinary look-ups."""
+    long_names, share = slow(resolving, rng), rng.uniform(0.15, 0.6)
+    ordinary = rng.choice((lookups.browsing, lookups.device))(resolving, rng)
+    while True:
+        yield next(long_names if rng.random() < share else ordinary)

@@ -83,6 +83,18 @@ def batch(rng: Random) -> Talk:
             yield endpoint.call(near(rng, gap, 0.4), True)
 
 
+def script(rng: Random) -> Talk:
+    """Small events or records, from a library that adds few headers. No answer repeats its request."""
+    body = _Sizes(rng, 25, 400, 0.7) if rng.random() < 0.65 else None
+    answer, path, same_path = _Sizes(rng, 8, 500), _Sizes(rng, 5, 40), body or rng.random() < 0.4
+    gap, unrest, service = spread(rng, 100, 10_000), rng.choice((0.01, 0.3, 1)), spread(rng, 0.5, 200)
+    own_path, repeated = path(), False
+    while True:
+        sizes = body() if body else 0, answer()
+        yield Exchange(near(rng, gap, unrest), True, *sizes, near(rng, service, 0.4), own_path, 0, repeated)
+        own_path, repeated = (own_path, True) if same_path else (path(), False)
+
+
 def health(rng: Random) -> Talk:
     """A probe or a connectivity check: a short path, few headers and next to no answer."""
     path, answer, period = size(rng, 1, 24), size(rng, 1, 150) - 1, spread(rng, 1000, 60_000)
