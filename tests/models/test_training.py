@@ -1,13 +1,19 @@
+import json
+
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 from dohwatch_common.errors import InputError
-from dohwatch_models import features
+from dohwatch_models import bundle, features
 from dohwatch_models.evidence import logit, weigh
 from dohwatch_models.examples import Examples
 from dohwatch_models.training import holdout
-from dohwatch_models.training.calibration import Rates, calibrate
+from dohwatch_models.training.calibration import REAL_DNS_SHARE, Rates, calibrate
+from dohwatch_models.training.learners import Learner
+from dohwatch_models.training.network import ARCHITECTURES
 from dohwatch_models.training.sampling import SHARES, Sampler, chances
+from dohwatch_models.training.train import LEFT_OUT_FILE, train
 from tests.models.samples import example, examples, rows
 
 
@@ -77,3 +83,35 @@ def test_a_threshold_gives_its_false_alarm_rate_on_fresh_scores(rate):
     fresh = weigh(windows, fitted.apply(scores()), len(data))["dns"][~data.is_dns]
     assert (fresh >= logit(fitted.thresholds.dns)).mean() == pytest.approx(rate, rel=0.4)
     assert fitted.thresholds.tunnel == 1  # it saw no tunnel
+
+
+def test_the_prior_shift_suits_a_network_with_little_dns():
+    random = np.random.default_rng(0)
+    data = Examples.of([example("other", random, 16)] * 5000 + [example("dns", random, 16)] * 5000)
+    windows = features.windows(data.flows)
+    scores = (random.normal(-1.5, 1, (len(data), 3)) + 3 * data.is_dns[:, None]).astype(np.float32) * 3
+    fitted = calibrate(data, windows, scores, np.ones(len(data), bool), Rates())
+    # Normal scores calibrate exactly, so the shift is that between the two priors.
+    trained_on = SHARES["dns"] / (SHARES["dns"] + SHARES["other"])
+    assert fitted.prior_shift == pytest.approx(logit(REAL_DNS_SHARE) - logit(trained_on), abs=0.15)
+
+
+def test_fold_bundles_give_the_held_out_scores_and_name_the_sources_left_out(tmp_path):
+    data, seen = examples(), []
+    fold = holdout.by_source(data, 2, pytest.fail)
+
+    def figures(_examples, evidence, _thresholds):
+        seen.append(evidence)
+        return {}
+
+    learner = Learner(replace(ARCHITECTURES["compact"], trees=10), 40)
+    kept = train(data, tmp_path / "kept", learner, fold, Rates(), figures, tmp_path / "folds")
+    left_out = json.loads((tmp_path / "folds" / LEFT_OUT_FILE).read_text())
+    assert sorted(source for sources in left_out.values() for source in sources) == kept.sources
+    for number, sources in left_out.items():
+        model, own = bundle.load(tmp_path / "folds" / number), np.isin(data.source, sources)
+        assert not set(sources) & set(model.manifest.sources)
+        assert (model.manifest.thresholds, model.manifest.prior_shift) == (kept.thresholds, kept.prior_shift)
+        windows = model.windows(data[own].flows)
+        scored = weigh(windows, model.score(windows), own.sum())
+        assert scored["dns"] == pytest.approx(seen[0]["dns"][own], abs=0.3)  # the bundle runs in int8

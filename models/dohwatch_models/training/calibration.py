@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.optimize import brentq
 from sklearn.linear_model import LogisticRegression
 
 from dohwatch_models.evidence import DNS, OUTPUTS, SURE, TUNNEL, Evidence, doubt, sigmoid, weigh
@@ -13,7 +14,8 @@ from dohwatch_models.manifest import Thresholds
 from dohwatch_models.training.sampling import chances
 
 _TAIL_SHARE, _TAIL_LEAST = 0.02, 10  # the highest scores, to which an exponential tail is fitted
-_ENOUGH_REAL = 300  # with this many real flows, the lab's, which are hard on purpose, do not set the DNS bar
+_ENOUGH_REAL = 300  # with this many real flows, the lab's, which are hard on purpose, are not counted
+REAL_DNS_SHARE = 0.03  # of a real network's connections; the laptops that `compact` learned from have 2.4%
 _SLOPES = 0.25, 2.0  # beyond these, too few flows were held out to trust the fit
 
 
@@ -30,6 +32,7 @@ class Calibration(NamedTuple):
     slope: Floats
     shift: Floats
     thresholds: Thresholds
+    prior_shift: float = 0.0  # as in the manifest
 
     def apply(self, scores: Floats) -> Floats:
         return scores * self.slope + self.shift
@@ -50,29 +53,50 @@ def calibrate(examples: Examples, windows: Windows, scores: Floats, used: Mask, 
             # Scaled with the slope, so that clipping it leaves the even-odds point where it was.
             shift[output] = fitted.intercept_.item() * slope[output] / max(fitted.coef_.item(), _SLOPES[0])
     evidence = weigh(windows, scores * slope + shift, len(examples))
-    return Calibration(slope, shift, _thresholds(examples, evidence, used, rates))
+    thresholds = _thresholds(examples, evidence, used, rates)
+    return Calibration(slope, shift, thresholds, _prior_shift(examples, evidence, used, weights))
+
+
+def _prior_shift(examples: Examples, evidence: Evidence, used: Mask, weights: NDArray[np.float64]) -> float:
+    """The log-odds that make the probabilities average `REAL_DNS_SHARE`, where DNS has that share."""
+    sides = [_preferring_real(examples, used & side) for side in (examples.is_dns, ~examples.is_dns)]
+    if not all(side.any() for side in sides):
+        return 0.0
+
+    def excess(shift: float) -> float:
+        dns, other = (
+            np.average(sigmoid(evidence["dns"][side] + shift), weights=weights[side]) for side in sides
+        )
+        return float(REAL_DNS_SHARE * (dns - 1) + (1 - REAL_DNS_SHARE) * other)
+
+    if excess(-SURE) * excess(SURE) > 0:  # the scores are so sure that no shift moves them
+        return 0.0
+    return round(float(brentq(excess, -SURE, SURE)), 3)
+
+
+def _preferring_real(examples: Examples, rows: Mask) -> Mask:
+    real = rows & ~examples.from_lab
+    return real if real.sum() >= _ENOUGH_REAL else rows
 
 
 def _thresholds(examples: Examples, evidence: Evidence, used: Mask, rates: Rates) -> Thresholds:
-    other = used & ~examples.is_dns
-    if (real := other & ~examples.from_lab).sum() >= _ENOUGH_REAL:
-        other = real
-    dns = _bar(evidence["dns"][other] - list(map(doubt, evidence["records"][other])), rates.dns)
-    tunnel = _bar(evidence["tunnel"][used & (examples.label == "dns")], rates.tunnel)
+    other = _preferring_real(examples, used & ~examples.is_dns)
+    dns = _threshold(evidence["dns"][other] - list(map(doubt, evidence["records"][other])), rates.dns)
+    tunnel = _threshold(evidence["tunnel"][used & (examples.label == "dns")], rates.tunnel)
     return Thresholds(dns, tunnel if examples.is_tunnel.any() else 1.0)
 
 
-def _bar(negatives: NDArray[np.float64], rate: float) -> float:
+def _threshold(negatives: NDArray[np.float64], rate: float) -> float:
     """The probability that `rate` of these would pass, and never one below a half.
 
     At one in a thousand, a plain quantile would hang on a flow or two, so the tail is modelled.
     """
     top = max(int(_TAIL_SHARE * len(negatives)), _TAIL_LEAST)
     if top >= len(negatives):
-        bar = negatives.max(initial=0)
+        level = negatives.max(initial=0)
     elif rate >= top / len(negatives):
-        bar = np.quantile(negatives, 1 - rate)
+        level = np.quantile(negatives, 1 - rate)
     else:
         floor, *tail = np.sort(negatives)[-top - 1 :]
-        bar = floor + (np.mean(tail) - floor) * np.log(top / len(negatives) / rate)
-    return round(float(sigmoid(np.clip(bar, 0, SURE - 1))), 6)
+        level = floor + (np.mean(tail) - floor) * np.log(top / len(negatives) / rate)
+    return round(float(sigmoid(np.clip(level, 0, SURE - 1))), 6)
