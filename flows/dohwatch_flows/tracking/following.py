@@ -65,7 +65,8 @@ def track(state: State, data: Bytes, headers: Headers, bucket: int, ts_us: int) 
     if flow.kind >= Kind.OTHER_TCP and headers.at < headers.wire_end:
         _name_other(flow, data, headers)
     if headers.protocol == TCP:
-        tcp.add_segment(state, slot, sender, data, headers, now_us)
+        if not tcp.tells_nothing(flow, sender, headers):
+            tcp.add_segment(state, slot, sender, data, headers, now_us)
     else:
         quic.add_datagram(state, flow, sender, data, headers, now_us)
 
@@ -73,7 +74,8 @@ def track(state: State, data: Bytes, headers: Headers, bucket: int, ts_us: int) 
 @compiled
 def _is_over(state: State, flow: Flow, sender: int, data: Bytes, headers: Headers, ts_us: int) -> bool:
     # One packet's timestamp may be a stray, so the rest of the capture must agree.
-    if clock.has_timed_out(flow, min(ts_us, state.control.now_us)):
+    paused = ts_us + flow.step_us - flow.sides[sender].last_us > clock.CLOSED_TIMEOUT_US
+    if paused and clock.has_timed_out(flow, min(ts_us, state.control.now_us)):
         return True
     if headers.protocol == TCP:
         return tcp.starts_anew(flow, sender, data, headers, ts_us + flow.step_us)

@@ -9,6 +9,7 @@ from dohwatch_flows.tracking.sequence import WINDOW_BYTES, beyond, distance
 from dohwatch_flows.tracking.state import Flow, Mark, Side
 
 ENOUGH_DELAYS = 4
+HANDSHAKE_DELAYS = 2  # are enough, since a SYN and a hello are acknowledged at once
 JITTER_US = 500  # between the queues of one network card
 MAX_TRIP_US = 500_000
 REACTION_US = 100  # that a client takes to acknowledge
@@ -51,7 +52,9 @@ def forget_delays(flow: Flow) -> None:
 
 @compiled
 def wants_delays(flow: Flow) -> bool:
-    return flow.sides[0].delays + flow.sides[1].delays < 2 * ENOUGH_DELAYS
+    return min(flow.sides[0].delays, flow.sides[1].delays) < (
+        HANDSHAKE_DELAYS if flow.saw_syn else ENOUGH_DELAYS
+    )
 
 
 @compiled

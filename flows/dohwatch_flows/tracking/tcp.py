@@ -73,6 +73,19 @@ def starts_anew(flow: Flow, sender: int, data: Bytes, headers: Headers, ts_us: i
 
 
 @compiled
+def tells_nothing(flow: Flow, sender: int, headers: Headers) -> bool:
+    """Whether a segment is one of the many that only acknowledge, or lie inside a record."""
+    side = flow.sides[sender]
+    left = distance(side.wanted, headers.sequence + headers.wire_end - headers.at)
+    return (
+        0 <= left < FIRST_FLIGHT_BYTES
+        and not (headers.tcp_flags & (SYN | FIN | RST) | flow.held_pages | side.shift | side.far_segments)
+        and side.sent_record
+        and not wants_delays(flow)
+    )
+
+
+@compiled
 def add_segment(state: State, slot: int, sender: int, data: Bytes, headers: Headers, ts_us: int) -> None:
     flow = state.flows[slot]
     side, peer = flow.sides[sender], flow.sides[1 - sender]
