@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import pairwise, starmap
+from math import isnan
 from operator import attrgetter
 
 from msgspec import Struct
@@ -38,7 +39,7 @@ class FlowRow(Struct, gc=False):
     flags: tuple[str, ...]
     last: bool
     sizes: list[int]
-    times_ms: list[float]
+    times_ms: list[float] | None  # None if the capture's timestamps are of no use
 
 
 class StatisticsRow(Struct, gc=False):
@@ -64,9 +65,13 @@ def flow_rows(slices: Slices) -> Iterator[FlowRow]:
         **{field: map(attrgetter(field), slices.names) for field in ("sni", "alpn", "target")},
         "flags": map(FLAG_NAMES.__getitem__, facts["flags"]),
         "sizes": map(flows.sizes.tolist().__getitem__, spans),
-        "times_ms": map(flows.times_ms.tolist().__getitem__, spans),
+        "times_ms": map(_known_times, map(flows.times_ms.tolist().__getitem__, spans)),
     }
     return map(FlowRow, *(columns[field] for field in FlowRow.__struct_fields__))
+
+
+def _known_times(times_ms: list[float]) -> list[float] | None:
+    return None if times_ms and isnan(times_ms[0]) else times_ms
 
 
 def coverage_notices(coverage: Coverage) -> list[str]:

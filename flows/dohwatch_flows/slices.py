@@ -30,6 +30,9 @@ FACTS = np.dtype(
         ("bytes", np.int64),  # whole frames, as they were on the wire
         ("bytes_up", np.int64),  # those that the client sent
         ("bytes_down", np.int64),
+        # The client's connections to new addresses during this one, and those that followed an answer.
+        ("new_connections", np.int32),
+        ("followed", np.int32),
         ("client_ip", "V16"),  # IPv4 as ::ffff:a.b.c.d; see `addresses.address_text`
         ("server_ip", "V16"),
         ("slice", np.int32),  # 0, 1, 2... within the connection

@@ -5,6 +5,7 @@ import gzip
 import json
 import subprocess
 import sys
+from dataclasses import replace
 
 import msgspec
 import pytest
@@ -50,6 +51,14 @@ def test_names_stay_text_in_csv():
     first, *_ = csv.DictReader(flows("-", "--format", "csv")[1].splitlines())
     assert (first["sni"], first["alpn"]) == (r"'=cmd|\x1b[2j", "h2|http/1.1")
     assert first["sizes"].startswith("61|-357|")
+
+
+def test_an_untimed_flow_has_no_times():
+    capture = pcap(merged([replace(each, ts_us=START * 10**6) for each in TLS], QUIC))
+    lines = flows("-", stdin=capture)[1].splitlines()
+    assert [msgspec.json.decode(line, type=Flow).times_ms for line in lines] == [None, None, [0]]
+    rows = csv.DictReader(flows("-", "--format", "csv", stdin=capture)[1].splitlines())
+    assert [row["times_ms"] for row in rows] == ["", "", "0.0"]
 
 
 def test_dohlyzer_rows_are_the_same_as_csv_and_as_flows():

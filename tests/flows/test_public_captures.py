@@ -7,6 +7,7 @@ import shutil
 import subprocess
 from collections import defaultdict
 from functools import cache
+from itertools import pairwise
 
 import pytest
 
@@ -71,6 +72,8 @@ def test_sizes_agree_with_the_public_flows(shared):
     ours = {tuple(each.sizes[:256]) for path in captures for each in metered_file(path)[0]}
     with gzip.open(shared / "data/flows.jsonl.gz") as lines:
         theirs = [tuple(row["sizes"]) for row in map(json.loads, lines) if row["source"] == "ntop/nDPI"]
+    # With 0-RTT they count EndOfEarlyData and Finished, and lack the early request.
+    theirs = [sizes for sizes in theirs if (26, 58) not in pairwise(sizes[:8])]
     assert sum(sizes in ours for sizes in theirs) >= 0.96 * len(theirs) > 400
 
 

@@ -74,11 +74,13 @@ def test_an_aggregate_is_finished_after_it_has_filled_the_output():
     """Each new handshake on the same ports ends a connection, and so writes a slice."""
     hello = next(packet for packet in PACKETS if packet.payload)
     count = BATCH_SLICES + 100
-    ips = [ip_of(replace(hello, sequence=number << 31)) for number in range(2)]
-    frames = frames_of([amsdu(IPS[0]), amsdu(IPS[1]), amsdu(IPS[2])] + [amsdu(*ips * 14)] * (count // 28))
+    # Equal hellos would be the two sides of a firewall.
+    payloads = [hello.payload[:-1] + bytes([number]) for number in range(2)]
+    ips = [ip_of(replace(hello, sequence=at << 31, payload=each)) for at, each in enumerate(payloads)]
+    frames = frames_of([*map(amsdu, IPS[:6])] + [amsdu(*ips * 14)] * (count // 28))
     connections, coverage = metered(pcap(frames, link=127))
     assert len(connections) > BATCH_SLICES
-    assert coverage.packets == 3 + count // 28 * 28
+    assert coverage.packets == 6 + count // 28 * 28
 
 
 def test_packets_that_come_one_by_one_give_the_same_connection():

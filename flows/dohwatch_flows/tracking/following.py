@@ -4,6 +4,7 @@ from dohwatch_common.native import Bytes, compiled, prefetch
 from dohwatch_flows.coverage import Kind
 from dohwatch_flows.decode.headers import TCP, Headers
 from dohwatch_flows.tracking import clock, quic, tcp
+from dohwatch_flows.tracking.hosts import note_flow, note_packet
 from dohwatch_flows.tracking.ports import is_encrypted_port, opens_vpn
 from dohwatch_flows.tracking.records import write_settled_slices
 from dohwatch_flows.tracking.state import NONE, Flow, State
@@ -51,6 +52,7 @@ def track(state: State, data: Bytes, headers: Headers, bucket: int, ts_us: int) 
         slot = NONE
     if slot == NONE:
         slot, sender = open_flow(state, bucket, headers, ts_us), 0
+        note_flow(state, state.flows[slot], data, headers, ts_us)
     flow = state.flows[slot]
     side = flow.sides[sender]
     now_us = clock.packet_time_us(state, flow, sender, ts_us)
@@ -64,6 +66,7 @@ def track(state: State, data: Bytes, headers: Headers, bucket: int, ts_us: int) 
             split_at_leap(state, flow)
     if flow.kind >= Kind.OTHER_TCP and headers.at < headers.wire_end:
         _name_other(flow, data, headers)
+    note_packet(state, slot, sender, headers.wire_end - headers.at, ts_us)
     if headers.protocol == TCP:
         if not tcp.tells_nothing(flow, sender, headers):
             tcp.add_segment(state, slot, sender, data, headers, now_us)

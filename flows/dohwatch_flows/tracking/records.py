@@ -153,6 +153,9 @@ def _write_slice(state: State, flow: Flow, first: int, end: int, last: bool) -> 
     row.last_us = max(client.last_us, server.last_us + skew) - flow.trusted_step_us
     row.packets, row.vlan, row.tunnel, row.lookup = flow.packets, flow.vlan, flow.tunnel, flow.lookup
     row.bytes, row.bytes_up, row.bytes_down = client.bytes + server.bytes, client.bytes, server.bytes
+    row.new_connections, row.followed = flow.context.new_connections, flow.context.followed
+    if untimed or skew:  # such clocks cannot show what followed an answer
+        row.new_connections, row.followed = 0, 0
     row.quic = flow.kind == Kind.QUIC
     row.records_end = control.records
     row.flags = flow.flags

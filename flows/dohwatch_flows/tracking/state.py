@@ -7,6 +7,7 @@ from typing import Annotated, Any, NamedTuple
 import numpy as np
 
 from dohwatch_common.native import Bytes, Int8, Int32, Rows, Struct, compiled, new, rows
+from dohwatch_flows.context import Context, FlowContext
 from dohwatch_flows.counting import Counts
 from dohwatch_flows.decode.state import Decoder
 from dohwatch_flows.plain_dns.state import DnsState
@@ -163,6 +164,7 @@ class Flow(Struct):
     ties: Int32  # packets with the timestamp of the one before
     sides: Annotated[Rows[Side], 2]
     connection: int
+    context: FlowContext
     lookup: int
     slices: int
     reply_us: int  # when a QUIC client first showed that it had heard the server
@@ -236,6 +238,8 @@ class SliceRow(Struct):
     server_ip: Annotated[Rows[int], 2]
     slice: int
     records_end: int
+    new_connections: Int32
+    followed: Int32
     tunnel: Int32
     vlan: Int32
     client_port: Int32
@@ -285,6 +289,7 @@ class Control(Struct):
 
 class State(NamedTuple):
     control: Control
+    context: Context
     counts: Counts
     decoder: Decoder
     dns: DnsState
@@ -312,6 +317,7 @@ def new_state(slice_records: int, max_flows: int, dns: DnsState) -> State:
     output_records = BATCH_RECORDS + spare_records
     return State(
         control=control,
+        context=new(Context),
         counts=new(Counts),
         dns=dns,
         decoder=new(Decoder),

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from enum import StrEnum
 from itertools import chain, islice
 from operator import attrgetter
+from types import NoneType
 from typing import Any, TypeVar
 
 from dohwatch.runtime.text import printable
@@ -59,6 +60,8 @@ def write_csv(fields: Sequence[str], batches: Iterable[Sequence[object]]) -> Non
 def _cells(column: list[Any]) -> list[Any]:
     """A column is checked in one piece, since nearly all are harmless."""
     kinds = set(map(type, column))
+    if kinds == {list, NoneType}:
+        column, kinds = [each or [] for each in column], {list}
     if kinds == {list}:  # of numbers, which a JSON encoder spells as `str` does, and ten times as fast
         from msgspec.json import encode
 

@@ -129,5 +129,6 @@ def _opening(rows: list[FlowRow]) -> dict[str, Any]:
     for row in rows:
         reached = times_ms[-1] if times_ms else 0.0
         sizes += row.sizes
-        times_ms += [reached + time for time in row.times_ms]
-    return asdict(rows[0]) | {"sizes": sizes[:RECORDS_KEPT], "times_ms": times_ms[:RECORDS_KEPT]}
+        times_ms += [reached + time for time in row.times_ms or ()]
+    known = times_ms[:RECORDS_KEPT] if len(times_ms) == len(sizes) else None
+    return asdict(rows[0]) | {"sizes": sizes[:RECORDS_KEPT], "times_ms": known}

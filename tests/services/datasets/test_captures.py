@@ -1,5 +1,6 @@
 import json
 import subprocess
+from dataclasses import replace
 from importlib.resources import files
 
 import msgspec
@@ -110,3 +111,9 @@ def test_a_users_own_values_in_such_fields_are_ignored(tmp_path):
     (tmp_path / "flows.jsonl").write_text(json.dumps(flow))
     facts = read_dataset([tmp_path / "flows.jsonl"]).captures[0].batches[0].facts
     assert facts[["ts", "vlan", "tunnel", "flags", "bytes"]].tolist() == [(0, 0, 0, 0, 0)]
+
+
+def test_a_capture_without_useful_times_gives_untimed_examples(read):
+    packets = [replace(packet, ts_us=0) for packet in tls_connection(DNS * 20)]
+    examples = read("server_port,label\n443,dns\n", zero=packets).examples
+    assert (len(examples), np.isnan(examples.flows.times_ms).all()) == (1, True)
