@@ -36,6 +36,22 @@ class AlertOptions:
             help="Post each alert to the URL in this file, or else to the one in DOHWATCH_WEBHOOK.",
         ),
     ] = None
+    webhook_template: Annotated[
+        str | None,
+        Option(
+            envvar="DOHWATCH_WEBHOOK_TEMPLATE",
+            metavar="NAME|FILE",
+            help="The body to post: slack, teams, discord, google-chat, or a JSON file with ${field}s.",
+        ),
+    ] = None
+    syslog: Annotated[
+        str | None,
+        Option(
+            envvar="DOHWATCH_SYSLOG",
+            metavar="ADDRESS",
+            help="Send alerts to udp://HOST[:PORT], tcp://HOST[:PORT] or a local socket's path.",
+        ),
+    ] = None
     quiet_period: Annotated[
         int,
         Option(
@@ -121,7 +137,11 @@ class WatchOptions:
             silent_after_s=self.silent_after,
             names=not self.no_names,
             receivers=Receivers(
-                alerts=alerting.alerts, eve=alerting.eve, webhook=webhook_url(alerting.webhook_file)
+                alerts=alerting.alerts,
+                eve=alerting.eve,
+                webhook=webhook_url(alerting.webhook_file),
+                webhook_template=alerting.webhook_template,
+                syslog=alerting.syslog,
             ),
             quiet_s=alerting.quiet_period,
             per_minute=alerting.alerts_per_minute,

@@ -1,14 +1,14 @@
-"""An alert as its receivers get it: a JSON line, a Suricata EVE record, or a webhook's body."""
+"""An alert's fields, and the lines that files get: JSON, or a Suricata EVE record."""
 
 from datetime import UTC, datetime
 from typing import Any
 
-from msgspec import to_builtins
+from msgspec import Struct, to_builtins
 from msgspec.json import encode
 
 from dohwatch.detect.finding import SEVERITIES, Finding, Severity
-from dohwatch.monitor.alerts.tracker import PendingAlert
-from dohwatch.runtime.security.addresses import joined
+from dohwatch.detect.result import Connection, table_fields
+from dohwatch.monitor.alerts.tracker import Event, PendingAlert
 
 FORMAT = 1
 
@@ -29,24 +29,43 @@ _RETRACTED = "Retracted: an earlier finding did not hold"
 _SIGNATURES, _PLAIN_SIGNATURES, _RETRACTED_SIGNATURE = 1_853_000, 1_853_010, 1_853_099
 # Two of the classes in Suricata's classification.config.
 _BAD, _POLICY = "Potentially Bad Traffic", "Potential Corporate Privacy Violation"
+_EVE_TIME = "%Y-%m-%dT%H:%M:%S.%f%z"
+_LATEST_TS = datetime(9999, 12, 31, tzinfo=UTC).timestamp()
+
+
+class _FindingFields(Struct, kw_only=True):
+    format: int
+    id: str
+    event: Event
+    severity: Severity
+    time: str
+    sensor: str
+    first_ts: float
+    last_ts: float
+    connections: int
+    vlan: int | None
+
+
+FIELDS = frozenset([*_FindingFields.__struct_fields__, *table_fields(Connection)])
 
 
 def alert_of(finding: Finding, alert: PendingAlert, now: float, sensor: str) -> Alert:
     """The finding's fields, then those that `scan` gives for the connection behind the alert."""
     row = alert.row
     period = finding.period if finding.periods else None
-    own = {
-        "format": FORMAT,
-        "id": finding.id,
-        "event": alert.event,
-        "severity": alert.severity,
-        "time": datetime.fromtimestamp(now, UTC).isoformat(timespec="microseconds"),
-        "sensor": sensor,
-        "first_ts": period.first_ts if period else row.ts,
-        "last_ts": period.last_ts if period else row.last_ts,
-        "connections": finding.connections,
-        "vlan": row.vlan,
-    }
+    fields = _FindingFields(
+        format=FORMAT,
+        id=finding.id,
+        event=alert.event,
+        severity=alert.severity,
+        time=_moment(now).isoformat(timespec="microseconds"),
+        sensor=sensor,
+        first_ts=period.first_ts if period else row.ts,
+        last_ts=period.last_ts if period else row.last_ts,
+        connections=finding.connections,
+        vlan=row.vlan,
+    )
+    own: Alert = to_builtins(fields)
     return own | {name: value for name, value in to_builtins(row).items() if name not in (*own, "sample")}
 
 
@@ -84,7 +103,7 @@ def eve_line(alert: Alert) -> bytes:
         "model",
     )
     record = {
-        "timestamp": datetime.fromisoformat(alert["time"]).strftime("%Y-%m-%dT%H:%M:%S.%f%z"),
+        "timestamp": datetime.fromisoformat(alert["time"]).strftime(_EVE_TIME),
         "event_type": "alert",
         "host": alert["sensor"],
         "vlan": alert["vlan"] and [alert["vlan"]],
@@ -105,13 +124,12 @@ def eve_line(alert: Alert) -> bytes:
             "metadata": {f"dohwatch_{name}": [str(alert[name])] for name in ours if alert[name] is not None},
         },
         "app_proto": application,
-        application: alert["sni"] and {"sni": alert["sni"]},
+        application: {"sni": alert["sni"]} if alert["sni"] and application in ("tls", "quic") else None,
+        "flow": {"start": _moment(alert["ts"]).strftime(_EVE_TIME)},
     }
     return json_line({name: value for name, value in record.items() if value is not None})
 
 
-def webhook_body(alert: Alert) -> bytes:
-    """With `text`, which chat services show. It holds no name, since they would act on markup in one."""
-    server = joined(alert["server_ip"], alert["server_port"])
-    text = f"{signature(alert)[1]}: {alert['client_ip']} to {server}; {alert['reason']}"
-    return encode({"text": text} | alert)
+def _moment(ts: float) -> datetime:
+    """A capture's clock may say anything."""
+    return datetime.fromtimestamp(min(max(ts, 0), _LATEST_TS), UTC)

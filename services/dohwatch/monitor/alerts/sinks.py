@@ -1,4 +1,4 @@
-"""Where alerts go. Each receiver has a queue and a thread of its own, so none can hold anything else up."""
+"""Where alerts go. Each receiver has a thread of its own, so none can hold anything else up."""
 
 import errno
 import logging
@@ -6,18 +6,18 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from queue import Queue
-from time import monotonic
 
+from msgspec import DecodeError
+from msgspec.json import decode
+
+from dohwatch.monitor.alerts.outbox import Outbox
 from dohwatch.monitor.alerts.records import Alert
 from dohwatch_common.errors import InputError
 
-MAX_WAITING = 10_000
-# Kept free for alerts of high severity, which a long outage must not crowd out.
-_RESERVED_SHARE = 0.2
 FIRST_RETRY_S, LONGEST_RETRY_S = 0.5, 30.0
+LONGEST_ASKED_PAUSE_S = 900.0  # so that one mistaken answer cannot silence a receiver for days
 STANDARD_OUTPUT = Path("-")
 
 log = logging.getLogger(__name__)
@@ -26,78 +26,53 @@ log = logging.getLogger(__name__)
 class Undelivered(Exception):
     """The message goes into the log, so it must hold no secret."""
 
-    def __init__(self, reason: str, *, retry: bool = True) -> None:
+    def __init__(self, reason: str, *, retry: bool = True, pause_s: float = 0.0) -> None:
+        """`pause_s` is how long the receiver asked to be left alone."""
         super().__init__(reason)
-        self.retry = retry
+        self.retry, self.pause_s = retry, min(pause_s, LONGEST_ASKED_PAUSE_S)
 
 
 class Sink:
-    """Delivers alerts in order, and tries each again for as long as there is hope."""
+    """Delivers one receiver's alerts in order, and tries each again for as long as there is hope."""
 
-    def __init__(
-        self,
-        name: str,
-        encode: Callable[[Alert], bytes],
-        deliver: Callable[[bytes], None],
-        capacity: int = MAX_WAITING,
-    ) -> None:
+    def __init__(self, name: str, encode: Callable[[Alert], bytes], deliver: Callable[[bytes], None]) -> None:
         self.name = name
-        self.sent = 0
-        self._overflowed = self._refused = 0  # apart, since each has one thread that writes it
+        self.sent = self.refused = 0
         self._encode, self._deliver = encode, deliver
-        self._queue: Queue[bytes] = Queue(capacity)
-        self._closing = threading.Event()
         self._problem: str | None = None
-        threading.Thread(target=self._run, daemon=True).start()
 
-    @property
-    def dropped(self) -> int:
-        return self._overflowed + self._refused
-
-    @property
-    def waiting(self) -> int:
-        return self._queue.unfinished_tasks
-
-    def offer(self, alert: Alert) -> None:
-        room = self._queue.maxsize * (1 if alert["severity"] == "high" else 1 - _RESERVED_SHARE)
-        if self.waiting < room:
-            self._queue.put_nowait(self._encode(alert))
-        else:
-            self._overflowed += 1
-
-    def close(self, by: float) -> None:
-        """Go on delivering until this time on the monotonic clock."""
-        with self._queue.all_tasks_done:
-            self._queue.all_tasks_done.wait_for(lambda: not self.waiting, by - monotonic())
-        if self.waiting:
-            log.warning("%s: stopping with %d alerts undelivered", self.name, self.waiting)
-        self._closing.set()
-
-    def _run(self) -> None:
-        while True:
-            body, pause_s = self._queue.get(), FIRST_RETRY_S
-            while not self._settle(body):
-                if self._closing.wait(pause_s):
+    def run(self, outbox: Outbox, stopping: threading.Event) -> None:
+        while (alert := outbox.first(self.name)) is not None:
+            pause_s = FIRST_RETRY_S
+            while (failure := self._attempt(alert)) and failure.retry:
+                if stopping.wait(max(pause_s, failure.pause_s)):
                     return
+                outbox.catch_up()
                 pause_s = min(2 * pause_s, LONGEST_RETRY_S)
-            self._queue.task_done()
+            self.sent += failure is None
+            self.refused += failure is not None
+            outbox.remove_first(self.name)
 
-    def _settle(self, body: bytes) -> bool:
-        """Returns False if it is worth another try."""
+    def _attempt(self, alert: bytes) -> Undelivered | None:
         try:
-            self._deliver(body)
+            self._deliver(self._body(alert))
         except Undelivered as error:
             if str(error) != self._problem:
                 fate = "alerts wait" if error.retry else "the alert is dropped"
                 log.warning("%s: %s; %s", self.name, error, fate)
             self._problem = str(error)
-            self._refused += not error.retry
-            return not error.retry
+            return error
         if self._problem:
             log.info("%s: delivering again", self.name)
         self._problem = None
-        self.sent += 1
-        return True
+        return None
+
+    def _body(self, alert: bytes) -> bytes:
+        """Made only now, so that a corrected template applies to the alerts that wait."""
+        try:
+            return self._encode(decode(alert, type=Alert))
+        except (DecodeError, LookupError, TypeError, ValueError):
+            raise Undelivered("an alert in the outbox is damaged", retry=False) from None
 
 
 class Appender:
@@ -106,6 +81,7 @@ class Appender:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._rest = b""  # of a line that a full disk cut short
+        self._separator = b"\n" if path != STANDARD_OUTPUT and _ends_within_a_line(path) else b""
         try:
             with self._opened(os.O_NONBLOCK):
                 pass
@@ -114,7 +90,7 @@ class Appender:
                 raise InputError(f"cannot write alerts to {path}: {error.strerror}") from None
 
     def __call__(self, line: bytes) -> None:
-        self._rest = self._rest or line
+        self._rest, self._separator = self._rest or self._separator + line, b""
         try:
             with self._opened() as descriptor:
                 while self._rest:
@@ -132,3 +108,13 @@ class Appender:
             yield descriptor
         finally:
             os.close(descriptor)
+
+
+def _ends_within_a_line(path: Path) -> bool:
+    """As an agent leaves it that stopped while the disk was full."""
+    with suppress(OSError):  # it is empty, or may be written but not read
+        if path.is_file():
+            with path.open("rb") as file:
+                file.seek(-1, os.SEEK_END)
+                return file.read() != b"\n"
+    return False

@@ -2,7 +2,11 @@
 
 import logging
 import os
+import re
+from contextlib import suppress
+from email.utils import mktime_tz, parsedate_tz
 from pathlib import Path
+from time import time
 
 import httpx
 
@@ -62,5 +66,23 @@ class Webhook:
             raise Undelivered(reason) from None
         if not answer.is_success:
             raise Undelivered(
-                f"it answered {status}", retry=answer.is_server_error or status in _WORTH_RETRYING
+                f"it answered {status}",
+                retry=answer.is_server_error or status in _WORTH_RETRYING,
+                pause_s=asked_pause_s(answer.headers, time()),
             )
+
+
+def asked_pause_s(headers: httpx.Headers, now: float) -> float:
+    """What `Retry-After` asks for, or 0. A date is read by the receiver's own clock, if it gives that."""
+    value = headers.get("Retry-After", "").strip()
+    if re.fullmatch(r"[0-9]+(\.[0-9]+)?", value):
+        return float(value)
+    until = _timestamp(value)
+    return max(until - (_timestamp(headers.get("Date", "")) or now), 0.0) if until else 0.0
+
+
+def _timestamp(date: str) -> float | None:
+    with suppress(ValueError, OverflowError):
+        if parts := parsedate_tz(date):
+            return float(mktime_tz(parts))
+    return None

@@ -2,6 +2,7 @@ from dohwatch.detect.result import Connection
 from dohwatch.detect.sample import sample_of
 from dohwatch.monitor.alerts.records import alert_of
 from dohwatch.monitor.alerts.tracker import AlertTracker
+from harness.processes import wait_for
 
 NOW = 1_700_000_000.25
 
@@ -22,3 +23,16 @@ def alert(verdict="dns", **changes):
     tracker = AlertTracker(60, 1)
     tracker.note(row(verdict, **changes), None)
     return alert_of(*next(tracker.release(NOW)), NOW, "sensor-1")
+
+
+def clients(alerts):
+    return [int(each["client_ip"].rpartition(".")[2]) for each in alerts]
+
+
+def counts(delivery, name):
+    """Sent, dropped and waiting."""
+    return next((each.sent, each.dropped, each.waiting) for each in delivery.statuses(0) if each.name == name)
+
+
+def settled(delivery):
+    wait_for(lambda: not any(each.waiting for each in delivery.statuses(0)), "every alert's delivery", 60)

@@ -1,12 +1,12 @@
 import json
 
-from dohwatch.monitor.alerts.records import eve_line, json_line, webhook_body
+from dohwatch.monitor.alerts.records import FIELDS, eve_line, json_line
 from tests.services.monitor.alerts.samples import alert
 
 
 def test_a_json_line_has_the_pair_and_the_fields_of_a_scan():
     line = json.loads(json_line(alert()))
-    assert len(line["id"]) == 16
+    assert (len(line["id"]), line.keys()) == (16, FIELDS)
     assert line.items() >= {
         "format": 1, "event": "new", "severity": "medium", "time": "2023-11-14T22:13:20.250000+00:00",
         "sensor": "sensor-1", "connections": 1, "vlan": None, "verdict": "dns", "community_id": "1:1/50000",
@@ -14,7 +14,7 @@ def test_a_json_line_has_the_pair_and_the_fields_of_a_scan():
 
 
 def test_an_eve_record_has_suricatas_fields():
-    record = json.loads(eve_line(alert("tunnel", vlan=10)))
+    record = json.loads(eve_line(alert("tunnel", vlan=10, ts=1_699_999_990.5)))
     metadata = record["alert"].pop("metadata")
     assert record == {
         "timestamp": "2023-11-14T22:13:20.250000+0000",
@@ -38,6 +38,7 @@ def test_an_eve_record_has_suricatas_fields():
         },
         "app_proto": "tls",
         "tls": {"sni": "a.example"},
+        "flow": {"start": "2023-11-14T22:13:10.500000+0000"},
     }
     assert (metadata["dohwatch_p_dns"], "dohwatch_target" in metadata) == (["0.99"], False)
 
@@ -48,7 +49,13 @@ def test_an_eve_record_leaves_out_what_is_not_known():
     assert not record.keys() & {"vlan", "quic", "tls"}
 
 
-def test_a_chat_service_is_shown_no_name():
-    body = json.loads(webhook_body(alert(sni="<!channel>", target="<!here>:1", server_ip="fd00::1")))
-    assert body["text"].startswith("Encrypted DNS to a resolver on no list: 10.0.0.1 to [fd00::1]:443; ")
-    assert ("<" in body["text"], body["sni"]) == (False, "<!channel>")
+def test_plain_dns_dnscrypt_and_retractions_have_their_own_signatures():
+    plain = alert("tunnel", protocol="do53", transport="udp", sni=None, domain="t.example")
+    dnscrypt = alert(protocol="dnscrypt", transport="udp")
+    records = [json.loads(eve_line(each)) for each in (plain, dnscrypt, plain | {"event": "retracted"})]
+    assert [(each["alert"]["signature_id"], each["app_proto"]) for each in records] == [
+        (1853011, "dns"),
+        (1853002, "failed"),
+        (1853099, "dns"),
+    ]
+    assert "failed" not in records[1]
