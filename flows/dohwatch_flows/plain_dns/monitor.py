@@ -1,6 +1,7 @@
 """The meter's view of plain DNS, from Python."""
 
 from collections.abc import Callable
+from functools import cache
 from math import inf
 from typing import Any, Literal
 
@@ -78,12 +79,20 @@ class PlainDns:
         self.state.control.capture_seed += 1
 
     def with_lookups(self, names: list[Names], facts: NDArray[np.void]) -> list[Names]:
-        """With the name that was looked up, for each slice whose connection shows none of its own."""
-        numbers = facts["lookup"]
-        for row in np.flatnonzero(numbers).tolist():
-            own = names[row]
-            if own.sni is None and own.target is None:
-                names[row] = own._replace(looked_up=self._name(int(numbers[row])))
+        """With the name that was looked up, where a connection shows none or shows that very name.
+
+        Any other name says nothing about it, since many sites share an address.
+        """
+
+        @cache  # most connections of a batch go to a few servers
+        def completed(own: Names, number: int) -> Names:
+            name = self._name(number) if own.target is None else None
+            adds = name and (own.sni is None or own.sni.removesuffix(".") == name)
+            return own._replace(looked_up=name) if adds else own
+
+        rows = np.flatnonzero(facts["lookup"])
+        for row, number in zip(rows.tolist(), facts["lookup"][rows].tolist(), strict=True):
+            names[row] = completed(names[row], number)
         return names
 
     def tunnels(self) -> list[DnsTunnel]:

@@ -1,8 +1,9 @@
 """`dohwatch findings`: list an agent's findings, and mark them."""
 
 import re
+from collections.abc import Mapping
 from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, TypeVar
 
 from typer import Argument, Option, Typer
 
@@ -18,10 +19,11 @@ if TYPE_CHECKING:
     from dohwatch.detect.finding import FindingRow
     from dohwatch.detect.marks import Mark
 
+Checked = TypeVar("Checked")
+
 findings = Typer(help="List, mark and export what an agent has found.", no_args_is_help=True)
 
 _ID = re.compile(r"[0-9a-f]{16}")
-_LIKE_AN_ADDRESS = re.compile(r".*[:/].*|[\d.]+")
 
 
 class Status(StrEnum):
@@ -101,6 +103,7 @@ def mark(
     source: SourceOptions,
 ) -> None:
     """Say that a finding is handled, false or sanctioned, which stops its alerts."""
+    from dohwatch.cli.summary import show_stored
     from dohwatch.detect.marks import FindingMarking, WideMarking
 
     for option, value in (("TARGET", target), ("--client", client), ("--at", at), ("--until", until)):
@@ -111,17 +114,22 @@ def mark(
         if not _ID.fullmatch(id_ := target.lower()):
             wide = _checked(said | {"client": client} | _aimed_at(target, scope, at), WideMarking)
             made = stored.mark_widely(wide)
-            _show_marks([made]) if status is not Status.OPEN else print(f"{printable(target)} is unmarked.")
+            if status is Status.OPEN:
+                print(f"{printable(target)} is no longer marked.")
+            else:
+                _show_marks([made])
         elif client or at:
             raise InputError("--client and --at go with an address, a name or a domain, not with an id")
-        elif status is Status.OPEN and _is_mark_alone(id_, stored.marks(), scope):
-            stored.remove_mark(id_)
-            print(f"Mark {id_} is removed.")
         else:
-            from dohwatch.cli.summary import show_stored
-
             own = _checked(said | {"scope": (scope or Scope.PAIR).value}, FindingMarking)
-            show_stored([stored.mark_finding(id_, own)])
+            try:
+                show_stored([stored.mark_finding(id_, own)])
+            except InputError:
+                # It may be the id of a wider mark, or of one that has outlasted its finding.
+                if status is not Status.OPEN or scope or id_ not in (each.id for each in stored.marks()):
+                    raise
+                stored.remove_mark(id_)
+                print(f"Mark {id_} is removed.")
 
 
 @findings.command()
@@ -136,12 +144,16 @@ def marks(*, output_format: OutputFormat = Format.TABLE, source: SourceOptions) 
         write_jsonl(listed)
     elif output_format is Format.CSV:
         write_csv(Mark.__struct_fields__, batched(listed))
+    elif listed:
+        _show_marks(listed)
     else:
-        _show_marks(listed) if listed else print("No marks.")
+        print("No marks.")
 
 
 def _aimed_at(target: str, scope: Scope | None, at: str | None) -> dict[str, str | None]:
-    is_address = bool(_LIKE_AN_ADDRESS.fullmatch(target))
+    from dohwatch.detect.matching import is_like_an_address
+
+    is_address = is_like_an_address(target)
     if scope not in ((None, Scope.SERVER) if is_address else (None, Scope.NAME, Scope.DOMAIN)):
         raise InputError(f"--scope {scope} does not go with {'an address' if is_address else 'a name'}")
     if at and (is_address or scope is Scope.DOMAIN):
@@ -153,11 +165,7 @@ def _aimed_at(target: str, scope: Scope | None, at: str | None) -> dict[str, str
     return {"domain": target} if scope is Scope.DOMAIN else {"name": target, "server": at}
 
 
-def _is_mark_alone(id_: str, stored: "list[Mark]", scope: Scope | None) -> bool:
-    return not scope and any(each.id == id_ and each.scope != "pair" for each in stored)
-
-
-def _checked(fields: dict[str, Any], kind: Any) -> Any:
+def _checked(fields: Mapping[str, object], kind: type[Checked]) -> Checked:
     import msgspec
 
     try:

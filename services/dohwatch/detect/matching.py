@@ -110,6 +110,11 @@ class Matcher(Generic[Value]):
         )
 
 
+def is_like_an_address(text: str) -> bool:
+    """Whether it is meant for an address or a range, valid or not, and not for a name."""
+    return bool(re.fullmatch(r".*[:/].*|[\d.\s-]+", text))
+
+
 def parse_range(text: str) -> Network:
     """An address, or a range in CIDR form."""
     try:

@@ -1,14 +1,15 @@
 """The tables that hold findings, and the queries on them. Each filter has an index."""
 
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from contextlib import closing
 from ipaddress import IPv4Address, IPv6Address, ip_address
 from math import inf
+from typing import NamedTuple
 
-from msgspec import Raw, Struct
 from msgspec.json import Decoder, encode
 
-from dohwatch.detect.finding import SEVERITIES, STATUSES, Finding, Severity
+from dohwatch.detect.finding import SEVERITIES, STATUSES, Finding, FindingRow, Severity, Summary
 from dohwatch.detect.finding_filter import FindingFilter
 from dohwatch.detect.marks import Mark, Marks
 from dohwatch.detect.matching import SUBDOMAINS, Network, destination_of, parse_range
@@ -20,7 +21,7 @@ SCHEMA = (
     # What filters read. `rank` orders by status and then severity, and `span` is one of _SPANS.
     """CREATE TABLE listing (number INTEGER PRIMARY KEY, rank INTEGER, first_ts REAL, last_ts REAL, span REAL,
         connections INTEGER, client BLOB, server BLOB, target BLOB)""",
-    "CREATE INDEX by_rank ON listing (rank, last_ts, connections)",
+    "CREATE INDEX by_rank ON listing (rank, last_ts DESC, connections)",
     "CREATE INDEX by_span ON listing (span, last_ts)",
     "CREATE INDEX by_client ON listing (client)",
     "CREATE INDEX by_server ON listing (server)",
@@ -40,21 +41,29 @@ SCHEMA = (
 # Findings are indexed by the least of these that is longer than they lasted. One that began before some
 # time has then ended before that time plus its span, which bounds the search.
 _SPANS = (*(4.0**power for power in range(3, 14)), inf)
-_BY_HOST = " UNION ".join(
+_BY_HOST = " UNION ALL ".join(
     f"SELECT number FROM listing WHERE {end} BETWEEN :low AND :high" for end in ("client", "server", "target")
 )
 _BY_TIME = f"""SELECT number FROM (VALUES {", ".join(f"({span})" for span in _SPANS[:-1])}, (9e999))
     CROSS JOIN listing ON span = column1 AND last_ts BETWEEN :since AND :until + column1"""
 
 decode_tracked = Decoder(TrackedFinding).decode
+_decode_row = Decoder(FindingRow).decode
 
 
-class Selection(Struct):
-    """As JSON it is a `Summary`."""
-
-    findings: list[Raw]
+class Selection(NamedTuple):
+    findings: list[bytes]  # each a FindingRow as JSON
     left_out: int
-    coverage: None = None
+
+    def encoded(self) -> bytes:
+        """A `Summary`. Unlike an encoder, `join` lets other threads run while it copies many megabytes."""
+        head, tail = encode(Summary([], self.left_out, None)).split(b"[]")
+        pieces = [b","] * (2 * len(self.findings) - 1)
+        pieces[::2] = self.findings
+        return b"".join([head, b"[", *pieces, b"]", tail])
+
+    def decoded(self) -> Summary:
+        return Summary(list(map(_decode_row, self.findings)), self.left_out, None)
 
 
 class FindingTables:
@@ -118,7 +127,7 @@ class FindingTables:
             counted = f"totals WHERE {of_status}" if everything else matching
             (total,) = self._database.execute(f"SELECT sum(connections) FROM {counted}", values).fetchone()
             left_out = total - sum(row[2] for row in rows)
-        return Selection([Raw(row[3]) for row in rows], left_out)
+        return Selection([row[3] for row in rows], left_out)
 
     def _list(self, number: int, finding: Finding, marks: Marks, now: float) -> None:
         run, row = self._database.execute, marks.row(finding, now) if finding.periods else None
@@ -146,6 +155,29 @@ class FindingTables:
         if word := mark.name or mark.domain:
             return where("instr(lower(tracked), :word)", word=word.removeprefix(SUBDOMAINS))
         return where(f"number IN ({_BY_HOST})", **_bounds(parse_range(str(mark.server))))
+
+
+def select_in_memory(
+    findings: Mapping[str, bytes | None], wanted: FindingFilter, marks: Marks, now: float
+) -> Summary:
+    with closing(sqlite3.connect(":memory:")) as database:
+        database.executescript(";".join(SCHEMA))
+        tables = FindingTables(database)
+        for id_, tracked in findings.items():
+            tables.put(id_, tracked, marks, now)
+        return tables.select(wanted).decoded()
+
+
+def joined(parts: list[Summary], limit: int | None) -> Summary:
+    """Several selections as one, in the order that each has."""
+
+    def urgency(row: FindingRow) -> tuple[int, float]:
+        return _rank(row.status, row.severity), -max(period.last_ts for period in row.timeline)
+
+    rows = sorted((row for part in parts for row in part.findings), key=urgency)
+    shown = rows[:limit]
+    cut = sum(period.connections for row in rows[len(shown) :] for period in row.timeline)
+    return Summary(shown, cut + sum(part.left_out for part in parts), None)
 
 
 def _source(wanted: FindingFilter) -> str:

@@ -10,8 +10,10 @@ from typing import TypeVar
 from msgspec.json import encode
 
 from dohwatch.detect.finding import Severity
+from dohwatch.detect.finding_filter import FindingFilter
 from dohwatch.detect.lists import Sanctions
 from dohwatch.monitor.alerts.tracker import AlertTracker
+from dohwatch.monitor.finding_tables import joined, select_in_memory
 from dohwatch.monitor.store import Overview, SavedPool, StateFile, StoreError
 
 Answer = TypeVar("Answer")
@@ -60,7 +62,20 @@ class LiveStore:
     async def revision(self) -> str:
         """Saves, and returns a word that changes whenever a finding or a mark does."""
         await self.save()
-        return self._overview.revision
+        return f"{self._overview.revision}-{self.failures}"
+
+    async def select(self, wanted: FindingFilter) -> bytes:
+        """A `Summary` as JSON. It includes the findings that could not be saved, as on a full disk."""
+        unsaved, marks = self._unsaved if self.problem else {}, self._overview.marks
+
+        def selected(file: StateFile, now: float) -> bytes:
+            if not unsaved:
+                return file.select(wanted, now).encoded()
+            stored = file.select(wanted, now).decoded()
+            stored.findings = [row for row in stored.findings if row.alert_id not in unsaved]
+            return encode(joined([stored, select_in_memory(unsaved, wanted, marks, now)], wanted.limit))
+
+        return await self.read(selected)
 
     async def read(self, query: Callable[[StateFile, float], Answer]) -> Answer:
         """`query` is given the file and the time, on another thread."""

@@ -6,19 +6,16 @@ from pathlib import Path
 from time import time
 from typing import TypeVar
 
-from msgspec.json import Decoder
-
-from dohwatch.detect.finding import SEVERITIES, STATUSES, FindingRow, Summary
+from dohwatch.detect.finding import FindingRow, Summary
 from dohwatch.detect.finding_filter import FindingFilter
 from dohwatch.detect.lists import Sanctions
 from dohwatch.detect.marks import FindingMarking, Mark, WideMarking
+from dohwatch.monitor.finding_tables import joined
 from dohwatch.monitor.store import FILE, NotFound, StateFile
 from dohwatch.runtime.state import agent_folders
 from dohwatch_common.errors import InputError
 
 Answer = TypeVar("Answer")
-
-_decode_row = Decoder(FindingRow).decode
 
 
 class StateFolders:
@@ -28,13 +25,7 @@ class StateFolders:
         self._folders = [folder] if folder else agent_folders()
 
     def select(self, wanted: FindingFilter) -> Summary:
-        parts = [file.select(wanted, time()) for file in self._files()]
-        rows = [_decode_row(text) for part in parts for text in part.findings]
-        if len(parts) > 1:
-            rows.sort(key=_urgency)
-        shown = rows[: wanted.limit]
-        cut = sum(period.connections for row in rows[len(shown) :] for period in row.timeline)
-        return Summary(shown, cut + sum(part.left_out for part in parts), None)
+        return joined([file.select(wanted, time()).decoded() for file in self._files()], wanted.limit)
 
     def sanctions(self) -> Sanctions:
         parts = [file.sanctions(time()) for file in self._files()]
@@ -88,8 +79,3 @@ class StateFolders:
                 "an interface, or run this as its user"
             )
         return files
-
-
-def _urgency(row: FindingRow) -> tuple[int, int, float]:
-    latest = max(period.last_ts for period in row.timeline)
-    return STATUSES.index(row.status), SEVERITIES.index(row.severity), -latest

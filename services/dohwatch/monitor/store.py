@@ -4,13 +4,13 @@ The agent and `dohwatch findings` may use it at the same time. Whichever changes
 status of the findings that it covers, in the same transaction.
 """
 
+import fcntl
 import os
 import secrets
 import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
-from tempfile import NamedTemporaryFile
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
@@ -76,13 +76,17 @@ class StateFile:
 
     def create(self) -> None:
         """Unless it exists. It appears whole, so an empty file can only be one that has lost its contents."""
-        if self.path.exists():
-            return
-        with self._explained(), NamedTemporaryFile(dir=self.path.parent, prefix=f".{FILE}-") as private:
-            with closing(sqlite3.connect(private.name)) as database:
-                database.executescript(";".join(["BEGIN", *_SCHEMA, "COMMIT"]))
-            with suppress(FileExistsError):
-                os.link(private.name, self.path)
+        draft = self.path.with_suffix(".new")
+        with self._explained(), ExitStack() as stack:
+            stack.callback(os.close, folder := os.open(self.path.parent, os.O_RDONLY))
+            fcntl.flock(folder, fcntl.LOCK_EX)
+            if self.path.exists():
+                return
+            draft.unlink(missing_ok=True)
+            draft.touch(0o600)  # it says who spoke to whom
+            with closing(sqlite3.connect(draft)) as database:
+                database.executescript(";".join(["PRAGMA page_size = 8192", "BEGIN", *_SCHEMA, "COMMIT"]))
+            draft.rename(self.path)
 
     def load(self, pool: "Pool") -> list[TrackedFinding]:
         """Fills the pool too."""
@@ -227,6 +231,7 @@ class StateFile:
     def _transaction(self, *, writing: bool = False) -> Iterator[sqlite3.Connection]:
         uri = f"{self.path.absolute().as_uri()}?mode=rw"
         with self._explained(), closing(sqlite3.connect(uri, _BUSY_S, uri=True)) as database, database:
+            database.execute("PRAGMA temp_store = MEMORY")  # a container may have no folder for it
             current = _format(database) == FORMAT
             database.execute("BEGIN" if current and not writing else "BEGIN IMMEDIATE")
             if not current:

@@ -68,6 +68,7 @@ class Scan:
         )
         self._detector = Detector(self._scoring.card, lists, names=names)
         self._all_rows = all_rows
+        self._names = names
         self._samples = samples
         self._meter = Meter()
         self._spool = SpooledTemporaryFile(_SPOOL_BYTES)  # noqa: SIM115  `rows` closes it
@@ -157,6 +158,8 @@ class Scan:
                 PlainResolver(address_text(each.server_ip), each.queries, each.clients)
                 for each in plain_dns.resolvers(MAX_PLAIN_RESOLVERS)
             ],
+            names=self._names,
+            model=self._scoring.card.name,
         )
 
     def report(self) -> Report:

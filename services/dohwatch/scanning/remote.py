@@ -33,7 +33,7 @@ def scan_remotely(
     unexamined: Counter[str] = Counter()
     traffic: dict[str, Traffic] = {}
     captures = in_order(sources, notices)
-    damaged, allowed = captures.damaged, 0
+    damaged, allowed, model = captures.damaged, 0, ""
     with Client(url, **caller_access(credentials)) as client:
         for source in captures:
             capture = sys.stdin.buffer if source == STANDARD_INPUT else Path(source)
@@ -51,6 +51,7 @@ def scan_remotely(
             flawed.update(report.coverage.flawed)
             damaged += report.coverage.damaged
             allowed += report.coverage.allowed
+            model = report.coverage.model
             if most := report.coverage.unexamined:
                 unexamined[most.label] += most.packets
             notices += [f"{source}: {line}" for line in report.coverage.notices]
@@ -65,7 +66,15 @@ def scan_remotely(
     allowed += sum(row.allowed for row in rows) - already
     largest = next((Unexamined(*each) for each in unexamined.most_common(1)), None)
     coverage = ScanCoverage(
-        list(traffic.values()), dict(verdicts), allowed, notices, dict(flawed), damaged, largest
+        list(traffic.values()),
+        dict(verdicts),
+        allowed,
+        notices,
+        dict(flawed),
+        damaged,
+        largest,
+        names=names,
+        model=model,
     )
     return Report([row for row in rows if all_rows or not row.allowed], coverage)
 

@@ -56,7 +56,7 @@ def findings_router(store: "LiveStore | None") -> APIRouter:
         tag = {"ETag": f'"{await store.revision() if store else 0}"'}
         if request.headers.get("if-none-match") == tag["ETag"]:
             return Response(status_code=304, headers=tag)
-        body = await read(lambda file, now: encode(file.select(wanted, now)), encode(Summary([], 0, None)))
+        body = await _answered(store.select(wanted)) if store else encode(Summary([], 0, None))
         return Response(body, media_type="application/json", headers=PRIVATE | tag)
 
     @router.get("/findings/{alert_id}", **_described(FindingRow))

@@ -157,6 +157,10 @@ def test_a_connection_without_a_name_gets_the_one_that_was_looked_up():
     )
 
 
+def test_a_connections_own_name_is_confirmed_by_its_look_up():
+    assert looked_up(asked([EXAMPLE]), sni="www.example.org") == "www.example.org"
+
+
 def test_other_connections_get_none():
     assert looked_up(asked([EXAMPLE]), sni="own.org") is None
     assert looked_up(asked([EXAMPLE], client="10.0.0.2")) is None

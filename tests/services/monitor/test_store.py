@@ -1,11 +1,13 @@
 import shutil
 import sqlite3
 from contextlib import closing
+from ipaddress import ip_network
 from pathlib import Path
 
 import pytest
 from msgspec.json import encode
 
+from dohwatch.detect.finding_filter import FindingFilter
 from dohwatch.detect.sample import records_of
 from dohwatch.monitor.alerts.tracker import AlertTracker
 from dohwatch.monitor.store import FILE, SavedPool, StateFile
@@ -43,6 +45,20 @@ def test_a_file_without_a_day_gets_one(tmp_path):
     assert StateFile(tmp_path).day() is None
     save(tmp_path, AlertTracker(3600, 10, pairs), pool, 20_000)
     assert (StateFile(tmp_path).day(), StateFile(tmp_path).load(pool)) == (20_000, pairs)
+
+
+def test_the_day_of_a_file_of_format_1_is_kept_and_its_findings_can_be_filtered(tmp_path):
+    with closing(sqlite3.connect(shutil.copy(STORED / FILE, tmp_path))) as database:
+        database.executescript("CREATE TABLE aged (only, day); INSERT INTO aged VALUES (1, 19675)")
+    (tunnel,) = StateFile(tmp_path).select(FindingFilter(ip_network("10.0.0.9")), NOW).decoded().findings
+    assert (tunnel.verdict, tunnel.status, StateFile(tmp_path).day()) == ("tunnel", "open", 19675)
+
+
+def test_an_emptied_file_is_not_a_new_one(tmp_path):
+    (tmp_path / FILE).touch()
+    with pytest.raises(InputError, match="has lost its contents"):
+        StateFile(tmp_path).load(Follower().tracker.detector.pool)
+    assert (tmp_path / FILE).read_bytes() == b""
 
 
 def test_changes_and_removals_are_saved_for_the_owner_alone(tmp_path):
