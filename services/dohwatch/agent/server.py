@@ -106,6 +106,8 @@ async def running_agent(settings: AgentSettings, dialer: Dialer | None = None) -
         classify = ClassifyEndpoint(engine, scan, Metrics(pipeline, registry))
         app = create_app(engine, registry, classify, page_router(watch))
         url = await stack.enter_async_context(serving_http(app, listener, settings.credentials, registry))
+        if state and not settings.state:
+            log.info("keeping state in %s", state)
         settle_heap()
         await engine.ready.wait()
         yield url
@@ -148,12 +150,10 @@ def _state_folder(settings: AgentSettings, stack: AsyncExitStack) -> Path | None
         return None
     interfaces = sorted(settings.watch.capture.interfaces) if settings.watch else []
     try:
-        folder = stack.enter_context(claimed_by_default(" ".join(["watching", *interfaces])))
+        return stack.enter_context(claimed_by_default(" ".join(["watching", *interfaces])))
     except NoDefaultFolder as error:
         if needs_to_last:
             raise
         # A sensor that alerts and forgets is better than none.
         log.warning("findings and marks will be lost when the agent stops: %s", error)
         return Path(stack.enter_context(TemporaryDirectory(prefix="dohwatch-")))
-    log.info("keeping state in %s", folder)
-    return folder

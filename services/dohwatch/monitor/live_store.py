@@ -59,6 +59,11 @@ class LiveStore:
             if self._unsaved_pool is pool:
                 self._unsaved_pool = None
 
+    async def save_after(self, work: Callable[[], None]) -> None:
+        """`work` may wait for the disk. It ends before anything more is saved, even on a cancel."""
+        await asyncio.shield(asyncio.get_running_loop().run_in_executor(self._writer, work))
+        await self.save()
+
     async def revision(self) -> str:
         """Saves, and returns a word that changes whenever a finding or a mark does."""
         await self.save()

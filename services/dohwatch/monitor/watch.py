@@ -193,8 +193,7 @@ class Watch:
         if released := [
             alert_of(*each, now, self._sensor) for each in self.alerts.release(now, saved_only=True)
         ]:
-            self._delivery.send(released)
-            await self.store.save()
+            await self.store.save_after(lambda: self._delivery.send(released))
         self._notice_alerts()
 
     def _notice_alerts(self) -> None:

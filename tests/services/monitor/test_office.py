@@ -29,7 +29,8 @@ def test_the_agent_reports_what_a_scan_of_the_recording_reports(tmp_path):
     assert outcome and not any(outcome.failures), (tmp_path / NAME / LOG).read_text()[-3000:]
 
     rows = scanned(tmp_path / RECORDING)
-    assert findings(StateFile(tmp_path).load(Follower().tracker.detector.pool)) == findings_of_scan(rows)
+    stored = StateFile(tmp_path).load(Follower().tracker.detector.pool)
+    assert findings(tracked.finding for tracked in stored) == findings_of_scan(rows)
     expected = {("cdn.quiet-harbor.example", "dns"), ("doh.resolver.example", "tunnel")}
     assert {(row.sni, row.verdict) for row in rows} >= expected
     assert "www.news.example" not in {row.sni for row in rows}

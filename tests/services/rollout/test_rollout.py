@@ -76,7 +76,8 @@ def test_an_edge_serves_the_replaced_bundle_and_its_own_beside_the_new_one(start
 
 
 @pytest.mark.parametrize("command", [("agent", "--take-bundles"), ("edge", "--cloud", "127.0.0.1:1")])
-def test_taking_bundles_needs_somewhere_to_keep_them(command):
+def test_taking_bundles_needs_somewhere_to_keep_them(command, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", "/dev/null")
     done = run(*command, "--port", 0)
     assert (done.returncode, len(done.stderr.splitlines())) == (2, 1)
-    assert "needs --state" in done.stderr
+    assert "--state" in done.stderr
