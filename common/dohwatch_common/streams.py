@@ -16,6 +16,7 @@ Source = Named | IO[bytes]
 Progress = Callable[[int], object]
 
 STANDARD_INPUT = "-"
+UNNAMED = "the capture"  # what messages call a file object
 MAGIC_BYTES = 4
 GZIP_MAGIC = b"\x1f\x8b"
 # Modules whose `open` reads through any number of joined streams.
@@ -31,7 +32,7 @@ class BrokenStream(Exception):
 def name_of(source: Source) -> str:
     """The source as messages name it: on one line, with no control characters."""
     if not isinstance(source, str | os.PathLike):
-        return "the capture"
+        return UNNAMED
     name = "standard input" if source == STANDARD_INPUT else os.fspath(source)
     return name if name.isprintable() else ascii(name)
 

@@ -56,7 +56,7 @@ class AgentError(InputError):
 class _Post:
     content: bytes | Callable[[], Iterator[bytes]]
     headers: dict[str, str]
-    params: dict[str, bool] = field(default_factory=dict)
+    params: dict[str, bool | str] = field(default_factory=dict)
     earlier_flows: int = 0  # of the same call, in other requests
 
 
@@ -99,10 +99,17 @@ class Client(_Caller[httpx.Client]):
         return [result for post in posts for result in self._send(post, ClassifyResponse).results]
 
     def scan(
-        self, capture: str | Path | BinaryIO, *, all: bool = False, names: bool = True, samples: bool = False
+        self,
+        capture: str | Path | BinaryIO,
+        *,
+        all: bool = False,
+        names: bool = True,
+        samples: bool = False,
+        own_resolvers: str | Iterable[str] = (),
+        proxies: str | Iterable[str] = (),
     ) -> Report:
-        """Upload a capture and have it scanned."""
-        with _upload(capture, all=all, names=names, samples=samples) as post:
+        """Upload a capture and have it scanned. Without `own_resolvers` or `proxies`, the agent's apply."""
+        with _upload(capture, _query(all, names, samples, own_resolvers, proxies)) as post:
             return self._send(post, Report)
 
     def _send(self, post: _Post, kind: type[Body]) -> Body:
@@ -136,9 +143,16 @@ class AsyncClient(_Caller[httpx.AsyncClient]):
         return [result for post in posts for result in (await self._send(post, ClassifyResponse)).results]
 
     async def scan(
-        self, capture: str | Path | BinaryIO, *, all: bool = False, names: bool = True, samples: bool = False
+        self,
+        capture: str | Path | BinaryIO,
+        *,
+        all: bool = False,
+        names: bool = True,
+        samples: bool = False,
+        own_resolvers: str | Iterable[str] = (),
+        proxies: str | Iterable[str] = (),
     ) -> Report:
-        with _upload(capture, all=all, names=names, samples=samples) as post:
+        with _upload(capture, _query(all, names, samples, own_resolvers, proxies)) as post:
             return await self._send(post, Report)
 
     async def _send(self, post: _Post, kind: type[Body]) -> Body:
@@ -224,8 +238,18 @@ def _from_numpy(value: Any) -> Any:
     return value.tolist()
 
 
+def _query(
+    all: bool, names: bool, samples: bool, own_resolvers: str | Iterable[str], proxies: str | Iterable[str]
+) -> dict[str, bool | str]:
+    query: dict[str, bool | str] = {"all": all, "names": names, "samples": samples}
+    for name, ranges in (("own_resolvers", own_resolvers), ("proxies", proxies)):
+        if text := ranges if isinstance(ranges, str) else ",".join(ranges):
+            query[name] = text
+    return query
+
+
 @contextmanager
-def _upload(capture: str | Path | BinaryIO, **options: bool) -> Iterator[_Post]:
+def _upload(capture: str | Path | BinaryIO, query: dict[str, bool | str]) -> Iterator[_Post]:
     with ExitStack() as stack:
         if isinstance(capture, str | Path):
             try:
@@ -249,7 +273,7 @@ def _upload(capture: str | Path | BinaryIO, **options: bool) -> Iterator[_Post]:
             while block := file.read(_UPLOAD_BYTES):
                 yield block
 
-        yield _Post(blocks, {"Content-Type": schema.CAPTURE_TYPE}, options)
+        yield _Post(blocks, {"Content-Type": schema.CAPTURE_TYPE}, query)
 
 
 async def _off_loop(blocks: Iterator[bytes]) -> AsyncIterator[bytes]:

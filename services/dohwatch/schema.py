@@ -61,6 +61,11 @@ class ScanOptions(Struct, forbid_unknown_fields=True):
     grouped: Annotated[bool, Meta(description="For a capture: answer with findings by host and server.")] = (
         False
     )
+    own_resolvers: Annotated[
+        str,
+        Meta(description="For a capture: addresses and ranges, with commas between, as `--own-resolvers`."),
+    ] = ""
+    proxies: Annotated[str, Meta(description="For a capture: likewise, as `--proxy`.")] = ""
 
 
 class Problem(Struct):

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from dohwatch_flows.capture import merging
-from dohwatch_flows.capture.joined import JoinedCapture
+from dohwatch_flows.capture.batches import Batcher
 from dohwatch_flows.capture.series import Series
 from dohwatch_flows.dohlyzer.meter import DohlyzerMeter
 from dohwatch_flows.meter import Meter
@@ -192,6 +192,14 @@ def test_a_cut_half_is_counted_and_the_other_is_read_to_its_end(tmp_path):
     assert meter.coverage.packets > len(halves(PACKETS)["west.pcap"])
 
 
+def files_of(batcher, sources, max_bytes, folder):
+    folder.mkdir()
+    for number, batch in enumerate(batcher.batches(sources, max_bytes)):
+        with (folder / f"{number}.pcapng").open("wb") as file:
+            batcher.write(batch, file)
+    return sorted(folder.iterdir())
+
+
 def test_joined_captures_give_what_the_files_give(tmp_path):
     mid_stream = tls_connection(SIZES, handshake=False, closes=False)
     sources = [
@@ -200,9 +208,15 @@ def test_joined_captures_give_what_the_files_give(tmp_path):
         *(saved(tmp_path / name, mid_stream) for name in ("one", "copy")),
     ]
     (tmp_path / "tap" / "broken.pcap").write_bytes(pcap(PACKETS)[:50])
-    joined, file = JoinedCapture(sources), tmp_path / "joined.pcapng"
-    file.write_bytes(joined.read())
+    batcher = Batcher()
+    (file,) = files_of(batcher, sources, 1 << 30, tmp_path / "joined")
     assert len(read(*sources)) == 10
     assert metered(file)[0] == read(file) == read(*sources)
-    assert (joined.series.damaged, len(joined.series.notices)) == (1, 1)
-    assert metered(JoinedCapture([saved(tmp_path / "none", [])]).read())[1].packets == 0
+    assert (batcher.series.damaged, len(batcher.series.notices)) == (1, 1)
+    (empty,) = files_of(Batcher(), [saved(tmp_path / "none", [])], 1 << 30, tmp_path / "empty")
+    assert metered(empty)[1].packets == 0
+
+    limit = file.stat().st_size - 1
+    files = files_of(Batcher(), sources, limit, tmp_path / "bounded")
+    assert len(files) == 2 and all(each.stat().st_size <= limit for each in files)
+    assert sorted(map(repr, [*read(files[0]), *read(files[1])])) == sorted(map(repr, read(*sources)))

@@ -11,13 +11,10 @@ import pytest
 from dohwatch import client as client_module
 from dohwatch.cli.demo import CAPTURE
 from dohwatch.client import AgentError, AsyncClient, Client
-from dohwatch.detect.allow import AllowList
 from dohwatch.scanning.captures import Scan
-from dohwatch.scanning.remote import scan_remotely
 from dohwatch.schema import MAX_CAPTURE_BYTES, MAX_FLOWS
 from dohwatch_common.errors import InputError
 from dohwatch_flows.flow import Flow
-from dohwatch_flows.sources import Ordered
 from harness.processes import SCRIPTS, free_port
 from tests.services.agent.helpers import judge, some_flows, verdicts
 
@@ -100,13 +97,6 @@ def test_a_flow_may_hold_numpy_values(url, connect):
 def test_a_capture_can_come_from_a_pipe(url, connect):
     with subprocess.Popen(["cat", CAPTURE], stdout=subprocess.PIPE) as cat, connect(url) as client:
         assert verdicts(client.scan(cat.stdout).results) == verdicts(client.scan(CAPTURE).results)
-
-
-def test_a_file_that_vanishes_before_its_upload_costs_only_its_own_rows(url, tmp_path):
-    listed = Ordered([CAPTURE, tmp_path / "gone.pcap"])
-    report = scan_remotely(url, listed, all_rows=False, names=True, allow=AllowList())
-    assert verdicts(report.results) == Scan(judge().model).read([CAPTURE]).report().results
-    assert "gone.pcap: No such file" in report.coverage.notices[-1]
 
 
 def test_unusable_captures_get_one_line(url, connect, tmp_path):

@@ -2,16 +2,15 @@
 
 import asyncio
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 from itertools import chain, islice
 from typing import BinaryIO
 
-from dohwatch.detect.allow import AllowList
 from dohwatch.detect.lists import Lists
 from dohwatch.detect.report import Report
 from dohwatch.inference.engine import Engine
 from dohwatch.inference.pipeline import Pipeline
 from dohwatch.inference.placement import account
+from dohwatch.lists.files import ListSources, read_lists
 from dohwatch.scanning.captures import Scan
 from dohwatch.schema import MAX_CAPTURE_BYTES, MAX_CAPTURE_ROWS, ScanOptions
 from dohwatch_flows.capture.reader import TooLarge
@@ -37,6 +36,16 @@ class CaptureScanner:
     async def __call__(self, file: BinaryIO, options: ScanOptions) -> Report:
         return await asyncio.to_thread(self._scan, file, options)
 
+    def _lists_for(self, options: ScanOptions) -> Lists:
+        """The agent's allow-list is for watched traffic. Whoever posts a capture applies their own."""
+        own = self._lists()
+        given = read_lists(ListSources(proxies=[options.proxies], own_resolvers=[options.own_resolvers]))
+        return Lists(
+            own.resolvers,
+            proxies=given.proxies or own.proxies,
+            own_resolvers=given.own_resolvers or own.own_resolvers,
+        )
+
     def _scan(self, file: BinaryIO, options: ScanOptions) -> Report:
         tasks: list[tuple[Ints, Decision]] = []
         model, pipeline, start = self._engine.model, self._pipeline, file.tell()
@@ -48,10 +57,9 @@ class CaptureScanner:
             tasks.extend((connections[rows], decision) for rows, decision in placed)
             return scores
 
-        # The allow-list is for watched traffic. Whoever posts a capture applies their own.
         scan = Scan(
             model,
-            replace(self._lists(), allow=AllowList()),
+            self._lists_for(options),
             all_rows=options.all,
             names=options.names,
             samples=options.samples or options.grouped,
