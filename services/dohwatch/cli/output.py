@@ -62,6 +62,8 @@ def _cells(column: list[Any]) -> list[Any]:
     kinds = set(map(type, column))
     if kinds == {list, NoneType}:
         column, kinds = [each or [] for each in column], {list}
+    if kinds == {list, type(None)}:  # such as the times of flows, of which some are untimed
+        column, kinds = [value or [] for value in column], {list}
     if kinds == {list}:  # of numbers, which a JSON encoder spells as `str` does, and ten times as fast
         from msgspec.json import encode
 
