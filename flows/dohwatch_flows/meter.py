@@ -18,7 +18,7 @@ from dohwatch_flows.capture.series import Chunk, Series
 from dohwatch_flows.counting import largest_unexamined
 from dohwatch_flows.coverage import Count, Coverage, Kind
 from dohwatch_flows.flow import MAX_RECORDS
-from dohwatch_flows.names import NameBook
+from dohwatch_flows.names import ConnectionNames
 from dohwatch_flows.packets import SECOND_US
 from dohwatch_flows.plain_dns.monitor import PlainDns
 from dohwatch_flows.plain_dns.scoring.engine import score_queue
@@ -51,7 +51,7 @@ class Meter:
         self.plain_dns = PlainDns()
         self._state = new_state(slice_records, max_flows, self.plain_dns.state)
         self._add_packets = add_packets.bind(self._state)
-        self._names = NameBook()
+        self._names = ConnectionNames()
         self._series = Series()
         self._connections_by_flags: Counter[int] = Counter()
 

@@ -23,7 +23,7 @@ SOCKS5_ADDRESS_BYTES = {1: 4, 4: 16}
 _NOTE = ("connection", "end", "subject")
 
 
-class NameBook:
+class ConnectionNames:
     """The names of the open connections."""
 
     def __init__(self) -> None:

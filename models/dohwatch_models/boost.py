@@ -1,4 +1,4 @@
-"""Boosted trees on f_local, whose logits are added to the network's on the terminal.
+"""Boosted trees on f_local, whose logits are added to the network's on the agent.
 
 A network is surest where it has seen least, and trees are not, so the two together raise fewer false alarms.
 """

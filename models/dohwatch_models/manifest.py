@@ -28,7 +28,7 @@ class Architecture(Struct, frozen=True):
     filters: int
     dilations: tuple[int, ...]  # one per residual block
     readout: int  # f_edge is the mean of every so-many-th step, counted back from the last
-    k: int = 1  # blocks that run on the terminal
+    k: int = 1  # blocks that run on the agent
     cut_channels: int = 8
     cut_levels: int = 15  # odd, so that zero is one of them
     components: int = 16  # that PCA keeps

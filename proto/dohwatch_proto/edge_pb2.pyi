@@ -88,7 +88,7 @@ class Task(_message.Message):
     id: _builtins.int
     """Chosen by the agent, unique within the stream."""
     activations: _builtins.bytes
-    """One row of the bundle's cut size for each window. Empty in a probe, which is answered at once."""
+    """One row of the head's activations for each window. Empty in a probe, which is answered at once."""
     deadline_ms: _builtins.float
     """How long the agent will wait. A gRPC deadline would cover the whole stream instead."""
     def __init__(

@@ -10,7 +10,7 @@ import secrets
 import numpy as np
 from numpy.typing import NDArray
 
-from dohwatch_flows.live.parcel import Parcel
+from dohwatch_flows.live.messages import SliceBatch
 
 # Work is counted in units of this many records, and at least one for each slice.
 UNIT_RECORDS = 32
@@ -32,7 +32,7 @@ class Backlog:
     def __init__(self, capacity: int = CAPACITY) -> None:
         self.skipped = 0  # slices
         self._capacity = capacity
-        self._parcels: list[Parcel] = []
+        self._batches: list[SliceBatch] = []
         self._units = 0
         self._attention = np.zeros(1 << _PAIR_BITS, np.int32)  # units handed out, by a hash of the pair
         self._faded_at = 0.0
@@ -40,18 +40,18 @@ class Backlog:
         self._multipliers = np.frombuffer(secrets.token_bytes(8 * 9), np.uint64)
 
     def __len__(self) -> int:
-        return sum(map(len, self._parcels))
+        return sum(map(len, self._batches))
 
-    def put(self, parcel: Parcel) -> None:
-        self._parcels.append(parcel)
-        self._units += int(_units(parcel).sum())
+    def put(self, batch: SliceBatch) -> None:
+        self._batches.append(batch)
+        self._units += int(_units(batch).sum())
         if self._units > self._capacity:
             whole, kept, rest = self._split(self._capacity * _KEPT_SHARE)
             self.skipped += len(rest)
             self._keep(whole.take(kept))
 
-    def take(self, now: float) -> list[Parcel]:
-        """The next turn's slices, in parcels that are each quick to judge."""
+    def take(self, now: float) -> list[SliceBatch]:
+        """The next turn's slices, in batches that are each quick to judge."""
         if not self._units:
             return []
         if halvings := int((now - self._faded_at) / HALF_LIFE_S):
@@ -64,12 +64,12 @@ class Backlog:
         cuts = np.flatnonzero(np.diff(units.cumsum() // PARCEL_UNITS)) + 1
         return [whole.take(rows) for rows in np.split(turn, cuts)]
 
-    def _keep(self, parcel: Parcel) -> None:
-        self._parcels, self._units = [parcel] if len(parcel) else [], int(_units(parcel).sum())
+    def _keep(self, batch: SliceBatch) -> None:
+        self._batches, self._units = [batch] if len(batch) else [], int(_units(batch).sum())
 
-    def _split(self, units: float) -> tuple[Parcel, Ints, Ints]:
+    def _split(self, units: float) -> tuple[SliceBatch, Ints, Ints]:
         """All that waits, the rows that come first up to so many units, and the others."""
-        whole = Parcel.joining(self._parcels)
+        whole = SliceBatch.joining(self._batches)
         facts = whole.rows["facts"]
         outdated = whole.rows["unfilled"] & ~_is_last_of_its_kind(facts["connection"])
         costs, pairs = np.where(outdated, 0, _units(whole)), self._pairs(facts)
@@ -92,8 +92,8 @@ class Backlog:
         return pairs
 
 
-def _units(parcel: Parcel) -> Ints:
-    return np.asarray(np.maximum(-(-parcel.rows["records"] // UNIT_RECORDS), 1))
+def _units(batch: SliceBatch) -> Ints:
+    return np.asarray(np.maximum(-(-batch.rows["records"] // UNIT_RECORDS), 1))
 
 
 def _is_last_of_its_kind(values: Ints) -> NDArray[np.bool_]:

@@ -1,7 +1,7 @@
 """A capture process: it meters its share of the packets, and never waits for whoever reads the slices.
 
 Its standard input is a Unix socket. Packet sockets arrive on it, each with a byte that numbers its interface,
-and `parcel.Message`s go back. When the other end stops writing, it hands over what is left and exits.
+and `messages.Message`s go back. When the other end stops writing, it hands over what is left and exits.
 """
 
 import os
@@ -17,7 +17,7 @@ from itertools import count
 from math import inf
 
 from dohwatch_flows.live.backlog import Backlog
-from dohwatch_flows.live.parcel import DnsReport, Message, Parcel
+from dohwatch_flows.live.messages import DnsReport, Message, SliceBatch
 from dohwatch_flows.live.rings import Rings
 from dohwatch_flows.meter import Meter
 from dohwatch_flows.packets import SECOND_US
@@ -28,7 +28,7 @@ LOOK_EVERY_S = 1.0  # at open connections; each look has their unfilled slices s
 CLOSED_QUIET_S = 0.5  # for the packets that were under way when a connection closed
 _BUSIEST_RESOLVERS, _BUSIEST_EVERY = 32, 5  # how many are listed, and at every how-many-th look
 _NAP_S = 0.01
-_GATHER_S = 0.05  # a parcel costs its reader about a millisecond, however small it is
+_GATHER_S = 0.05  # a batch costs its reader about a millisecond, however small it is
 
 
 class _Outbox(threading.Thread):
@@ -42,9 +42,9 @@ class _Outbox(threading.Thread):
 
     def put(self, batches: Iterable[Slices], *, unfilled: bool = False) -> None:
         for slices in batches:
-            parcel = Parcel.of(slices, unfilled=unfilled)
+            batch = SliceBatch.of(slices, unfilled=unfilled)
             with self._lock:
-                self._backlog.put(parcel)
+                self._backlog.put(batch)
 
     def report(self, dns: DnsReport) -> None:
         with self._lock:
@@ -69,14 +69,14 @@ class _Outbox(threading.Thread):
     def _send_turn(self) -> int:
         """Returns how many slices were left waiting."""
         with self._lock:
-            parcels, queued = self._backlog.take(time.monotonic()), len(self._backlog)
+            batches, queued = self._backlog.take(time.monotonic()), len(self._backlog)
             skipped, self._backlog.skipped = self._backlog.skipped, 0
             dns, self._dns = self._dns, None
         if dns:
             self._channel.sendall(Message(queued=queued, dns=dns).encoded())
-        for number, parcel in enumerate(parcels):
-            unsent = sum(map(len, parcels[number + 1 :]))
-            self._channel.sendall(Message.of(parcel, 0 if number else skipped, queued + unsent).encoded())
+        for number, batch in enumerate(batches):
+            unsent = sum(map(len, batches[number + 1 :]))
+            self._channel.sendall(Message.of(batch, 0 if number else skipped, queued + unsent).encoded())
         return queued
 
 

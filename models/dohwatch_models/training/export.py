@@ -25,8 +25,8 @@ _FLOAT, _BYTE = TensorProto.FLOAT, TensorProto.UINT8
 @torch.no_grad()
 def export(network: Network, sample: Floats) -> dict[str, bytes]:
     """The graphs by part. `sample` holds the steps of typical windows, which set the int8 scales."""
-    head, cut = _head(_evened(network, sample) if network.architecture.int8 else network, sample)
-    return {"head": head, "tail": _tail(network, cut), "fuse": _fuse(network)}
+    head, activations = _head(_evened(network, sample) if network.architecture.int8 else network, sample)
+    return {"head": head, "tail": _tail(network, activations), "fuse": _fuse(network)}
 
 
 def _evened(network: Network, sample: Floats) -> Network:
@@ -46,7 +46,7 @@ def _evened(network: Network, sample: Floats) -> Network:
 
 
 def _head(network: Network, sample: Floats) -> tuple[bytes, Value]:
-    """The graph, and the cut that it gives."""
+    """The graph, and the activations that it gives."""
     shape, graph = network.architecture, Layers()
     x = Value("steps", range(WINDOW), sample, shortened=True)
     x = graph.standardise(x, _array(network.standardise_steps.mean), _array(network.standardise_steps.scale))
@@ -57,14 +57,15 @@ def _head(network: Network, sample: Floats) -> tuple[bytes, Value]:
     x = _convolve(graph, x, network.bottleneck, x.steps, relu=False)
     half = shape.cut_levels // 2
     x = replace(x, name=graph.op("Tanh", x.name), sample=np.rint(np.tanh(x.sample) * half) / np.float32(half))
-    cut = graph.written_out(graph.quantise(x, Levels(np.float32(1 / half), np.uint8(half))))
+    activations = graph.written_out(graph.quantise(x, Levels(np.float32(1 / half), np.uint8(half))))
     inputs = {"steps": (_FLOAT, [None, STEP_CHANNELS])}
-    return graph.finish(inputs, graph.reshape(cut.name, cut.width), "cut", _BYTE, cut.width), cut
+    flat = graph.reshape(activations.name, activations.width)
+    return graph.finish(inputs, flat, "cut", _BYTE, activations.width), activations
 
 
-def _tail(network: Network, cut: Value) -> bytes:
+def _tail(network: Network, activations: Value) -> bytes:
     shape, graph = network.architecture, Layers()
-    x = replace(cut, name="cut")
+    x = replace(activations, name="cut")
     if not shape.int8:
         x = graph.dequantise(x)
     for block, steps in plan(network)[shape.k :]:
@@ -74,7 +75,7 @@ def _tail(network: Network, cut: Value) -> bytes:
     projection = _array(network.components.repeat(len(x.steps), 1) / len(x.steps))
     offset = _array(-network.centre @ network.components)
     enhanced = graph.op("Gemm", graph.reshape(x.name, x.width), projection, offset)
-    return graph.finish({"cut": (_BYTE, [cut.width])}, enhanced, "enhanced", _FLOAT, len(offset))
+    return graph.finish({"cut": (_BYTE, [activations.width])}, enhanced, "enhanced", _FLOAT, len(offset))
 
 
 def _fuse(network: Network) -> bytes:

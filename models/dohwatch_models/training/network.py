@@ -91,7 +91,7 @@ class Network(nn.Module):
         return list(range((WINDOW - 1) % self.architecture.readout, WINDOW, self.architecture.readout))
 
     def head(self, steps: Tensor) -> Tensor:
-        """The cut, in [-1, 1] and rounded to the architecture's levels."""
+        """The activations, in [-1, 1] and rounded to the architecture's levels."""
         x: Tensor = self.standardise_steps(steps).transpose(1, 2)
         for block in self.blocks[: self.architecture.k]:
             x = block(x)
@@ -102,13 +102,13 @@ class Network(nn.Module):
         half = self.architecture.cut_levels // 2
         return x + (torch.round(x * half) / half - x).detach()  # gradients pass straight through
 
-    def edge_features(self, cut: Tensor) -> Tensor:
+    def edge_features(self, activations: Tensor) -> Tensor:
         for block in self.blocks[self.architecture.k :]:
-            cut = block(cut)
-        return cut[:, :, self.read_steps].mean(2)
+            activations = block(activations)
+        return activations[:, :, self.read_steps].mean(2)
 
-    def tail(self, cut: Tensor) -> Tensor:
-        return self.project(self.edge_features(cut))
+    def tail(self, activations: Tensor) -> Tensor:
+        return self.project(self.edge_features(activations))
 
     def project(self, features: Tensor) -> Tensor:
         return (features - self.centre) @ self.components

@@ -36,8 +36,8 @@ def pack(network: Network, sample: Windows) -> dict[str, bytes]:
         noise.normal(column.mean(0), column.std(0), (_CHECKED_WINDOWS, *column.shape[1:])).astype(np.float32)
         for column in (sample.steps, sample.local)
     )
-    cut = runs["head"](steps)
-    inputs = {"head": (steps,), "tail": (cut,), "fuse": (runs["tail"](cut), local)}
+    activations = runs["head"](steps)
+    inputs = {"head": (steps,), "tail": (activations,), "fuse": (runs["tail"](activations), local)}
     inputs |= {name: inputs[part] for part, name in INT8_COPIES.items()}
     checks = record_checks({name: (graph, inputs[name]) for name, graph in runs.items()})
     arrays: dict[str, Any] = {key: value.half().numpy() for key, value in network.state_dict().items()}

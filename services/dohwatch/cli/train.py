@@ -22,7 +22,7 @@ def train(
     out: Annotated[Path, Option(envvar="DOHWATCH_OUT", metavar="DIR", help="Where to write the bundle.")],
     labels: LabelsFile = None,
     architecture: Architecture = Size.COMPACT,
-    k: Annotated[int, Option("--k", envvar="DOHWATCH_K", min=1, help="Blocks that run on the terminal.")] = 1,
+    k: Annotated[int, Option("--k", envvar="DOHWATCH_K", min=1, help="Blocks that run on the agent.")] = 1,
     epochs: Epochs = labelled.DEFAULT_EPOCHS,
     folds: Folds = labelled.DEFAULT_FOLDS,
     false_alarms: Annotated[

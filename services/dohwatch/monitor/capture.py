@@ -11,7 +11,7 @@ from time import monotonic
 
 from dohwatch.monitor.status import InterfaceState, InterfaceStatus
 from dohwatch_common.errors import InputError
-from dohwatch_flows.live.parcel import LENGTH, DnsReport, Message, Parcel
+from dohwatch_flows.live.messages import LENGTH, DnsReport, Message, SliceBatch
 from dohwatch_flows.live.rings import prepare_kernels
 from dohwatch_flows.live.sockets import CaptureSettings, Sockets, link_state
 from dohwatch_flows.meter import Meter
@@ -105,13 +105,13 @@ async def _ready_worker(settings: CaptureSettings, every_resolver: bool) -> Asyn
 
 
 class Capture:
-    """`handle` gets each parcel, and one call ends before the next begins."""
+    """`handle` gets each batch, and one call ends before the next begins."""
 
     def __init__(
         self,
         settings: CaptureSettings,
         silent_after_s: float,
-        handle: Callable[[Parcel], Awaitable[None]],
+        handle: Callable[[SliceBatch], Awaitable[None]],
         handle_dns: Callable[[int, DnsReport], None],
         *,
         every_resolver: bool,
@@ -183,13 +183,13 @@ class Capture:
             if message.dns:
                 self._handle_dns(meter, message.dns)
                 continue
-            parcel = message.parcel()
-            parcel.rows["facts"]["connection"] |= meter << _CONNECTION_BITS
+            batch = message.batch()
+            batch.rows["facts"]["connection"] |= meter << _CONNECTION_BITS
             worker.queued = message.queued
             self.skipped += message.skipped
             async with self._turn:
-                await self._handle(parcel)
-            self.slices += len(parcel)
+                await self._handle(batch)
+            self.slices += len(batch)
 
     async def _keep_checking(self) -> None:
         await self._staffed.wait()

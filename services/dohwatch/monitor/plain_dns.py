@@ -10,7 +10,7 @@ from dohwatch.detect.report import MAX_PLAIN_RESOLVERS, PlainResolver
 from dohwatch.detect.result import Connection
 from dohwatch.monitor.alerts.tracker import AlertTracker
 from dohwatch_flows.addresses import address_text
-from dohwatch_flows.live.parcel import DnsReport
+from dohwatch_flows.live.messages import DnsReport
 from dohwatch_flows.plain_dns.monitor import Resolver
 from dohwatch_flows.plain_dns.tunnels import DnsTunnel, earliest_clients
 

@@ -12,7 +12,7 @@ from dohwatch_flows.addresses import address_text, packed
 
 
 def own_rows(rows: NDArray[np.void], listening: tuple[str, int], edges: Iterable[str]) -> Mask:
-    """Which rows of a parcel are TCP connections to the agent, or to one of these edges."""
+    """Which rows of a batch are TCP connections to the agent, or to one of these edges."""
     facts, own = rows["facts"], np.zeros(len(rows), np.bool_)
     servers = [listening]
     for edge in edges:

@@ -28,7 +28,7 @@ from dohwatch.monitor.self_traffic import own_rows
 from dohwatch.monitor.status import LossWarnings, Status, WatchMetrics
 from dohwatch.monitor.store import SavedPool, StateFile
 from dohwatch.runtime.process import background
-from dohwatch_flows.live.parcel import Parcel
+from dohwatch_flows.live.messages import SliceBatch
 from dohwatch_flows.live.sockets import ANY, CaptureSettings, check
 from dohwatch_flows.meter import MAX_FLOWS
 from dohwatch_flows.slices import Slices
@@ -127,18 +127,18 @@ class Watch:
             model=self._pipeline.model.name,
         )
 
-    async def _judge(self, parcel: Parcel) -> None:
+    async def _judge(self, batch: SliceBatch) -> None:
         loop, model = asyncio.get_running_loop(), self._pipeline.model
         if model.card != self._detector.rule.model:
             self._detector.use_model(model.card)
         edges = [name for name, usable in self._pipeline.edges.items() if usable]
-        if (own := own_rows(parcel.rows, self._listening, edges)).any():
-            parcel = parcel.take(np.flatnonzero(~own))
-        if not len(parcel):
+        if (own := own_rows(batch.rows, self._listening, edges)).any():
+            batch = batch.take(np.flatnonzero(~own))
+        if not len(batch):
             return
-        slices, unfilled = parcel.slices(), parcel.rows["unfilled"]
+        slices, unfilled = batch.slices(), batch.rows["unfilled"]
         if self._record:
-            self._record(parcel.take(np.flatnonzero(~unfilled)).slices())
+            self._record(batch.take(np.flatnonzero(~unfilled)).slices())
 
         def score(windows: Windows, _: Ints) -> Floats:
             scoring = asyncio.run_coroutine_threadsafe(self._pipeline.score(windows, model=model), loop)

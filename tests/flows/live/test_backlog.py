@@ -8,23 +8,23 @@ from hypothesis import strategies as st
 from dohwatch_flows.batch import FlowBatch
 from dohwatch_flows.flow import Flow
 from dohwatch_flows.live.backlog import HALF_LIFE_S, Backlog
-from dohwatch_flows.live.parcel import LENGTH, Message, Parcel
+from dohwatch_flows.live.messages import LENGTH, Message, SliceBatch
 from dohwatch_flows.slices import FACTS, Names, Slices
 
 
-def parcel(*rows, unfilled=False):
+def batch(*rows, unfilled=False):
     """Each row is a client, which has one connection, a slice's number and its records."""
     facts = np.zeros(len(rows), FACTS)
     facts["connection"], facts["slice"] = np.array([row[:2] for row in rows]).T
     facts["client_ip"] = [np.void(client.to_bytes(16)) for client, _, _ in rows]
     flows = FlowBatch.of([Flow(sizes=[client + 1] * records) for client, _, records in rows])
     names = [Names(f"{client}.example", ("h2",)) for client, _, _ in rows]
-    return Parcel.of(Slices(flows, facts, names), unfilled=unfilled)
+    return SliceBatch.of(Slices(flows, facts, names), unfilled=unfilled)
 
 
-def rows_of(parcels):
+def rows_of(batches):
     rows = []
-    for each in (one.slices() for one in parcels):
+    for each in (one.slices() for one in batches):
         flows, facts = each.flows, each.facts
         clients = facts["connection"].tolist()
         assert [names.sni for names in each.names] == [f"{client}.example" for client in clients]
@@ -33,24 +33,24 @@ def rows_of(parcels):
     return rows
 
 
-def test_a_parcel_survives_the_trip_between_processes():
-    sent = parcel((1, 0, 3), (2, 5, 0), unfilled=True)
+def test_a_batch_survives_the_trip_between_processes():
+    sent = batch((1, 0, 3), (2, 5, 0), unfilled=True)
     message = Message.decoded(Message.of(sent, 7, 9).encoded()[LENGTH.size :])
-    assert rows_of([message.parcel()]) == [(1, 0, 3), (2, 5, 0)]
-    assert (message.skipped, message.queued, message.parcel().rows["unfilled"].tolist()) == (
+    assert rows_of([message.batch()]) == [(1, 0, 3), (2, 5, 0)]
+    assert (message.skipped, message.queued, message.batch().rows["unfilled"].tolist()) == (
         7,
         9,
         [True, True],
     )
-    assert message.parcel().names == sent.names
+    assert message.batch().names == sent.names
 
 
 def test_an_unseen_pair_goes_before_a_busy_one_and_is_not_skipped():
     backlog = Backlog(capacity=100)
-    backlog.put(parcel((1, 0, 32)))
+    backlog.put(batch((1, 0, 32)))
     backlog.take(0)
-    backlog.put(parcel(*((1, number, 32) for number in range(1, 300))))
-    backlog.put(parcel((2, 0, 32)))
+    backlog.put(batch(*((1, number, 32) for number in range(1, 300))))
+    backlog.put(batch((2, 0, 32)))
     taken = rows_of(backlog.take(0))
     assert taken[:3] == [(2, 0, 32), (1, 1, 32), (1, 2, 32)]
     assert (len(taken), backlog.skipped) == (76, 224)
@@ -59,15 +59,15 @@ def test_an_unseen_pair_goes_before_a_busy_one_and_is_not_skipped():
 def test_a_known_pair_counts_as_unseen_again_after_a_while():
     backlog = Backlog()
     for now, order in ((0, [1, 10]), (0.1, [11, 1]), (8 * HALF_LIFE_S, [1, 12])):
-        backlog.put(parcel((1, 0, 256), (max(order), 0, 256)))
+        backlog.put(batch((1, 0, 256), (max(order), 0, 256)))
         assert [row[0] for row in rows_of(backlog.take(now))] == order
 
 
 def test_a_later_look_replaces_an_earlier_one_and_keeps_its_place():
     backlog = Backlog()
-    backlog.put(parcel((1, 0, 5), (2, 0, 5), (3, 0, 5), unfilled=True))
-    backlog.put(parcel((2, 0, 256)))
-    backlog.put(parcel((1, 0, 9), unfilled=True))
+    backlog.put(batch((1, 0, 5), (2, 0, 5), (3, 0, 5), unfilled=True))
+    backlog.put(batch((2, 0, 256)))
+    backlog.put(batch((1, 0, 9), unfilled=True))
     assert rows_of(backlog.take(0)) == [(1, 0, 9), (2, 0, 256), (3, 0, 5)]
     assert backlog.skipped == 0
 
@@ -81,7 +81,7 @@ def test_every_slice_is_handed_out_in_order_or_counted(steps):
             numbers[client] += 1
             rows.append((client, numbers[client], records))
         if rows:
-            backlog.put(parcel(*rows))
+            backlog.put(batch(*rows))
             assert len(backlog) <= 60
         else:
             taken += rows_of(backlog.take(now))

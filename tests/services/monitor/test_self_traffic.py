@@ -2,7 +2,7 @@ import numpy as np
 
 from dohwatch.monitor.self_traffic import own_rows
 from dohwatch_flows.addresses import packed
-from dohwatch_flows.live.parcel import ROW
+from dohwatch_flows.live.messages import ROW
 from harness.live_link import WATCHED, ip
 
 SERVERS = [

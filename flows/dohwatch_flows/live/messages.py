@@ -23,7 +23,7 @@ ROW = np.dtype([("facts", FACTS), ("records", np.int64), ("quic", np.bool_), ("u
 
 
 @dataclass(frozen=True, slots=True)
-class Parcel:
+class SliceBatch:
     """Each slice's records are an object of their own, so that choosing among slices copies none."""
 
     rows: NDArray[np.void]  # of dtype `ROW`
@@ -44,11 +44,11 @@ class Parcel:
         return cls(rows, [packed[start:end] for start, end in spans], slices.names)
 
     @classmethod
-    def joining(cls, parcels: Sequence[Self]) -> Self:
+    def joining(cls, batches: Sequence[Self]) -> Self:
         return cls(
-            np.frombuffer(b"".join([parcel.rows.tobytes() for parcel in parcels]), ROW),
-            list(chain.from_iterable(parcel.records for parcel in parcels)),
-            list(chain.from_iterable(parcel.names for parcel in parcels)),
+            np.frombuffer(b"".join([batch.rows.tobytes() for batch in batches]), ROW),
+            list(chain.from_iterable(batch.records for batch in batches)),
+            list(chain.from_iterable(batch.names for batch in batches)),
         )
 
     def take(self, rows: NDArray[np.integer]) -> Self:
@@ -94,8 +94,8 @@ class Message(Struct):
     dns: DnsReport | None = None
 
     @classmethod
-    def of(cls, parcel: Parcel, skipped: int, queued: int) -> Self:
-        return cls(parcel.rows.tobytes(), parcel.records, parcel.names, skipped, queued)
+    def of(cls, batch: SliceBatch, skipped: int, queued: int) -> Self:
+        return cls(batch.rows.tobytes(), batch.records, batch.names, skipped, queued)
 
     @classmethod
     def decoded(cls, data: bytes) -> Self:
@@ -105,5 +105,5 @@ class Message(Struct):
         data = msgpack.encode(self)
         return LENGTH.pack(len(data)) + data
 
-    def parcel(self) -> Parcel:
-        return Parcel(np.frombuffer(bytearray(self.rows), ROW), self.records, self.names)
+    def batch(self) -> SliceBatch:
+        return SliceBatch(np.frombuffer(bytearray(self.rows), ROW), self.records, self.names)
