@@ -110,7 +110,7 @@ def _show_fitted(findings: list[FindingRow], stored: bool) -> None:
     for row in findings:
         first, *others, since, lasted, up, down, reason = _cells(row)
         state = f"\n{row.status}\n{row.alert_id}" if stored else ""
-        amounts = f"\n{since} UTC for {lasted}: {up} up, {down} down"
+        amounts = f"\n{since} UTC\n{lasted}: {up} up, {down} down"
         table.add_row(
             Text.assemble((first, _STYLES[row.verdict] if row.status == "open" else "dim"), state),
             *map(Text, others),
