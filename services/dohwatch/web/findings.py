@@ -1,10 +1,10 @@
 """The routes that list live findings and mark them."""
 
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import msgspec
-from fastapi import APIRouter, HTTPException, Request, Response
+from fastapi import APIRouter, HTTPException, Query, Request, Response
 from msgspec.json import encode
 
 from dohwatch.detect.finding import MAX_FINDINGS, FindingRow, Summary
@@ -25,6 +25,7 @@ PRIVATE = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 
 _TYPES = (Summary, FindingRow, Mark, MarkList, Sanctions, FindingMarking, WideMarking, Problem)
 _REFERENCES, SCHEMAS = msgspec.json.schema_components(_TYPES, ref_template="#/components/schemas/{name}")
+_BOOLEANS = ["false", "true"]
 _REFUSALS = {
     404: "There is no such finding or mark, or the agent watches no interface.",
     422: "The request cannot be used; `detail` names the cause.",
@@ -72,10 +73,14 @@ def findings_router(store: "LiveStore | None") -> APIRouter:
         return json_response(await change(lambda file, now: file.mark_finding(alert_id, marking, now)))
 
     @router.get("/marks", **_described(MarkList))
-    async def marks(pairs: bool = False) -> Response:
+    async def marks(
+        pairs: Annotated[str, Query(json_schema_extra={"enum": _BOOLEANS})] = "false",
+    ) -> Response:
         """The marks for servers, names and domains. `pairs` adds those for single findings."""
+        if pairs not in _BOOLEANS:  # FastAPI's own check would answer in another form than a `Problem`
+            raise HTTPException(422, "pairs: it is true or false")
         stored = await read(lambda file, now: file.overview(now).marks.all, list[Mark]())
-        return json_response(MarkList([mark for mark in stored if pairs or mark.scope != "pair"]))
+        return json_response(MarkList([mark for mark in stored if pairs == "true" or mark.scope != "pair"]))
 
     @router.post("/marks", **_described(Mark, WideMarking))
     async def add_mark(request: Request) -> Response:
