@@ -8,8 +8,11 @@ from importlib import import_module
 from typing import Annotated
 
 import typer
+from typer.core import TyperGroup
+from typer.main import get_command
 
 from dohwatch.cli.output import notice
+from dohwatch.cli.variables import check_variables
 from dohwatch_common.errors import InputError
 
 _PANELS = {
@@ -50,9 +53,12 @@ def _print_version(asked: bool) -> None:
 
 
 def _options(
+    context: typer.Context,
     _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version.")] = False,
 ) -> None:
-    pass
+    assert isinstance(context.command, TyperGroup)
+    assert context.invoked_subcommand
+    check_variables(context.command.commands[context.invoked_subcommand], lambda: get_command(application()))
 
 
 def _unwind(number: int, _: object) -> None:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import BadParameter, Option
 
+from dohwatch.cli.config import ConfigFile
 from dohwatch.cli.groups import grouped
 from dohwatch.cli.options import (
     DEFAULT_MODEL,
@@ -120,6 +121,7 @@ class SchedulingOptions:
 class AgentOptions:
     """The agent."""
 
+    config: ConfigFile = None
     port: Port = 8000
     model: Model = DEFAULT_MODEL
     resolvers: ResolverList = None
@@ -191,6 +193,7 @@ def up(options: AgentOptions, gamma: Gamma = DEFAULT_GAMMA_S) -> None:
 @grouped
 def edge(
     *,
+    config: ConfigFile = None,
     port: Port = 50051,
     metrics_port: MetricsPort = None,
     redis: Redis = None,
