@@ -7,12 +7,12 @@ import sys
 import numpy as np
 import pytest
 
-from dohwatch_common.native import new
+from dohwatch_common.native import new, store
 from dohwatch_flows.capture.formats import Cursor, index_packets
 from dohwatch_flows.packets import PACKET
 
 ENTRY = """
-from dohwatch_common.native import Bytes, kernel
+from dohwatch_common.native import Bytes, kernel, store
 from sample.callee import scaled
 
 @kernel
@@ -20,7 +20,7 @@ def pick(data: Bytes, index: int) -> int:
     return scaled(data[index])
 """
 CALLEE = """
-from dohwatch_common.native import compiled
+from dohwatch_common.native import compiled, store
 
 @compiled
 def scaled(value: int) -> int:
@@ -28,7 +28,7 @@ def scaled(value: int) -> int:
 """
 USER = """
 import logging, sys, numpy as np
-from dohwatch_common.native import prepare
+from dohwatch_common.native import prepare, store
 from sample.entry import pick
 
 logging.basicConfig(stream=sys.stdout, format="%(message).9s")
@@ -46,8 +46,9 @@ def package(tmp_path):
     return folder
 
 
-def run(package):
-    environment = os.environ | {"XDG_CACHE_HOME": str(package.parent / "cache")}
+def run(package, **variables):
+    places = {"XDG_CACHE_HOME": package.parent / "cache", "TMPDIR": package.parent, "CACHE_DIRECTORY": ""}
+    environment = os.environ | {name: str(value) for name, value in (places | variables).items()}
     command = [sys.executable, "-B", "-c", USER]
     return (
         subprocess.check_output(command, cwd=package.parent, env=environment, text=True)
@@ -69,6 +70,36 @@ def test_the_users_cache_serves_when_the_package_cannot_be_written_to(package):
     (package / "__pycache__").write_text("")  # unlike a permission, this stops root too
     assert [run(package), run(package)] == ["compiling 6 False", "6 False"]
     assert list((package.parent / "cache").rglob("*.kernels"))
+
+
+def test_a_user_without_a_home_compiles_once(package):
+    (package / "__pycache__").write_text("")
+    homeless = {"HOME": "/nonexistent", "XDG_CACHE_HOME": ""}
+    assert [run(package, **homeless), run(package, **homeless)] == ["compiling 6 False", "6 False"]
+    cache = package.parent / f"dohwatch-cache-{os.geteuid()}"
+    assert cache.stat().st_mode & 0o777 == 0o700
+    service = cache.rename(package.parent / "service")
+    assert run(package, **homeless, CACHE_DIRECTORY=f"{service}:{package}") == "6 False"
+
+
+def test_a_cache_that_another_user_could_change_is_not_read(package, monkeypatch):
+    (package / "__pycache__").write_text("")
+    run(package)
+    monkeypatch.syspath_prepend(package.parent)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(package.parent / "cache"))
+    (saved,) = package.parent.rglob("*.kernels")
+    for folder in saved.parents[:3]:
+        for mode in (0o770, 0o707):
+            folder.chmod(mode)
+            assert store.saved("sample.entry") is None
+        folder.chmod(0o1777)  # as /tmp is
+        assert bool(store.saved("sample.entry")) == (folder.name == "cache")
+        folder.chmod(0o700)
+        if os.geteuid() == 0:
+            os.chown(folder, 12345, -1)
+            assert store.saved("sample.entry") is None
+            os.chown(folder, 0, -1)
+        assert store.saved("sample.entry")
 
 
 def test_a_bad_index_or_array_raises():

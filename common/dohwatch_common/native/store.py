@@ -3,9 +3,10 @@
 import json
 import marshal
 import os
+import stat
 import sys
 import sysconfig
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
@@ -71,26 +72,64 @@ def _keep(module: str, packed: bytes) -> bytes:
     """Returns the object code."""
     import tempfile
 
-    for path in _places(module):
+    for path in _places(module, create=True):
         with suppress(OSError):
-            path.parent.mkdir(parents=True, exist_ok=True)
+            path.parent.mkdir(exist_ok=True)
             with tempfile.TemporaryDirectory(dir=path.parent) as folder:
                 draft = Path(folder, path.name)
                 draft.write_bytes(packed)
+                draft.chmod(0o644)
                 draft.replace(path)
             break
+    else:
+        import logging
+
+        logging.getLogger("dohwatch").warning(
+            "%s will be compiled again at each start; set XDG_CACHE_HOME to a folder of this user's own",
+            module,
+        )
     return _split(packed)[1]
 
 
-def _places(module: str) -> list[Path]:
-    """Beside the module's bytecode, or else in the user's cache."""
-    folder = _source(module).parent
+def _places(module: str, *, create: bool = False) -> Iterator[Path]:
+    """Beside the module's bytecode, or else in a cache that no other user can write, since this is code."""
+    package = _source(module).parent
     name = f"{module}.{sysconfig.get_platform()}.v{FORMAT_VERSION}.kernels"
-    places = [folder / "__pycache__" / name]
-    with suppress(RuntimeError):  # a container's user may have no home
-        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-        places.append(cache / "dohwatch" / f"{crc32(bytes(folder)):08x}" / name)
-    return places
+    yield package / "__pycache__" / name
+    for cache in _caches():
+        folder = Path(os.path.realpath(cache / f"{crc32(bytes(package)):08x}"))
+        if _is_private(folder, create=create):
+            yield folder / name
+
+
+def _caches() -> Iterator[Path]:
+    if from_systemd := os.environ.get("CACHE_DIRECTORY"):
+        yield Path(from_systemd.partition(":")[0])
+    if base := os.environ.get("XDG_CACHE_HOME"):
+        yield Path(base, "dohwatch")
+    else:
+        with suppress(OSError, RuntimeError):  # a service's user may have no home
+            if Path.home().is_dir():
+                yield Path.home() / ".cache/dohwatch"
+    for temporary in filter(None, (os.environ.get("TMPDIR"), "/var/tmp", "/tmp")):
+        yield Path(temporary, f"dohwatch-cache-{os.geteuid()}")
+
+
+def _is_private(folder: Path, *, create: bool) -> bool:
+    """Whether only this user and root can change it. Going from the top, no checked part can be swapped."""
+    for part in (*reversed(folder.parents), folder):
+        try:
+            if create and not part.exists():
+                part.mkdir(0o700, exist_ok=True)
+            status = part.lstat()
+        except OSError:
+            return False
+        # In a sticky folder such as /tmp, others can add entries but cannot replace ours.
+        sticky_above = status.st_mode & stat.S_ISVTX and part not in (folder, folder.parent)
+        shared = status.st_mode & (stat.S_IWGRP | stat.S_IWOTH) and not sticky_above
+        if shared or status.st_uid not in (0, os.geteuid()):
+            return False
+    return True
 
 
 def _source(module: str) -> Path:
