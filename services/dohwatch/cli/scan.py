@@ -74,6 +74,10 @@ def scan(
         Path | None,
         Option(envvar="DOHWATCH_REPORT", metavar="FILE", help="Also write the findings as one HTML page."),
     ] = None,
+    # No variable: one that was set for an agent would put old captures' findings into a live feed.
+    eve: Annotated[
+        Path | None, Option(metavar="FILE", help="Also append the findings here as Suricata EVE records.")
+    ] = None,
     fail_on: Annotated[
         FailOn | None,
         Option(
@@ -95,7 +99,11 @@ def scan(
         raise InputError("a scan reads only marks from --state; add --marks")
     stored_marks = _stored_marks(state, agent, credentials) if marks else []
     with ExitStack() as stack:
-        page = None
+        page = eve_file = None
+        if eve:
+            from dohwatch.monitor.alerts.scan_eve import EveFile
+
+            eve_file = EveFile(eve)
         if report:
             from dohwatch.web.report import ReportFile
 
@@ -125,17 +133,20 @@ def scan(
             )
             rows, coverage = marked.rows(rows), lambda: marked.coverage(unmarked())
         rows = page.noting(rows) if page else rows
+        rows = eve_file.noting(rows) if eve_file else rows
         try:
             _write(rows, coverage, output_format)
             _write_coverage(coverage(), output_format)
-        except BrokenPipeError:  # as `head` leaves it; the page and the status are still owed
-            if not (page or fail_on):
+        except BrokenPipeError:  # as `head` leaves it; the files and the status are still owed
+            if not (page or eve or fail_on):
                 raise
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             deque(rows, 0)
         covered = coverage()  # only now, since it counts the rows
         if page:
             page.write(covered)
+        if eve_file and (left_out := eve_file.write()):
+            notice(f"{eve} lacks {left_out:,} connections, since there were too many findings")
     if fail_on and (covered.found("tunnel") or covered.found(fail_on)):
         raise Exit(FOUND_STATUS)
     if fail_on and covered.incomplete:
