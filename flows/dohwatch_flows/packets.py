@@ -2,7 +2,7 @@
 
 from enum import IntEnum
 
-from dohwatch_common.native import Struct
+from dohwatch_common.native import Int32, Struct
 
 SECOND_US = 1_000_000
 
@@ -36,7 +36,8 @@ class Packet(Struct):
     start: int  # of the link header, in the buffer
     captured: int
     length: int  # on the wire
-    link: int
+    link: Int32
+    extra_ns: Int32  # beyond `ts_us`. Only files give it, and it serves only to write the packet out again
 
 
 PACKET = Packet.dtype

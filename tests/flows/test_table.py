@@ -134,7 +134,7 @@ def test_a_full_table_loses_no_record_and_flags_what_it_ends(max_flows):
 def as_live(packets):
     frames = [each.data for each in packets]
     starts = np.cumsum([0, *map(len, frames)])
-    rows = [(each.ts_us, at, len(data), len(data), 1) for each, at, data in zip(packets, starts, frames)]  # noqa: B905
+    rows = [(each.ts_us, at, len(data), len(data), 1, 0) for each, at, data in zip(packets, starts, frames)]  # noqa: B905
     return np.frombuffer(b"".join(frames), np.uint8), np.array(rows, PACKET)
 
 

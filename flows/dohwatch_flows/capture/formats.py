@@ -9,6 +9,7 @@ from dohwatch_common.native import CACHE_LINE_BYTES, Bytes, Rows, Struct, compil
 from dohwatch_common.native.octets import be16, be32, le16, le32, u8
 from dohwatch_flows.packets import SECOND_US, Packet
 
+SECOND_NS = 1000 * SECOND_US
 MAX_PACKET_BYTES = 1 << 20
 MAX_INTERFACES = 4096
 MAX_SECONDS = 253_402_000_000  # late in the year 9999, where dates end
@@ -62,6 +63,7 @@ class Cursor(Struct):
     big_endian: bool
     record_header_bytes: int  # 0 in pcapng, and before the first header
     last_ts_us: int
+    last_extra_ns: int
     boundaries: int
     interface_count: int
     interfaces: Annotated[Rows[Interface], MAX_INTERFACES]
@@ -110,7 +112,7 @@ def _pcap_header(cursor: Cursor, data: Bytes) -> None:
         return
     magic, interface = _u32(cursor, data, at), cursor.interfaces[0]
     interface.link = _u32(cursor, data, at + 20) & LINK_TYPE_BITS
-    interface.ticks_a_second = 10**9 if magic == NANOSECOND_PCAP else SECOND_US
+    interface.ticks_a_second = SECOND_NS if magic == NANOSECOND_PCAP else SECOND_US
     cursor.record_header_bytes = 24 if magic == MODIFIED_PCAP else 16
     cursor.at += FILE_HEADER_BYTES
 
@@ -139,8 +141,10 @@ def _pcap_record(cursor: Cursor, data: Bytes, packet: Packet) -> bool:
         return False
     interface = cursor.interfaces[0]
     fraction = _u32(cursor, data, at + 4)
-    fraction_us = fraction if interface.ticks_a_second == SECOND_US else fraction // 1000
-    packet.ts_us = _u32(cursor, data, at) * SECOND_US + fraction_us
+    packet.extra_ns = 0
+    if interface.ticks_a_second != SECOND_US:
+        fraction, packet.extra_ns = fraction // 1000, fraction % 1000
+    packet.ts_us = _u32(cursor, data, at) * SECOND_US + fraction
     packet.link = interface.link
     cursor.at = packet.start + packet.captured
     return True
@@ -224,14 +228,19 @@ def _add_interface(cursor: Cursor, data: Bytes, at: int, end: int) -> Stop:
 
 
 @compiled
-def _time_us(interface: Interface, bits: int) -> int:
+def _set_time(cursor: Cursor, interface: Interface, bits: int) -> None:
     ticks = np.uint64(bits)  # at a fine resolution, today's times use the top bit
     if interface.coarsening > 1:
         ticks //= np.uint64(interface.coarsening)
     whole = np.int64(ticks // np.uint64(interface.ticks_a_second))
     fraction = np.int64(ticks) - whole * interface.ticks_a_second
     seconds = min(max(int(whole) + interface.offset_s, 0), MAX_SECONDS)
-    return seconds * SECOND_US + int(fraction) * SECOND_US // interface.ticks_a_second
+    if interface.ticks_a_second <= SECOND_NS:
+        fraction_ns = int(fraction) * SECOND_NS // interface.ticks_a_second
+    else:  # in two steps, or it would overflow
+        whole_us, rest = divmod(int(fraction) * SECOND_US, interface.ticks_a_second)
+        fraction_ns = whole_us * 1000 + rest * 1000 // interface.ticks_a_second
+    cursor.last_ts_us, cursor.last_extra_ns = seconds * SECOND_US + fraction_ns // 1000, fraction_ns % 1000
 
 
 @compiled
@@ -251,8 +260,8 @@ def _pcapng_packet(cursor: Cursor, data: Bytes, block: int, at: int, end: int, p
         packet.captured = min(length, interface.snap_length, end - packet.start)
     else:
         packet.captured = _u32(cursor, data, at + 12)
-        cursor.last_ts_us = _time_us(interface, _u32(cursor, data, at + 4) << 32 | _u32(cursor, data, at + 8))
-    packet.ts_us = cursor.last_ts_us
+        _set_time(cursor, interface, _u32(cursor, data, at + 4) << 32 | _u32(cursor, data, at + 8))
+    packet.ts_us, packet.extra_ns = cursor.last_ts_us, cursor.last_extra_ns
     packet.length = max(length, packet.captured)
     packet.link = interface.link
     return Stop.LENGTH if packet.start + packet.captured > end else Stop.NONE

@@ -47,7 +47,7 @@ def add_fragment(fragments: Fragments, data: Bytes, headers: Headers, ts_us: int
     end = start + headers.wire_end - headers.at
     if not start < end <= MAX_DATAGRAM_BYTES:
         return INCOMPLETE
-    index = _datagram_of(fragments, headers, ts_us)
+    index = datagram_of(fragments, headers, ts_us)
     datagram, buffer = fragments.datagrams[index], fragments.buffers[index]
     datagram.packets += headers.packets
     datagram.bytes += headers.bytes
@@ -77,7 +77,7 @@ def add_fragment(fragments: Fragments, data: Bytes, headers: Headers, ts_us: int
 
 
 @compiled
-def _datagram_of(fragments: Fragments, headers: Headers, ts_us: int) -> int:
+def datagram_of(fragments: Fragments, headers: Headers, ts_us: int) -> int:
     """The datagram that this fragment belongs to; or else a new one, in place of a free or the oldest one."""
     key = mix(mix(mix(headers.scope, headers.fragment_id), headers.source_high), headers.source_low)
     key = mix(mix(key, headers.destination_high), headers.destination_low)

@@ -19,7 +19,7 @@ def first_layer(data: Bytes, headers: Headers, packet: Packet) -> Layer:
     headers.vlan = headers.tunnel = headers.scope = headers.protocol = headers.ethertype = 0
     headers.link, headers.depth = packet.link, 0
     headers.source_high = headers.source_low = headers.destination_high = headers.destination_low = 0
-    return link_layer(data, headers, packet.link)
+    return link_layer(data, headers, headers.link)
 
 
 @compiled

@@ -1,0 +1,1 @@
+"""Copying chosen packets out of captures, unchanged."""
