@@ -16,7 +16,7 @@ from dohwatch.cli.variables import check_variables
 from dohwatch_common.errors import InputError
 
 _PANELS = {
-    "Captures and flows": ("demo", "scan", "flows", "classify", "probe", "findings"),
+    "Captures and flows": ("demo", "scan", "extract", "flows", "classify", "probe", "findings"),
     "Services": ("up", "agent", "edge", "credentials"),
     "Models": ("train", "evaluate", "papers"),
     "Federation": ("federate", "cloud", "trainer", "label", "rollout"),
