@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 
 from typer import Argument, Option, Typer
 
+from dohwatch.cli.export import export
 from dohwatch.cli.finding_sources import FilterOptions, SourceOptions, absolute_time
 from dohwatch.cli.groups import grouped
 from dohwatch.cli.options import OutputFormat
@@ -148,6 +149,9 @@ def marks(*, output_format: OutputFormat = Format.TABLE, source: SourceOptions) 
         _show_marks(listed)
     else:
         print("No marks.")
+
+
+findings.command()(export)
 
 
 def _aimed_at(target: str, scope: Scope | None, at: str | None) -> dict[str, str | None]:

@@ -18,6 +18,10 @@ from dohwatch_common.errors import InputError
 Answer = TypeVar("Answer")
 
 
+class NoStore(InputError):
+    """No agent has kept findings there."""
+
+
 class StateFolders:
     """The named folder, or else those of all this user's agents that were given none."""
 
@@ -74,7 +78,7 @@ class StateFolders:
     def _files(self) -> list[StateFile]:
         if not (files := self._existing()):
             # An empty list would read as a clean network.
-            raise InputError(
+            raise NoStore(
                 f"there is no {FILE} in {self._folders[0]}: give the --state of an agent that has watched "
                 "an interface, or run this as its user"
             )

@@ -1,5 +1,7 @@
 import pytest
 
+from tests.flows.live.wiring import network  # noqa: F401
+
 
 @pytest.fixture
 def saved(tmp_path):
