@@ -14,6 +14,7 @@ from dohwatch_models.card import ModelCard
 from dohwatch_models.evidence import DNS, EVIDENCE, SURE, TUNNEL, Evidence
 from dohwatch_models.features import WINDOW
 from dohwatch_models.manifest import Manifest
+from dohwatch_models.pair_model import MARGIN_ALONE
 from dohwatch_models.runtime import CHECKS_FILE, Graph, verify
 from dohwatch_models.trees import Trees
 
@@ -75,7 +76,9 @@ class ColumnsModel:
         verify(self.stages, contents[CHECKS_FILE])
         self._picker = lru_cache(maxsize=16)(self._make_picker)
         knows = "dns" in self.stages, "tunnel" in self.stages
-        self.card = ModelCard(self.name, manifest.thresholds, manifest.prior_shift, *knows, UNSCORED)
+        self.card = ModelCard(
+            self.name, manifest.thresholds, manifest.prior_shift, False, *knows, UNSCORED, MARGIN_ALONE
+        )
 
     @property
     def of_columns(self) -> Self:

@@ -1,5 +1,6 @@
 """Pairs each slice's queries with their answers, and counts what they show."""
 
+from math import isnan
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -35,7 +36,8 @@ class _Slices(NamedTuple):
 def count_exchanges(flows: FlowBatch, http: NDArray[np.bool_], margins: NDArray[np.floating]) -> Floats:
     """For each slice, supposing that it is DNS, the fields of `Counts` as a row of `WIDTH` numbers.
 
-    `http` is false for DoT and DoQ. `margins` are the model's tunnel logits, less its threshold's logit.
+    `http` is false for DoT and DoQ. `margins` are the model's tunnel logits, less its threshold's logit;
+    a slice whose margin is NaN is not counted.
     """
     if not len(http) == len(margins) == len(flows):
         raise ValueError(f"`http` and `margins` need a value for each of the {len(flows):,} flows")
@@ -51,6 +53,8 @@ def count_exchanges(flows: FlowBatch, http: NDArray[np.bool_], margins: NDArray[
 @kernel
 def _count_all(slices: _Slices, rows: Rows[Counts]) -> int:
     for flow in range(len(rows)):
+        if isnan(slices.margins[flow]):
+            continue
         first, end = slices.offsets[flow], slices.offsets[flow + 1]
         sizes, quic, http = slices.sizes[first:end], slices.quic[flow], slices.http[flow]
         http2_overhead = framing.record_overhead(sizes) if http and not quic else 0

@@ -6,8 +6,8 @@ from typing import Annotated, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from dohwatch_common.native import Struct
-from dohwatch_models.features.common import Floats
+from dohwatch_common.native import Struct, compiled, kernel
+from dohwatch_models.features.common import Floats, Ints
 
 BUCKETS = 16
 
@@ -18,6 +18,13 @@ Buckets = Annotated[Floats, BUCKETS]
 class Counts(Struct):
     """Every field is a sum. Slices are called flagged if the model takes them for a tunnel's."""
 
+    # These six are not about exchanges, and are filled in for whole connections.
+    connections: Count
+    records: Count  # that the model scored
+    weight: Count  # those records, of which a short connection's count for less
+    dns_logits: Count  # the model's, times that weight
+    new_connections: Count  # that the client made meanwhile, to addresses that plain DNS had not given it
+    followed: Count  # those of them that came at once after an answer
     queries: Count
     answers: Count
     seconds: Count  # from each slice's first query to its last
@@ -62,7 +69,35 @@ def unpacked(row: Floats) -> Counts:
     return cast(Counts, SimpleNamespace(**dict(zip(Counts.dtype.names or (), values, strict=True))))
 
 
+@compiled
 def peak(buckets: Floats, width: int) -> float:
     """The most that `width` neighbouring buckets hold. The last is next to the first."""
-    values = buckets.tolist() * 2
-    return float(max(sum(values[first : first + width]) for first in range(BUCKETS)))
+    held = 0.0
+    for bucket in range(width):
+        held += buckets[bucket]
+    most = held
+    for first in range(BUCKETS - 1):
+        held += buckets[(first + width) % BUCKETS] - buckets[first]
+        most = max(most, held)
+    return most
+
+
+def add_rows(
+    sums: Floats, spans: NDArray[np.float64], rows: Ints, more: Floats, more_spans: NDArray[np.float64]
+) -> None:
+    """Add `more` to these rows of `sums`, and widen their spans of time. A span that ends at 0 is empty."""
+    _add_rows(sums.ravel(), spans.ravel(), rows, more.ravel(), more_spans.ravel())
+
+
+@kernel
+def _add_rows(
+    sums: Floats, spans: NDArray[np.float64], rows: Ints, more: Floats, more_spans: NDArray[np.float64]
+) -> int:
+    for at in range(len(rows)):
+        row = rows[at]
+        for column in range(WIDTH):
+            sums[row * WIDTH + column] += more[at * WIDTH + column]
+        first, last = more_spans[2 * at], more_spans[2 * at + 1]
+        spans[2 * row] = min(spans[2 * row], first) if spans[2 * row + 1] else first
+        spans[2 * row + 1] = max(spans[2 * row + 1], last)
+    return 0

@@ -10,12 +10,11 @@ from typing import NamedTuple, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from dohwatch_models.exchanges.counts import Counts, as_counts, peak
+from dohwatch_models.exchanges.counts import Counts, as_counts, peak, unpacked
 from dohwatch_models.exchanges.names import ORDINARY_NAME
-from dohwatch_models.exchanges.tally import ExchangeTally
 from dohwatch_models.features.common import Floats
 
-_FEWEST_QUERIES = 8
+FEWEST_QUERIES = 8
 _FLAGGED_SHARE = 1 / 3  # of the queries, for the model to agree. Fewer are its usual errors
 _MANY, _SHARE_OF_MANY = 200, 1 / 10  # queries, as when a tunnel shares a resolver with a browser
 _MISFIT_SHARE = 1 / 8  # of the queries. More are no errors of pairing
@@ -58,9 +57,6 @@ class Sign(IntFlag):
     ORDINARY = 16  # several queries, in which the model sees no tunnel
 
 
-UNUSUAL = Sign.LONG | Sign.SUSPECT | Sign.FLAGGED  # a client and server with none of these need no measuring
-
-
 class Measurement(NamedTuple):
     """The figures of one client and resolver. Lengths and amounts are estimates."""
 
@@ -98,15 +94,19 @@ def signs_of(rows: Floats) -> NDArray[np.uint8]:
     """The `Sign`s of each row of `count_exchanges`."""
     counts = as_counts(rows)
     queries = counts["queries"]
-    ordinary = (queries >= _FEWEST_QUERIES) & (counts["margin"] < _OBJECTION * queries)
+    ordinary = (queries >= FEWEST_QUERIES) & (counts["margin"] < _OBJECTION * queries)
     shown = queries > 0, counts["long"] > 0, counts["suspect"] > 0, counts["flagged"] > 0, ordinary
     return cast(NDArray[np.uint8], np.packbits(np.stack(shown, 1), 1, bitorder="little").ravel())
 
 
-def measure_tunnel(tally: ExchangeTally) -> Measurement:
-    """Supposes that the server is a resolver: an API's requests can have just the sizes of long names."""
-    counts, seconds = tally.counts, tally.seconds
-    grounds = _grounds(counts, seconds) if counts.queries >= _FEWEST_QUERIES else ()
+def measure_tunnel(tally: Floats, seconds: float = 0.0) -> Measurement:
+    """Supposes that the server is a resolver: an API's requests can have just the sizes of long names.
+
+    `seconds` is from the first packet to the last. Without it, the slices' own lengths are added up.
+    """
+    counts = unpacked(tally)
+    seconds = seconds or counts.seconds
+    grounds = _grounds(counts, seconds) if counts.queries >= FEWEST_QUERIES else ()
     tunnelled = max(counts.flagged, counts.long + counts.suspect * (Ground.LARGE_QUERIES in grounds))
     return Measurement(
         grounds,
@@ -171,7 +171,7 @@ def _answered_alike(counts: Counts, share: float) -> float:
 
 
 def _has_long_names(counts: Counts) -> bool:
-    if _sent(counts.long, counts.long_chars) < _LEAST_SENT or counts.long < _FEWEST_QUERIES:
+    if _sent(counts.long, counts.long_chars) < _LEAST_SENT or counts.long < FEWEST_QUERIES:
         return False
     if counts.long < _LONG_SHARE * counts.queries:
         very_long = counts.long_chars >= _VERY_LONG * counts.long

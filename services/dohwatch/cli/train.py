@@ -43,6 +43,10 @@ def train(
     ] = None,
     simulated: Simulated = labelled.DEFAULT_SIMULATED,
     seed: Seed = 0,
+    fold_bundles: Annotated[
+        Path | None,
+        Option(envvar="DOHWATCH_FOLD_BUNDLES", metavar="DIR", help="Also write each fold's own model here."),
+    ] = None,
 ) -> None:
     """Train a model on labelled traffic, and write it as a bundle."""
     labelled.require("train", "torch", "sklearn", "xgboost")
@@ -62,6 +66,7 @@ def train(
             "--epochs": epochs != labelled.DEFAULT_EPOCHS,
             "--folds": folds != labelled.DEFAULT_FOLDS,
             "--simulated": simulated != labelled.DEFAULT_SIMULATED,
+            "--fold-bundles": fold_bundles is not None,
         }
         for option in (option for option, given in for_flows.items() if given):
             notice(f"{option} has no effect on a model of DoHLyzer's columns")
@@ -70,7 +75,8 @@ def train(
     elif learner not in (None, "tcn"):
         raise InputError("a bundle for flows is always a TCN; `evaluate --hold-out` compares other learners")
     else:
-        _train_tcn(found.examples, out, _shape(architecture, k), epochs, folds, false_alarms, simulated, seed)
+        shape = _shape(architecture, k)
+        _train_tcn(found.examples, out, shape, epochs, folds, false_alarms, simulated, seed, fold_bundles)
     notice(f"wrote the bundle; use it with --model {out.absolute()}")
 
 
@@ -94,6 +100,7 @@ def _train_tcn(
     false_alarms: float | None,
     simulated: float,
     seed: int,
+    fold_bundles: Path | None,
 ) -> None:
     from dohwatch.evaluate.outcomes import shares_called
     from dohwatch_models.training.calibration import Rates
@@ -108,9 +115,8 @@ def _train_tcn(
     notice(f"training {models} models of {steps:,} steps on {len(examples):,} flows; the last one is kept")
     rates = Rates() if false_alarms is None else Rates(dns=false_alarms)
     with long_progress("Training", models * steps, "training step") as advance:
-        written = train(
-            examples, out, Learner(shape, steps, seed, advance, simulated), fold, rates, shares_called
-        )
+        learner = Learner(shape, steps, seed, advance, simulated)
+        written = train(examples, out, learner, fold, rates, shares_called, fold_bundles)
     held_out = written.training["held_out"]
     for case, share in held_out.items():
         notice(f"held out, {case}: {share:.2%}")

@@ -4,37 +4,43 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from functools import lru_cache
-from itertools import compress, repeat
+from functools import cache, lru_cache
+from itertools import repeat
 from operator import attrgetter
 
 import numpy as np
 from msgspec import UNSET, Struct
 
+from dohwatch.detect.explain import describe_exchanges
 from dohwatch.detect.lists import Lists
 from dohwatch.detect.names import NO_NAME_EVIDENCE, NameEvidence
 from dohwatch.detect.plain_dns import PlainDnsRules
-from dohwatch.detect.pooling import Pool
-from dohwatch.detect.result import Connection, Result
+from dohwatch.detect.pooling import NOWHERE, Pool
+from dohwatch.detect.result import FOUND, Connection, Result
 from dohwatch.detect.scored import Mask, ScoredConnection, ScoredConnections
-from dohwatch.detect.verdicts import ALONE, HIDING_FLAGS, Decision, Pooled, Rule
+from dohwatch.detect.verdicts import BY_SHAPE, HIDING_FLAGS, SURE, SUSPICION, Decision, Pooled, Rule
 from dohwatch_flows.addresses import address_text, community_id, packed
+from dohwatch_flows.batch import FlowBatch
 from dohwatch_flows.flow import Flow
 from dohwatch_flows.slices import Flag, Names
+from dohwatch_models.assessment import are_candidates, are_page_loads, are_unusual, set_totals, tallies_of
 from dohwatch_models.card import ModelCard
-from dohwatch_models.evidence import Evidence, Scores
-from dohwatch_models.features import MIN_JUDGED
+from dohwatch_models.evidence import Evidence
+from dohwatch_models.exchanges import WIDTH, Measurement, describe_tunnel, measure_tunnel, signs_of
+from dohwatch_models.exchanges.counts import as_counts
+from dohwatch_models.features import MIN_JUDGED, Floats, Ints
 
 _REMEMBERED_SERVERS = 1 << 15
 _TARGET = re.compile(r"\[?(.{1,255}?)]?:(\d{1,5})")
 _FLAGS = {str(flag.name).lower(): flag.value for flag in Flag}
+
+PairKey = tuple[tuple[bytes, int], tuple[object, ...]]  # the client with its segment, and the server
 
 
 class Server(Struct, gc=False):
     """What is the same for every connection to one address, port and name."""
 
     key: tuple[object, ...]  # for pooling. Names keep apart the sites on one address or proxy
-    named: bool
     names: NameEvidence
     notable: bool  # whether its names may call for a report where the model does not lean to DNS
 
@@ -50,7 +56,7 @@ class Detector:
         self._server = lru_cache(_REMEMBERED_SERVERS)(self._describe_server)
         self.lists = lists or Lists()
         self.rule = Rule(model)
-        self.pool = Pool(self.rule)
+        self.pool = Pool()
 
     @property
     def plain_dns(self) -> PlainDnsRules:
@@ -62,27 +68,27 @@ class Detector:
 
     def use_model(self, model: ModelCard) -> None:
         """The pooled evidence stays, since every bundle's scores are calibrated alike."""
-        self.rule = self.pool.rule = Rule(model)
+        self.rule = Rule(model)
 
-    def observe(self, ended: ScoredConnections) -> Mask:
+    def observe(self, connections: ScoredConnections) -> Mask:
         """Pool the evidence of these connections. Returns what `may_find` would."""
-        facts, evidence, servers = ended.facts, ended.evidence, self._servers_of(ended)
-        counted = (evidence["records"] > 0) & (facts["flags"] & Flag.ONE_WAY.value == 0)
-        leans = self._leans(evidence)
-        near = np.flatnonzero(counted & leans)
-        clients = zip(facts["client_ip"][near].tolist(), ended.segments[near].tolist(), strict=True)
-        scores, add_far = map(Scores._make, evidence.take(near).tolist()), self.pool.add_far
-        columns = leans[counted].tolist(), evidence["dns"][counted].tolist()
-        for server, is_near, dns in zip(compress(servers, counted.tolist()), *columns, strict=True):
-            if is_near:
-                self.pool.add(next(clients), server.key, next(scores))
-            else:
-                add_far(server.key, dns)
-        return self._may_find(evidence, servers)
+        servers = self._servers_of(connections)
+        rows, pairs = self._members(connections, servers)
+        tallies, facts = connections.totals()[rows], connections.facts
+        spans = np.column_stack([facts["ts"][rows], facts["last_ts"][rows]])
+        self.pool.pairs.add(pairs, tallies, spans)
+        self.pool.servers.add([server for _, server in pairs], tallies, spans)
+        return _may_find(connections.evidence, servers)
+
+    def withdraw(self, connections: ScoredConnections) -> None:
+        """Undo `observe`, for open connections that are about to be observed again."""
+        rows, pairs = self._members(connections, self._servers_of(connections))
+        self.pool.pairs.subtract(pairs, connections.totals()[rows])
+        self.pool.servers.subtract([server for _, server in pairs], connections.tallies[rows])
 
     def may_find(self, connections: ScoredConnections) -> Mask:
         """Which of them could turn out findings, whatever else is pooled."""
-        return self._may_find(connections.evidence, self._servers_of(connections))
+        return _may_find(connections.evidence, self._servers_of(connections))
 
     @staticmethod
     def count_dismissed(ended: ScoredConnections, dismissed: Mask) -> Counter[str]:
@@ -91,31 +97,42 @@ class Detector:
         return +Counter(other=int((dismissed & judged).sum()), undecided=int((dismissed & ~judged).sum()))
 
     def decide(self, connections: ScoredConnections) -> Iterator[tuple[ScoredConnection, Decision]]:
-        each, servers = list(connections), self._servers_of(connections)
+        servers = self._servers_of(connections)
         decisions = self.rule.decide(
             connections.evidence,
+            connections.totals(),
             connections.quic.tolist(),
             connections.facts["flags"].tolist(),
             [server.names for server in servers],
-            map(self._pooled, each, servers),
+            self._pooled(connections, servers),
         )
-        return zip(each, decisions, strict=True)
+        return zip(connections, decisions, strict=True)
 
-    def decide_flows(self, flows: Sequence[Flow], evidence: Evidence) -> list[Result]:
-        """Each as a connection of which nothing else was seen."""
+    def are_sure(self, connections: ScoredConnections) -> Mask:
+        """Which of them are DNS on evidence that more traffic is unlikely to overturn."""
+        servers = self._servers_of(connections)
+        by_name = np.array([server.names.decides is not None for server in servers], np.bool_)
+        return by_name | (self._pooled(connections, servers).scores >= SURE)
+
+    def decide_flows(
+        self, flows: Sequence[Flow], evidence: Evidence, records: FlowBatch | None = None
+    ) -> list[Result]:
+        """Each as a connection of which nothing else was seen. A model of columns needs no `records`."""
         decisions = self.rule.decide(
             evidence,
+            self._tallies(evidence, records),
             [flow.transport == "quic" for flow in flows],
             [_flags_of(flow) if flow.flags else 0 for flow in flows],
             map(self._names_of, flows, evidence["records"].tolist()),
-            repeat(ALONE),
         )
         return self._results([flow.id for flow in flows], decisions)
 
-    def decide_rows(self, ids: Iterable[str | int | None], evidence: Evidence) -> list[Result]:
-        """For the rows of a table of DoHLyzer's columns, which show nothing but those."""
-        nothing = repeat(False), repeat(0), repeat(NO_NAME_EVIDENCE), repeat(ALONE)
-        return self._results(ids, self.rule.decide(evidence, *nothing))
+    def decide_unnamed(
+        self, ids: Iterable[str | int | None], evidence: Evidence, records: FlowBatch | None = None
+    ) -> list[Result]:
+        """Likewise for flows that show nothing of their servers, such as the rows of a table."""
+        nothing = repeat(False), repeat(0), repeat(NO_NAME_EVIDENCE)
+        return self._results(ids, self.rule.decide(evidence, self._tallies(evidence, records), *nothing))
 
     def row(self, connection: ScoredConnection, decision: Decision) -> Connection:
         names, client, server = connection.names, connection.client_ip, connection.server_ip
@@ -147,8 +164,15 @@ class Detector:
             segment=connection.segment,
             sample=UNSET if connection.sample is None else connection.sample,
         )
+        if row.verdict in FOUND or row.reason is SUSPICION:
+            self._explain(row, connection)
         row.allowed = self.lists.allows(row)
         return row
+
+    def pair_of(self, connection: ScoredConnection) -> int:
+        """The row of its client and server in `pool.pairs`, or NOWHERE."""
+        key = (connection.client_ip, connection.segment), self.server_of(connection).key
+        return int(self.pool.pairs.rows_of([key])[0])
 
     def server_of(self, connection: ScoredConnection) -> Server:
         return self._server(connection.server_ip, connection.server_port, connection.quic, connection.names)
@@ -157,16 +181,60 @@ class Detector:
         name = self.rule.model.name
         return [Result(id_, *decision, name) for id_, decision in zip(ids, decisions, strict=True)]
 
-    def _may_find(self, evidence: Evidence, servers: list[Server]) -> Mask:
-        notable = np.fromiter(map(attrgetter("notable"), servers), np.bool_, len(servers))
-        return notable | self._leans(evidence)
+    def _tallies(self, evidence: Evidence, records: FlowBatch | None) -> Floats:
+        if records is None:
+            tallies = np.zeros((len(evidence), WIDTH), np.float32)
+        else:
+            tallies = tallies_of(records, evidence, self.rule.model)
+        set_totals(tallies, evidence)
+        return tallies
 
-    def _leans(self, evidence: Evidence) -> Mask:
-        return np.asarray((evidence["records"] > 0) & (evidence["dns"] >= self.rule.leaning))
+    def _members(self, connections: ScoredConnections, servers: list[Server]) -> tuple[Ints, list[PairKey]]:
+        """The rows that belong in the pool, and their clients and servers."""
+        evidence, facts = connections.evidence, connections.facts
+        usable = (evidence["records"] > 0) & (facts["flags"] & Flag.ONE_WAY.value == 0)
+        rows = np.flatnonzero(usable & ~are_page_loads(evidence) & _may_find(evidence, servers))
+        clients = zip(facts["client_ip"][rows].tolist(), connections.segments[rows].tolist(), strict=True)
+        return rows, list(zip(clients, [servers[row].key for row in rows.tolist()], strict=True))
 
-    def _pooled(self, connection: ScoredConnection, server: Server) -> Pooled:
-        client = connection.client_ip, connection.segment
-        return self.pool.about(client, server.key, connection.scores, named=server.named)
+    def _pooled(self, connections: ScoredConnections, servers: list[Server]) -> Pooled:
+        pool, (rows, keys) = self.pool, self._members(connections, servers)
+        pairs, of_servers = pool.pairs.rows_of(keys), pool.servers.rows_of([server for _, server in keys])
+        rows, of_servers, pairs = (each[pairs != NOWHERE] for each in (rows, of_servers, pairs))
+        scores, tallies = np.full(len(connections), np.nan), pool.pairs.sums[pairs]
+        # What a server is to its other clients, it is to this one too.
+        scores[rows] = np.maximum(self.rule.scores(tallies), self.rule.scores(pool.servers.sums[of_servers]))
+        several = are_unusual(tallies) & (as_counts(tallies)["connections"] > 1)
+        unusual = dict(zip(rows[several].tolist(), pairs[several].tolist(), strict=True))
+        signs, measured = signs_of(connections.tallies).tolist() if unusual else [], cache(self._measure)
+
+        def tunnel(row: int) -> list[str]:
+            if row not in unusual:
+                return []
+            measurement, sentences = measured(unusual[row])
+            return sentences if measurement.includes(signs[row]) else []
+
+        return Pooled(scores, tunnel)
+
+    def _measure(self, pair: int) -> tuple[Measurement, list[str]]:
+        first, last = self.pool.pairs.spans[pair].tolist()
+        measurement = measure_tunnel(self.pool.pairs.sums[pair], last - first)
+        return measurement, describe_tunnel(measurement)
+
+    def _explain(self, row: Connection, connection: ScoredConnection) -> None:
+        """Give the row its pair's measurements, or its own if it is in no pool."""
+        server, pair = self.server_of(connection), self.pair_of(connection)
+        tally = self.pool.pairs.sums[pair] if pair != NOWHERE else connection.tally
+        row.evidence = describe_exchanges(tally) if self.rule.model.reads_records else ()
+        row.suspected = row.reason is SUSPICION
+        if row.verdict == "tunnel":
+            together = self._measure(pair)[1] if pair != NOWHERE else []
+            own = together if row.reason in together else describe_tunnel(measure_tunnel(connection.tally))
+            row.evidence = (*own, *row.evidence)
+        elif row.reason is BY_SHAPE and row.evidence:
+            row.reason = f"{BY_SHAPE}: {row.evidence[0]}"
+        if server.names.reason:
+            row.evidence = (*row.evidence, server.names.reason)
 
     def _servers_of(self, connections: ScoredConnections) -> list[Server]:
         addresses, ports = connections.facts["server_ip"].tolist(), connections.facts["server_port"].tolist()
@@ -185,14 +253,19 @@ class Detector:
     def _describe_server(self, address: bytes | None, port: int | None, quic: bool, names: Names) -> Server:
         sni, target = names.sni, names.target
         if not self._names:
-            return Server((address, port, quic, None, target), bool(target), NO_NAME_EVIDENCE, False)
+            return Server((address, port, None, target), NO_NAME_EVIDENCE, False)
         name, final_address, final_port = sni, address, port
         if asked := _TARGET.fullmatch(target or ""):  # behind a proxy, the destination is what counts
             name, final_address, final_port = sni or asked[1], _address(asked[1]) or address, int(asked[2])
-        evidence = self.lists.resolvers.evidence(name, names.alpn, final_port, quic, final_address)
+        own_resolvers = self.lists.own_resolvers
+        own = bool(own_resolvers and final_address and address_text(final_address) in own_resolvers)
+        evidence = self.lists.resolvers.evidence(name, names.alpn, final_port, quic, final_address, own=own)
         notable = bool(evidence.decides or evidence.suggests or evidence.relay)
-        named = bool(sni or target) and not evidence.cover
-        return Server((address, port, quic, sni, target), named, evidence, notable)
+        return Server((address, port, sni, target), evidence, notable)
+
+
+def _may_find(evidence: Evidence, servers: list[Server]) -> Mask:
+    return np.fromiter(map(attrgetter("notable"), servers), np.bool_, len(servers)) | are_candidates(evidence)
 
 
 def _address(text: object) -> bytes | None:

@@ -70,8 +70,16 @@ class Resolvers:
         self._endpoints = frozenset((name, packed(address), port) for name, address, port in endpoints)
 
     def evidence(
-        self, sni: str | None, alpn: Sequence[str], port: int | None, quic: bool, address: bytes | None = None
+        self,
+        sni: str | None,
+        alpn: Sequence[str],
+        port: int | None,
+        quic: bool,
+        address: bytes | None = None,
+        *,
+        own: bool = False,
     ) -> NameEvidence:
+        """`own` says that the address is that of one of the network's own resolvers."""
         name = (sni or "").lower().rstrip(".")
         offered, http = not _DNS.isdisjoint(alpn), not _HTTP.isdisjoint(alpn)
         # Block lists name cover names too, to turn ECH off. That does not make every site behind one DNS.
@@ -85,7 +93,7 @@ class Resolvers:
             resolvers.RELAYS.get(name),
             not cover and looks_like_resolver(name, http=http),
             cover,
-            address in self._addresses or (not name and address in self._shared_addresses),
+            own or address in self._addresses or (not name and address in self._shared_addresses),
             offered,
             http,
             port if port in (443, DNS_PORT) else None,
@@ -138,8 +146,8 @@ def _conclude(
         return base._replace(relay=relay, listed=False)
     if offered:
         return base._replace(suggests="alpn", reason="the client offered a DNS ALPN")
-    if resolver_like:
-        return base._replace(suggests="name", reason="the server is named like a resolver")
     if public:
         return base._replace(suggests="model", reason="the address is a known resolver's")
+    if resolver_like:
+        return base._replace(suggests="name", reason="the server is named like a resolver")
     return base

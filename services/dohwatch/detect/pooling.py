@@ -1,170 +1,151 @@
-"""Evidence pooled over connections, per server and per client-server pair, in bounded memory.
+"""Evidence summed over connections, for each client and server and for each server, in bounded memory.
 
-One query looks like any small API call, and one tunnel poll like a look-up; many of them do not.
-
-Pooling adds alarms and never removes one, or a tunnel could hide behind a few downloads. It moves only a
-connection that is itself near the line, so the hosts behind one NAT address, and the sites on an address
-that hides their names, are not judged as one.
+One query looks like any small API call, and one tunnel poll like a look-up; many of them do not. Only the
+connections that could be DNS are summed, so that page loads from the same address hide nothing.
 """
 
 from collections import OrderedDict
-from collections.abc import Hashable
-from math import sqrt
-from typing import Any, TypeVar
+from collections.abc import Hashable, Sequence
+from itertools import repeat
+from typing import Any, Literal
 
+import msgspec
+import numpy as np
 from msgspec import Struct, msgpack
+from numpy.typing import NDArray
 
-from dohwatch.detect.verdicts import ALONE, Pooled, Rule
-from dohwatch_models.assessment import LEAN, UNRELATED
-from dohwatch_models.evidence import Scores, doubt
-from dohwatch_models.features import MIN_JUDGED
+from dohwatch.detect.pool_migration import migrate_format_1
+from dohwatch_models.exchanges.counts import WIDTH, add_rows, as_counts
+from dohwatch_models.features import Floats, Ints
 
 MAX_TALLIES = 200_000  # of each kind; the one that has been quiet longest makes room
-
-MIN_SHORT, MIN_LONG = 10, 3  # connections that make a finding, by whether each is long enough to judge
-AGREED = 0.3  # the logit that the mean of very many connections must reach: a little over even odds
-_CHANCE_OF_MANY = 0.65  # few servers get many small connections, so fewer can be mistaken
-_RELIEF_OF_FEW = 0.5  # logits
-# A connection of this many records, this many logits past the bar, vouches for its client's others.
-_SURE_RECORDS, _SURE_LOGITS = 2 * MIN_JUDGED, 2.0
-# Of a pair's DNS-like connections, by whether many or only a few look like a tunnel. Below it, they are
-# the model's usual errors.
-SHARE_OF_MANY, SHARE_OF_FEW = 1 / 10, 1 / 3
-_KINDS = 61  # bits in a tally's `kinds`
-# What a day leaves of a tally: a share that halves it in a week, and so few that a new use soon outvotes it.
+# What a day leaves of a tally: a share that halves it in a week, and so few connections that a new use of
+# the address soon outweighs it.
 KEPT_A_DAY, MOST_KEPT = 0.9, 200
-_WEEK = 7
+_LEAST_KEPT = 0.5  # connections
+NOWHERE = 0  # the row of a key that has none, which stays empty
+
+_SUMS, _TIMES = np.dtype("<f4"), np.dtype("<f8")
 
 
-class _Server(Struct, gc=False):
-    near: int = 0  # connections that are DNS or not far from it
-    near_total: float = 0.0  # the sum of their logits
-    near_doubt: float = 0.0  # and of the doubt that their shortness leaves
-    near_judged: int = 0  # those of them that are long enough to judge
-    far: int = 0  # the other connections
-    unrelated: int = 0  # those of them that are nothing like DNS
-    kinds: int = 0  # a bit for what each near connection asks, so that those that ask the same set one
-    answers: int = 0  # likewise for what it is answered
+class _Saved(Struct):
+    keys: list[Any]  # the quietest first
+    sums: bytes
+    spans: bytes
 
 
-class _Pair(Struct, gc=False):
-    near: int = 0
-    tunnels: int = 0
-    sure: int = 0
+class _SavedPool(Struct):
+    format: Literal[2]
+    pairs: _Saved
+    servers: _Saved
 
 
-Tally = TypeVar("Tally", _Server, _Pair)
+class Tallies:
+    """A row of `Counts` for each key, with the times of its first and last packet."""
+
+    def __init__(self, capacity: int) -> None:
+        self.evictions = 0
+        self.sums: Floats = np.zeros((1 + capacity, WIDTH), np.float32)
+        self.spans = np.zeros((1 + capacity, 2))
+        self._rows: OrderedDict[Hashable, int] = OrderedDict()
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def rows_of(self, keys: Sequence[Hashable]) -> Ints:
+        return np.fromiter(map(self._rows.get, keys, repeat(NOWHERE)), np.int64, len(keys))
+
+    def add(self, keys: Sequence[Hashable], sums: Floats, spans: NDArray[np.float64]) -> None:
+        rows = np.fromiter(map(self._claim, keys), np.int64, len(keys))
+        add_rows(self.sums, self.spans, rows, sums, spans)
+
+    def subtract(self, keys: Sequence[Hashable], sums: Floats) -> None:
+        rows = self.rows_of(keys)
+        np.subtract.at(self.sums, rows, sums)
+        self.sums[rows] = self.sums[rows].clip(_least())  # they may have faded or made room meanwhile
+        self.sums[NOWHERE] = 0
+
+    def fade(self, share: float) -> None:
+        """Means, shares and rates stay as they are."""
+        keys, sums, spans = self._in_order()
+        connections = as_counts(sums)["connections"]
+        kept = share * np.minimum(MOST_KEPT / np.maximum(connections, 1), 1)
+        lasting = connections * kept >= _LEAST_KEPT
+        spans[:, 0] = spans[:, 1] - kept * (spans[:, 1] - spans[:, 0])
+        remaining = [key for key, stays in zip(keys, lasting.tolist(), strict=True) if stays]
+        self.replace(remaining, (sums * kept[:, None])[lasting].astype(np.float32), spans[lasting])
+
+    def replace(self, keys: Sequence[Hashable], sums: Floats, spans: NDArray[np.float64]) -> None:
+        self.sums[: 1 + len(self)], self.spans[: 1 + len(self)] = 0, 0
+        self._rows.clear()
+        self.add(keys, sums, spans)
+
+    def saved(self) -> _Saved:
+        keys, sums, spans = self._in_order()
+        return _Saved(keys, sums.astype(_SUMS).tobytes(), spans.astype(_TIMES).tobytes())
+
+    def _in_order(self) -> tuple[list[Hashable], Floats, NDArray[np.float64]]:
+        rows = list(self._rows.values())
+        return list(self._rows), self.sums[rows], self.spans[rows]
+
+    def _claim(self, key: Hashable) -> int:
+        """The key's row, new if need be, as the last to be forgotten."""
+        if row := self._rows.get(key):
+            self._rows.move_to_end(key)
+            return row
+        if (row := len(self._rows) + 1) == len(self.sums):
+            _, row = self._rows.popitem(last=False)
+            self.sums[row], self.spans[row] = 0, 0
+            self.evictions += 1
+        self._rows[key] = row
+        return row
 
 
 class Pool:
-    def __init__(self, rule: Rule, capacity: int = MAX_TALLIES) -> None:
-        self.rule = rule
-        self._capacity = capacity
-        self._servers: OrderedDict[Hashable, _Server] = OrderedDict()
-        self._pairs: OrderedDict[Hashable, _Pair] = OrderedDict()
-        self.evictions = 0
+    """Clients and servers must be tuples of plain values, so that they can be saved."""
 
-    def add(self, client: Hashable, server: Hashable, scores: Scores) -> None:
-        if not scores.records:
-            return
-        if scores.dns < self.rule.leaning:
-            self.add_far(server, scores.dns)
-            return
-        tally = self._touch(self._servers, server, _Server)
-        tally.near += 1
-        tally.near_total += scores.dns
-        tally.near_doubt += doubt(scores.records)
-        tally.kinds |= 1 << scores.asked % _KINDS
-        tally.answers |= 1 << scores.answered % _KINDS
-        tally.near_judged += scores.records >= MIN_JUDGED
-        pair = self._touch(self._pairs, (client, server), _Pair)
-        pair.near += 1
-        pair.tunnels += self.rule.looks_like_tunnel(scores)
-        pair.sure += scores.records >= _SURE_RECORDS and scores.dns >= self.rule.dns + _SURE_LOGITS
+    def __init__(self, capacity: int = MAX_TALLIES) -> None:
+        self.pairs, self.servers = Tallies(capacity), Tallies(capacity)
 
-    def add_far(self, server: Hashable, dns: float) -> None:
-        """All that `add` needs of a connection that does not lean towards DNS, as most do not."""
-        tally = self._touch(self._servers, server, _Server)
-        tally.far += 1
-        tally.unrelated += dns < UNRELATED
+    @property
+    def evictions(self) -> int:
+        return self.pairs.evictions + self.servers.evictions
 
-    def about(self, client: Hashable, server: Hashable, scores: Scores, *, named: bool) -> Pooled:
-        """What all the connections added so far say about one of them."""
-        tally = self._servers.get(server)
-        if tally is None or not scores.records or scores.dns < self.rule.leaning:
-            return ALONE
-        resolver = tunnel = ""
-        # Without a name, the connections that are nothing like DNS may be another site's.
-        outvoted = tally.far - (0 if named else tally.unrelated) > tally.near
-        enough = tally.near >= MIN_SHORT or tally.near_judged >= MIN_LONG
-        pair = self._pairs.get((client, server)) or _Pair()
-        if enough and not outvoted and tally.near_total / tally.near >= self._bar(tally):
-            resolver = f"{tally.near:,} connections to this server look like DNS together"
-        elif pair.sure and not outvoted:
-            resolver = "another connection between this client and server is clearly DNS"
-        share = SHARE_OF_MANY if pair.tunnels >= MIN_SHORT else SHARE_OF_FEW
-        tunnelling = pair.tunnels >= max(MIN_LONG, share * pair.near)
-        if tunnelling and self.rule.looks_like_tunnel(scores, LEAN):
-            tunnel = f"{pair.tunnels:,} connections from this client look like a tunnel together"
-        return Pooled(resolver, tunnel)
-
-    def fade(self, days: range) -> None:
-        """Let these days pass, since addresses change hands. Means and shares stay as they are."""
-        share = KEPT_A_DAY ** len(days)
-        # Each kind is forgotten on one day of the week, and a resolver soon shows it again.
-        weekdays = {day % _WEEK for day in days[:_WEEK]}
-        remembered = sum(1 << kind for kind in range(_KINDS) if kind % _WEEK not in weekdays)
-        for key, tally in list(self._servers.items()):
-            kept = share * min(MOST_KEPT / (tally.near + tally.far), 1)
-            near, tally.far = int(tally.near * kept), int(tally.far * kept)
-            tally.near_judged, tally.unrelated = int(tally.near_judged * kept), int(tally.unrelated * kept)
-            left = near / (tally.near or 1)
-            tally.near = near
-            tally.near_total *= left
-            tally.near_doubt *= left
-            tally.kinds, tally.answers = (
-                (bits & remembered or bits & -bits) if near else 0 for bits in (tally.kinds, tally.answers)
-            )
-            if not (near or tally.far):
-                del self._servers[key]
-        for key, pair in list(self._pairs.items()):
-            kept = share * min(MOST_KEPT / pair.near, 1)
-            pair.near, pair.tunnels = int(pair.near * kept), int(pair.tunnels * kept)
-            pair.sure = int(pair.sure * kept)
-            if not pair.near:
-                del self._pairs[key]
+    def fade(self, days: int) -> None:
+        """Let days pass, since addresses change hands."""
+        for tallies in (self.pairs, self.servers):
+            tallies.fade(KEPT_A_DAY**days)
 
     def state(self) -> bytes:
-        """The tallies, quietest first. Clients and servers must be tuples of plain values."""
-        return msgpack.encode((dict(self._servers.items()), dict(self._pairs.items())))
+        return msgpack.encode(_SavedPool(2, self.pairs.saved(), self.servers.saved()))
 
     def restore(self, state: bytes) -> None:
         """Take up the tallies of `state`. Raises `msgspec.DecodeError` if it is damaged."""
-        servers, pairs = msgpack.decode(state, type=tuple[dict[Any, _Server], dict[Any, _Pair]])
-        for tally in servers.values():
-            tally.answers = tally.answers or tally.kinds  # 0.2.0 kept one set for both
-        self._servers, self._pairs = OrderedDict(servers), OrderedDict(pairs)
+        pool = msgpack.decode(state, type=_SavedPool | list[msgspec.Raw])
+        if isinstance(pool, list):
+            for tallies, (keys, sums) in zip(
+                (self.pairs, self.servers), migrate_format_1(state), strict=True
+            ):
+                tallies.replace(keys, sums, np.zeros((len(keys), 2)))
+            return
+        for tallies, saved in ((self.pairs, pool.pairs), (self.servers, pool.servers)):
+            sizes = len(saved.keys) * WIDTH * _SUMS.itemsize, len(saved.keys) * 2 * _TIMES.itemsize
+            if (len(saved.sums), len(saved.spans)) != sizes:
+                raise msgspec.DecodeError("the pooled evidence has the wrong size")
+            tallies.replace(
+                list(map(_as_tuples, saved.keys)),
+                np.frombuffer(saved.sums, _SUMS).astype(np.float32).reshape(-1, WIDTH),
+                np.frombuffer(saved.spans, _TIMES).astype(np.float64).reshape(-1, 2),
+            )
 
-    def _bar(self, tally: _Server) -> float:
-        """For the mean logit: one connection's own bar, falling as more of them agree.
 
-        A resolver is asked many things, and repeats each in its answer. A health check, an API's one path
-        or a collector's "ok" proves no more by repetition.
-        """
-        variety = min(tally.kinds.bit_count(), tally.answers.bit_count())
-        chance, short = 1 / sqrt(variety), tally.near_doubt / tally.near
-        if tally.near < MIN_SHORT:  # a handful agree by chance: one page load opens that many
-            return self.rule.dns + chance * short - (1 - chance) * _RELIEF_OF_FEW
-        chance *= _CHANCE_OF_MANY
-        return chance * (self.rule.dns + chance * short) + (1 - chance) * min(self.rule.dns, AGREED)
+def _as_tuples(key: Any) -> Any:
+    return tuple(map(_as_tuples, key)) if isinstance(key, list) else key
 
-    def _touch(self, tallies: OrderedDict[Hashable, Tally], key: Hashable, kind: type[Tally]) -> Tally:
-        """The key's tally, new if need be, as the last to be forgotten."""
-        if tally := tallies.get(key):
-            tallies.move_to_end(key)
-            return tally
-        tally = tallies[key] = kind()
-        if len(tallies) > self._capacity:
-            tallies.popitem(last=False)
-            self.evictions += 1
-        return tally
+
+def _least() -> Floats:
+    """Every sum is a count but those of logits."""
+    least = np.zeros((1, WIDTH), np.float32)
+    for signed in ("dns_logits", "margin"):
+        as_counts(least)[signed] = -np.inf
+    return least

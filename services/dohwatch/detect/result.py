@@ -61,6 +61,7 @@ class Connection(Result, kw_only=True, gc=False):
     bytes_up: int = 0
     bytes_down: int = 0
     evidence: tuple[str, ...] = ()  # what was measured, in sentences
+    suspected: bool = False  # undecided, but so like DNS that its server is worth a probe
     domain: str | None = None  # of a tunnel in plain DNS
     looked_up: str | None = None  # for want of a name of its own, the one for which plain DNS gave the server
     segment: int = 0  # the VLAN in the low 12 bits, and above them the VNI, GRE key, TEID or MPLS label

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import compress
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from msgspec import Struct
@@ -11,7 +11,11 @@ from numpy.typing import NDArray
 
 from dohwatch.detect.result import VLAN_BITS
 from dohwatch_flows.slices import Names, Slices
-from dohwatch_models.evidence import Evidence, Scores
+from dohwatch_models.assessment import set_totals, tallies_of
+from dohwatch_models.card import ModelCard
+from dohwatch_models.evidence import Evidence, Scores, joined
+from dohwatch_models.exchanges.counts import as_counts
+from dohwatch_models.features import Floats
 
 Mask = NDArray[np.bool_]
 
@@ -35,7 +39,14 @@ class ScoredConnection(Struct, gc=False):
     quic: bool
     names: Names
     scores: Scores
+    tally: Floats
     sample: bytes | None = None  # some of its records, as `sample_of` packs them
+
+
+class EarlierSlices(NamedTuple):
+    scores: Scores
+    tally: Floats
+    sample: bytes | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,12 +57,14 @@ class ScoredConnections:
     quic: Mask
     names: list[Names]
     evidence: Evidence
+    tallies: Floats  # a row of `exchanges.Counts` for each
     samples: list[bytes | None]
 
     @classmethod
-    def of(cls, slices: Slices, evidence: Evidence) -> Self:
-        """A row for each slice."""
-        return cls(slices.facts, slices.flows.quic, slices.names, evidence, [None] * len(slices))
+    def of(cls, slices: Slices, evidence: Evidence, model: ModelCard) -> Self:
+        """A row for each slice. Those of a longer connection must be given to `carry_on` in turn."""
+        tallies = tallies_of(slices.flows, evidence, model)
+        return cls(slices.facts, slices.flows.quic, slices.names, evidence, tallies, [None] * len(slices))
 
     @classmethod
     def joining(cls, parts: Sequence[Self]) -> Self:
@@ -60,6 +73,7 @@ class ScoredConnections:
             np.concatenate([part.quic for part in parts]),
             [names for part in parts for names in part.names],
             np.concatenate([part.evidence for part in parts]),
+            np.concatenate([part.tallies for part in parts]),
             [sample for part in parts for sample in part.samples],
         )
 
@@ -75,6 +89,7 @@ class ScoredConnections:
             self.quic.tolist(),
             self.names,
             map(Scores._make, self.evidence.tolist()),
+            self.totals(),
             self.samples,
         )
 
@@ -82,13 +97,37 @@ class ScoredConnections:
     def segments(self) -> NDArray[np.int64]:
         return np.asarray(self.facts["tunnel"].astype(np.int64) << VLAN_BITS | self.facts["vlan"])
 
+    def totals(self) -> Floats:
+        """The tallies, with what is known of each connection as a whole."""
+        set_totals(self.tallies, self.evidence)
+        counts = as_counts(self.tallies)
+        counts["new_connections"], counts["followed"] = self.facts["new_connections"], self.facts["followed"]
+        return self.tallies
+
+    def carry_on(self, row: int, earlier: EarlierSlices | None) -> EarlierSlices:
+        """Make the row stand for the connection's earlier slices too. Returns that, for its next slice."""
+        scores = Scores._make(self.evidence[row].item())
+        if earlier:
+            self.evidence[row] = scores = joined(earlier.scores, scores)
+            self.tallies[row] += earlier.tally
+            if scores.tunnel <= earlier.scores.tunnel:  # the sample shows the slice most like a tunnel
+                self.samples[row] = earlier.sample or self.samples[row]
+        return EarlierSlices(scores, self.tallies[row].copy(), self.samples[row])
+
     def only(self, row: int) -> Self:
         """One of them, which keeps no other in memory."""
         own = slice(row, row + 1)
         facts, quic, evidence = self.facts[own].copy(), self.quic[own].copy(), self.evidence[own].copy()
-        return type(self)(facts, quic, self.names[own], evidence, self.samples[own])
+        return type(self)(facts, quic, self.names[own], evidence, self.tallies[own].copy(), self.samples[own])
 
     def take(self, chosen: Mask) -> Self:
         rows, listed = np.flatnonzero(chosen), chosen.tolist()
         names, samples = list(compress(self.names, listed)), list(compress(self.samples, listed))
-        return type(self)(self.facts.take(rows), self.quic[rows], names, self.evidence.take(rows), samples)
+        return type(self)(
+            self.facts.take(rows),
+            self.quic[rows],
+            names,
+            self.evidence.take(rows),
+            self.tallies[rows],
+            samples,
+        )

@@ -86,7 +86,9 @@ def _of_capture(capture: ScoredCapture, card: ModelCard, lists: Lists) -> Outcom
 
 def shares_called(examples: Examples, evidence: Evidence, thresholds: Thresholds) -> dict[str, float]:
     """Of the flows long enough to judge, the share of each label that gets each verdict, flow by flow."""
-    results = Detector(ModelCard("", thresholds)).decide_rows(range(len(examples)), evidence)
+    results = Detector(ModelCard("", thresholds)).decide_unnamed(
+        range(len(examples)), evidence, examples.flows
+    )
     verdicts = np.array([result.verdict for result in results], object)
     tunnel = verdicts == "tunnel"
     dns = tunnel | (verdicts == "dns")

@@ -36,7 +36,7 @@ Run = tuple[Outcomes, Outcomes | None]
 
 def of_bundle(model: SplitModel, dataset: Dataset) -> Run:
     whole, cropped = (
-        judged(scored_captures(view, partial(record_evidence, model, None)), model.card)
+        judged(scored_captures(view, partial(record_evidence, model, None), model.card), model.card)
         for view in (dataset, _mid_stream(dataset))
     )
     return whole, cropped
@@ -49,7 +49,7 @@ def held_out(dataset: Dataset, fold: Ints, learn: "Callable[[Examples], Predicto
     cropped: list[Outcomes] = []
     for tested, evidence_of, card in fold_models(dataset.examples, fold, learn, trainable):
         for parts, view in zip((whole, cropped), views, strict=True):
-            if captures := list(scored_captures(view, evidence_of, tested)):
+            if captures := list(scored_captures(view, evidence_of, card, tested)):
                 parts.append(judged(captures, card))
     return Outcomes.joined(whole), Outcomes.joined(cropped)
 

@@ -10,6 +10,7 @@ from dohwatch.datasets.dataset import Dataset
 from dohwatch.detect.scored import ScoredConnections
 from dohwatch.inference.slices import whole
 from dohwatch_flows.slices import Slices
+from dohwatch_models.card import ModelCard
 from dohwatch_models.evidence import Evidence
 from dohwatch_models.examples import Examples, Mask, Texts
 from dohwatch_models.features import Ints
@@ -56,7 +57,7 @@ class ScoredCapture:
 
 
 def scored_captures(
-    dataset: Dataset, evidence_of: EvidenceOf, only: Mask | None = None
+    dataset: Dataset, evidence_of: EvidenceOf, model: ModelCard, only: Mask | None = None
 ) -> Iterator[ScoredCapture]:
     """With `only`, the other examples' connections are left out, and so are captures that then have none."""
     end = 0
@@ -64,7 +65,7 @@ def scored_captures(
         first, end = end, end + len(capture.examples)
         if only is not None and not any(only[first + at] for at in capture.example_of.values()):
             continue
-        ended = whole(((slices, evidence_of(slices)) for slices in capture.batches), samples=False)
+        ended = whole(((slices, evidence_of(slices)) for slices in capture.batches), model, samples=False)
         connections = ScoredConnections.joining(list(ended))
         ids = connections.facts["connection"]
         own = np.array([capture.example_of.get(each, UNLABELLED) for each in ids.tolist()], np.int64)

@@ -22,6 +22,7 @@ from dohwatch_models.features import Floats, Windows
 @dataclass(frozen=True, slots=True)
 class Prepared:
     flows: Sequence[Flow]
+    batch: FlowBatch
     windows: Windows
     without_sizes: list[int]  # which of the flows have only `stats`
     values: NDArray[np.float64] | None  # their columns, if there are any
@@ -50,14 +51,17 @@ class Classifier:
         """Given `batch`, the flows' records are taken from there."""
         model = bundle.require_split(self.model, "scoring windows")
         if batch is not None:
-            return Prepared(flows, model.windows(batch), [], None)
+            return Prepared(flows, batch, model.windows(batch), [], None)
         without_sizes = [at for at, flow in enumerate(flows) if flow.sizes is None]
         values = self._values([flows[at] for at in without_sizes]) if without_sizes else None
-        return Prepared(flows, model.windows(FlowBatch.of(flows)), without_sizes, values)
+        batch = FlowBatch.of(flows)
+        return Prepared(flows, batch, model.windows(batch), without_sizes, values)
 
     def conclude(self, prepared: Prepared, scores: Floats) -> list[Result]:
         flows = prepared.flows
-        results = self._detector.decide_flows(flows, weigh(prepared.windows, scores, len(flows)))
+        results = self._detector.decide_flows(
+            flows, weigh(prepared.windows, scores, len(flows)), prepared.batch
+        )
         if prepared.values is not None:
             judged = self._by_columns([flows[at] for at in prepared.without_sizes], prepared.values)
             for at, result in zip(prepared.without_sizes, judged, strict=True):
@@ -72,7 +76,7 @@ class Classifier:
 
     def classify_rows(self, values: NDArray[np.floating], ids: Iterable[str | int | None]) -> list[Result]:
         """For rows of `columns_model.columns`, as a table has them."""
-        return self._columns_detector.decide_rows(ids, self.columns_model.evidence(values))
+        return self._columns_detector.decide_unnamed(ids, self.columns_model.evidence(values))
 
     def _values(self, flows: Sequence[Flow]) -> NDArray[np.float64]:
         stats = [flow.stats for flow in flows if flow.stats is not None]

@@ -6,9 +6,10 @@ from itertools import pairwise
 import numpy as np
 
 from dohwatch.detect.sample import sample_of
-from dohwatch.detect.scored import ScoredConnections
+from dohwatch.detect.scored import EarlierSlices, ScoredConnections
 from dohwatch_flows.slices import Slices
-from dohwatch_models.evidence import Evidence, Scores, joined, weigh
+from dohwatch_models.card import ModelCard
+from dohwatch_models.evidence import Evidence, weigh
 from dohwatch_models.features import MIN_JUDGED, Floats, Ints, Windows
 from dohwatch_models.split import SplitModel
 
@@ -31,25 +32,21 @@ def slice_evidence(slices: Slices, windows: Windows, scores: Floats) -> Evidence
     return weighed
 
 
-def whole(batches: Iterable[tuple[Slices, Evidence]], *, samples: bool) -> Iterator[ScoredConnections]:
+def whole(
+    batches: Iterable[tuple[Slices, Evidence]], model: ModelCard, *, samples: bool
+) -> Iterator[ScoredConnections]:
     """The connections that end in each batch, with the evidence of all their slices."""
-    unfinished: dict[int, tuple[Scores, bytes | None]] = {}
+    unfinished: dict[int, EarlierSlices] = {}
     for slices, evidence in batches:
-        rows, facts, flows = ScoredConnections.of(slices, evidence), slices.facts, slices.flows
+        rows, facts, flows = ScoredConnections.of(slices, evidence, model), slices.facts, slices.flows
         if samples:
             spans = pairwise(flows.offsets.tolist())
             rows.samples[:] = (sample_of(flows.sizes[a:b], flows.times_ms[a:b]) for a, b in spans)
         parts = np.flatnonzero((facts["slice"] > 0) | ~facts["last"])
-        columns = (column[parts].tolist() for column in (facts["connection"], facts["last"], evidence))
-        for at, connection, last, own in zip(parts.tolist(), *columns, strict=True):
-            scores, sample = Scores._make(own), rows.samples[at]
-            if connection in unfinished:
-                earlier, earlier_sample = unfinished.pop(connection)
-                scores = joined(earlier, scores)
-                if scores.tunnel <= earlier.tunnel:  # the sample shows the slice that is most like a tunnel
-                    sample = earlier_sample
-            if last:
-                evidence[at], rows.samples[at] = scores, sample
-            else:
-                unfinished[connection] = scores, sample
+        for at, (connection, last) in zip(
+            parts.tolist(), facts[["connection", "last"]][parts].tolist(), strict=True
+        ):
+            so_far = rows.carry_on(at, unfinished.pop(connection, None))
+            if not last:
+                unfinished[connection] = so_far
         yield rows.take(facts["last"])

@@ -1,91 +1,110 @@
 """Judges connections while they are open, so that findings are what a scan would give if it ended now."""
 
-from collections import Counter, OrderedDict, deque
-from collections.abc import Hashable
+from collections import Counter, OrderedDict
+from collections.abc import Callable, Hashable
 
 import numpy as np
 from msgspec import Struct
 
 from dohwatch.detect.detector import Detector
 from dohwatch.detect.finding import Counted
-from dohwatch.detect.result import FOUND
+from dohwatch.detect.result import FOUND, Connection, Verdict
 from dohwatch.detect.sample import SAMPLE_RECORDS, sample_of
-from dohwatch.detect.scored import Mask, ScoredConnections
+from dohwatch.detect.scored import EarlierSlices, Mask, ScoredConnections
+from dohwatch.detect.verdicts import SUSPICION
 from dohwatch.monitor.alerts.tracker import AlertTracker
 from dohwatch_flows.slices import Flag, Slices
-from dohwatch_models.evidence import Evidence, Scores, joined
+from dohwatch_models.evidence import Evidence
 
-# A connection enters the pool once: when it ends, fills a slice, or has been quiet for this long. Its end
-# alone would be too late, since browsers keep idle connections and QUIC's end cannot be seen.
-SETTLED_AFTER_S = 10.0
-MAX_UNDECIDED, MAX_UNDECIDED_A_SERVER = 20_000, 64
+# A client's first few exchanges with an API can look like DNS. So a verdict that is near the threshold
+# becomes a finding only if it still holds this much later.
+CONFIRM_AFTER_S = 10.0
+MAX_KEPT, MAX_KEPT_A_SERVER = 20_000, 64  # ended connections, whose verdicts later ones may change
 DAY_S = 24 * 3600
-UNDECIDED_KEPT_S = 7 * DAY_S
-FLAWS = (Flag.GAPS, Flag.ONE_WAY, Flag.SNAPPED, Flag.EVICTED)
+KEPT_S = 7 * DAY_S
 
+FLAWS = (Flag.GAPS, Flag.ONE_WAY, Flag.SNAPPED, Flag.EVICTED)
 _ANY_FLAW = sum(flaw.value for flaw in FLAWS)
 
 
-class _Open(Struct, gc=False):
-    filled: Scores | None = None  # the evidence of its full slices
-    latest: int = 0  # the number of the batch that last had it
-    pooled: bool = False
-    flaws: int = 0  # that have been counted
+class _Candidate(Struct, gc=False):
+    """A connection that may be or become a finding, as it was last seen and pooled."""
+
+    row: ScoredConnections
+    verdict: Verdict | None = None
     counted: Counted | None = None  # in its finding
-    candidate: bool = False  # whether it has ever looked as if it could be a finding
+    found_at: float | None = None  # since when its verdict has been DNS
+
+
+class _Open(Struct, gc=False):
+    filled: EarlierSlices | None = None
+    flaws: int = 0  # that have been counted
+    candidate: _Candidate | None = None
 
 
 class ConnectionTracker:
+    """`suspect` is given the rows of servers that are worth a probe, and those of tunnels, to avoid."""
+
     def __init__(
-        self, detector: Detector, alerts: AlertTracker, max_open: int, day: int | None = None
+        self,
+        detector: Detector,
+        alerts: AlertTracker,
+        max_open: int,
+        day: int | None = None,
+        suspect: Callable[[Connection], None] | None = None,
     ) -> None:
         """`day`, counted from 1970, is the one up to which the detector's pool has aged."""
         self.detector, self.day = detector, day
         self.connections = self.pooled = 0
         self.flawed: Counter[Flag] = Counter()
-        self._alerts = alerts
-        self._max_open = max_open
+        self._alerts, self._max_open, self._suspect = alerts, max_open, suspect
         self._open: OrderedDict[int, _Open] = OrderedDict()
-        self._batches = 0
-        self._unsettled: deque[tuple[float, int, ScoredConnections]] = deque()
-        # By server: connections that later ones may yet show to be DNS.
-        self._undecided: OrderedDict[Hashable, dict[int, ScoredConnections]] = OrderedDict()
-        self._undecided_count = 0
+        self._by_server: OrderedDict[Hashable, dict[int, _Candidate]] = OrderedDict()
+        self._kept = 0
+        self._unconfirmed: OrderedDict[int, tuple[float, _Candidate]] = OrderedDict()  # with when it is due
 
     def add(self, slices: Slices, unfilled: Mask, evidence: Evidence, now: float) -> None:
-        """`evidence` is that of each slice alone, and is changed into that of its connection so far.
-
-        An `unfilled` slice comes again, so the next one replaces its evidence.
-        """
-        self._batches += 1
-        facts, flows = slices.facts, slices.flows
-        ripe, judged = self._follow(slices, unfilled, evidence)
-        connections = ScoredConnections.of(slices, evidence)
-        self._pool(connections.take(ripe))
-        if (unsettled := unfilled & (facts["slice"] == 0) & (evidence["records"] > 0)).any():
-            self._unsettled.append((now + SETTLED_AFTER_S, self._batches, connections.take(unsettled)))
-
-        may_find = self.detector.may_find(connections)
-        chosen = may_find | judged
-        for at in np.flatnonzero(chosen).tolist():
+        """`evidence` is that of each slice alone. An `unfilled` slice will be replaced by a longer one."""
+        rows = ScoredConnections.of(slices, evidence, self.detector.rule.model)
+        numbers, flows = slices.facts["connection"].tolist(), slices.flows
+        self._follow(rows, unfilled)
+        may_find = self.detector.may_find(rows).tolist()
+        changed, outdated = [], []
+        latest_slices = {number: at for at, number in enumerate(numbers)}
+        for number, at in latest_slices.items():
+            state = self._open.get(number)
+            candidate = state.candidate if state else None
+            if not (candidate or may_find[at]):
+                continue
             end = flows.offsets[at + 1]
             latest = slice(max(flows.offsets[at], end - SAMPLE_RECORDS), end)
-            connections.samples[at] = sample_of(flows.sizes[latest], flows.times_ms[latest])
-        self._judge(connections.take(chosen), may_find[chosen].tolist())
-        for connection in facts["connection"][facts["last"]].tolist():
-            self._open.pop(connection, None)
+            if end > flows.offsets[at] or not candidate:
+                rows.samples[at] = sample_of(flows.sizes[latest], flows.times_ms[latest])
+            else:
+                rows.samples[at] = candidate.row.samples[0]
+            if candidate:
+                outdated.append(candidate.row)
+                candidate.row = rows.only(at)
+            else:
+                candidate = _Candidate(rows.only(at))
+            if state:
+                state.candidate = candidate
+            changed.append(candidate)
+        for number in slices.facts["connection"][slices.facts["last"]].tolist():
+            self._open.pop(number, None)
         while len(self._open) > self._max_open:  # their last slices were skipped
             self._open.popitem(last=False)
+        if outdated:
+            self.detector.withdraw(ScoredConnections.joining(outdated))
+        if changed:
+            self._pool_and_judge(changed, now)
 
     def settle(self, now: float) -> None:
-        """Pool the open connections that have gone quiet."""
-        while self._unsettled and self._unsettled[0][0] <= now:
-            _, batch, connections = self._unsettled.popleft()
-            quiet = np.zeros(len(connections), np.bool_)
-            for at, state in enumerate(map(self._open.get, connections.facts["connection"].tolist())):
-                if state and state.latest == batch and not state.pooled:
-                    quiet[at] = state.pooled = True
-            self._pool(connections.take(quiet))
+        """Report the verdicts that have held for long enough."""
+        due = []
+        while self._unconfirmed and next(iter(self._unconfirmed.values()))[0] <= now:
+            due.append(self._unconfirmed.popitem(last=False)[1][1])
+        self._judge(due, now)
 
     def age(self, ts: float) -> None:
         """Once a day, let old evidence fade. `ts` is in seconds since 1970."""
@@ -93,77 +112,93 @@ class ConnectionTracker:
         self.day = day
         if before is None or day <= before:
             return
-        self.detector.pool.fade(range(before, day))
-        for server, waiting in list(self._undecided.items()):
-            for number, one in list(waiting.items()):
-                if one.facts["last_ts"][0] < ts - UNDECIDED_KEPT_S:
-                    self._set_undecided(server, number, None)
+        self.detector.pool.fade(day - before)
+        for kept in self._by_server.values():
+            for number in [at for at, each in kept.items() if each.row.facts["last_ts"][0] < ts - KEPT_S]:
+                del kept[number]
+                self._kept -= 1
 
-    def _follow(self, slices: Slices, unfilled: Mask, evidence: Evidence) -> tuple[Mask, Mask]:
-        """Which rows are to be pooled now, and which are of connections that may have been judged before."""
-        facts = slices.facts
-        ripe, judged = ~unfilled, np.zeros(len(slices), np.bool_)
+    def _follow(self, rows: ScoredConnections, unfilled: Mask) -> None:
+        """Count connections and their flaws, and make each row stand for its connection so far."""
+        facts = rows.facts
         # The answer to an open connection may yet come.
         flags = facts["flags"] & np.where(unfilled, _ANY_FLAW & ~Flag.ONE_WAY.value, _ANY_FLAW)
         columns = facts["connection"].tolist(), facts["last"].tolist(), unfilled.tolist(), flags.tolist()
-        for at, (connection, last, comes_again, flaws) in enumerate(zip(*columns, strict=True)):
-            state = self._open.get(connection)
+        for at, (number, last, comes_again, flaws) in enumerate(zip(*columns, strict=True)):
+            state = self._open.get(number)
             if flaws:
                 self.flawed.update(Flag(flaws & ~state.flaws if state else flaws))
             if state:
-                self._open.move_to_end(connection)
-                judged[at] = state.candidate or state.latest == self._batches
-                ripe[at] &= not state.pooled
+                self._open.move_to_end(number)
             else:
                 self.connections += 1
                 if last:
                     continue
-                state = self._open[connection] = _Open()
-            if state.filled:
-                evidence[at] = joined(state.filled, Scores._make(evidence[at].item()))
-            if not comes_again:
-                state.filled, state.pooled = Scores._make(evidence[at].item()), True
-            state.latest, state.flaws = self._batches, state.flaws | flaws
-        return ripe, judged
+                state = self._open[number] = _Open()
+            state.flaws |= flaws
+            if state.filled or not (comes_again or last):
+                so_far = rows.carry_on(at, state.filled)
+                state.filled = state.filled if comes_again else so_far
 
-    def _pool(self, connections: ScoredConnections) -> None:
-        self.pooled += len(connections)
-        candidates = connections.take(self.detector.observe(connections))
-        for server in {self.detector.server_of(each).key for each in candidates} & self._undecided.keys():
-            waiting = list(self._undecided[server].values())
-            # What the pool says of a server holds for them all, so one shows whether it has changed its mind.
-            if next(self.detector.decide(waiting[-1]))[1][0] in FOUND:
-                self._judge(ScoredConnections.joining(waiting), [True] * len(waiting))
+    def _pool_and_judge(self, changed: list[_Candidate], now: float) -> None:
+        rows = ScoredConnections.joining([each.row for each in changed])
+        self.detector.observe(rows)
+        self.pooled += len(changed)
+        before, earlier = [each.verdict for each in changed], {}
+        self._judge(changed, now, rows)
+        for connection, candidate, was in zip(rows, changed, before, strict=True):
+            kept = self._keep(self.detector.server_of(connection).key, connection.id, candidate)
+            # A change of mind about one connection may hold for the server's earlier ones too.
+            if len(kept) > 1:
+                neighbour = next(each for each in reversed(kept.values()) if each is not candidate)
+                if _rank(candidate.verdict) != _rank(was or neighbour.verdict):
+                    earlier.update(kept)
+        self._judge(list(earlier.values()), now)
 
-    def _judge(self, connections: ScoredConnections, candidates: list[bool]) -> None:
-        detector, ended = self.detector, connections.facts["last"].tolist()
-        for at, (connection, decision) in enumerate(detector.decide(connections)):
-            state, server = self._open.get(connection.id), detector.server_of(connection)
-            before, found = state.counted if state else None, decision[0] in FOUND
-            if state:
-                state.candidate = True
-            waits = candidates[at] and not (found or before or server.names.relay)
-            self._set_undecided(server.key, connection.id, connections.only(at) if waits else None)
+    def _judge(self, candidates: list[_Candidate], now: float, rows: ScoredConnections | None = None) -> None:
+        if not candidates:
+            return
+        detector, rows = self.detector, rows or ScoredConnections.joining([each.row for each in candidates])
+        columns = candidates, detector.decide(rows), detector.are_sure(rows).tolist()
+        for candidate, (connection, decision), sure in zip(*columns, strict=True):
+            candidate.verdict, before = decision[0], candidate.counted
+            found = candidate.verdict in FOUND
+            if self._suspect and (found or decision[-1] is SUSPICION):
+                self._suspect(detector.row(connection, decision))
+            if not found:
+                candidate.found_at = None
+                self._unconfirmed.pop(connection.id, None)
+            elif candidate.found_at is None:
+                candidate.found_at = now
+            due = (
+                now if sure or before or candidate.found_at is None else candidate.found_at + CONFIRM_AFTER_S
+            )
+            if now < due and len(self._unconfirmed) < MAX_KEPT:
+                self._unconfirmed.setdefault(connection.id, (due, candidate))
+                continue
             if not (found or before):
                 continue
-            # A verdict is taken back only when the connection ends, or one near the line would come and go.
-            if before and not ended[at] and decision[0] not in FOUND[: FOUND.index(before.verdict) + 1]:
+            # An open connection's verdict is not taken back, or one near the threshold would come and go.
+            if before and connection.id in self._open and _rank(candidate.verdict) < _rank(before.verdict):
                 continue
             mid_stream = bool(connection.flags & Flag.MID_STREAM.value)
-            counted = self._alerts.note(detector.row(connection, decision), before, mid_stream=mid_stream)
-            if state:
-                state.counted = counted
+            candidate.counted = self._alerts.note(
+                detector.row(connection, decision), before, mid_stream=mid_stream
+            )
 
-    def _set_undecided(self, server: Hashable, number: int, connection: ScoredConnections | None) -> None:
-        waiting = self._undecided.pop(server, {})
-        self._undecided_count -= len(waiting)
-        waiting.pop(number, None)
-        if connection:
-            waiting[number] = connection
-        if len(waiting) > MAX_UNDECIDED_A_SERVER:
-            del waiting[next(iter(waiting))]
-        if waiting:
-            self._undecided[server] = waiting
-            self._undecided_count += len(waiting)
-        while self._undecided_count > MAX_UNDECIDED:
-            self._undecided_count -= len(self._undecided.popitem(last=False)[1])
+    def _keep(self, server: Hashable, number: int, candidate: _Candidate) -> dict[int, _Candidate]:
+        kept = self._by_server.pop(server, {})
+        self._kept -= len(kept)
+        kept.pop(number, None)
+        kept[number] = candidate
+        if len(kept) > MAX_KEPT_A_SERVER:
+            del kept[next(iter(kept))]
+        self._by_server[server] = kept
+        self._kept += len(kept)
+        while self._kept > MAX_KEPT:
+            self._kept -= len(self._by_server.popitem(last=False)[1])
+        return kept
+
+
+def _rank(verdict: Verdict | None) -> int:
+    return 2 if verdict == "tunnel" else 1 if verdict == "dns" else 0

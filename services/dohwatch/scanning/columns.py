@@ -68,7 +68,9 @@ class ColumnScoring:
 
     def connections(self, meter: Meter, read: Reading, *, samples: bool) -> Iterator[ScoredConnections]:
         rows = RowScores(self._model, read(DohlyzerMeter(look_inside=True)))
-        for ended in whole(((slices, rows.evidence(slices)) for slices in read(meter)), samples=samples):
+        for ended in whole(
+            ((slices, rows.evidence(slices)) for slices in read(meter)), self.card, samples=samples
+        ):
             on_port = (ended.facts["client_port"] == PORT) | (ended.facts["server_port"] == PORT)
             self._unmetered += int(np.count_nonzero(ended.quic | ~on_port))
             yield ended

@@ -13,8 +13,9 @@ from dohwatch.scanning.scoring import Reading
 from dohwatch_common.native import prepare
 from dohwatch_flows.meter import KERNELS, Meter
 from dohwatch_flows.slices import Slices
-from dohwatch_models import assessment, evidence
+from dohwatch_models import assessment, evidence, pair_model
 from dohwatch_models.evidence import Evidence
+from dohwatch_models.exchanges import counting, counts
 from dohwatch_models.split import SplitModel
 
 MAX_THREADS = 4  # one meter cannot keep more busy
@@ -28,7 +29,7 @@ class RecordScoring:
 
     def __init__(self, model: SplitModel, score: Scorer | None, threads: int | None) -> None:
         # All at once, so that a first run compiles the model's kernels while the meter's take their time.
-        prepare(*KERNELS, *model.kernels, evidence, assessment)
+        prepare(*KERNELS, *model.kernels, evidence, counting, assessment, pair_model, counts)
         self.card = model.card
         self._model = model
         self._score = score
@@ -36,8 +37,10 @@ class RecordScoring:
 
     def connections(self, meter: Meter, read: Reading, *, samples: bool) -> Iterator[ScoredConnections]:
         if self._score or self._threads == 1:
-            return whole(((slices, self._evidence(slices)) for slices in read(meter)), samples=samples)
-        return whole(self._on_threads(read(meter)), samples=samples)
+            return whole(
+                ((slices, self._evidence(slices)) for slices in read(meter)), self.card, samples=samples
+            )
+        return whole(self._on_threads(read(meter)), self.card, samples=samples)
 
     @property
     def notices(self) -> list[str]:

@@ -4,9 +4,13 @@ import pytest
 from dohwatch_flows.batch import FlowBatch
 from dohwatch_flows.flow import MAX_RECORD_BYTES, Flow
 from dohwatch_models.exchanges import WIDTH, count_exchanges
-from dohwatch_models.exchanges.counts import as_counts
+from dohwatch_models.exchanges.counts import as_counts, unpacked
 from tests.models.exchanges import traffic
 from tests.models.exchanges.traffic import BARE, FRAMINGS, UNSURE, Lookup
+
+
+def summed(*arguments, **options):
+    return unpacked(traffic.tally(*arguments, **options)[0])
 
 
 def counts(sizes, http=True):
@@ -17,7 +21,7 @@ def counts(sizes, http=True):
 @pytest.mark.parametrize("timed", [True, False])
 @pytest.mark.parametrize("framing", FRAMINGS)
 def test_headers_control_frames_and_tickets_are_not_messages(framing, timed):
-    found = traffic.tally(framing, traffic.browsing(40), UNSURE, timed=timed).counts
+    found = summed(framing, traffic.browsing(40), UNSURE, timed=timed)
     assert found.queries == 40
     assert found.answers in (39, 40)  # a short first answer is like a server's settings
     assert (found.long, found.misfits, found.padded_answers) == (0, 0, 0)
@@ -26,21 +30,21 @@ def test_headers_control_frames_and_tickets_are_not_messages(framing, timed):
 @pytest.mark.parametrize("framing", BARE)
 def test_names_are_measured_where_a_query_has_a_record_to_itself(framing):
     lookups = traffic.browsing(40)
-    found = traffic.tally(framing, lookups, UNSURE).counts
+    found = summed(framing, lookups, UNSURE)
     assert found.measured == 40
     assert found.measured_chars / 40 == pytest.approx(np.mean([each.name for each in lookups]), abs=14)
 
 
 @pytest.mark.parametrize("framing", FRAMINGS)
 def test_long_names_among_ordinary_ones_are_counted_and_measured(framing):
-    found = traffic.tally(framing, traffic.mixed(20), UNSURE, each=40).counts
+    found = summed(framing, traffic.mixed(20), UNSURE, each=40)
     assert found.long == 20
     assert found.long_chars / 20 == pytest.approx(190, abs=15)
 
 
 @pytest.mark.parametrize("framing", BARE)
 def test_a_second_block_of_padding_shows_a_long_name(framing):
-    found = traffic.tally(framing, traffic.mixed(20), UNSURE, each=40, padded=True).counts
+    found = summed(framing, traffic.mixed(20), UNSURE, each=40, padded=True)
     assert (found.padded_queries, found.long, found.measured) == (160, 20, 0)
 
 
@@ -67,9 +71,9 @@ def test_an_answer_that_cannot_repeat_its_question_is_a_misfit():
 
 
 def test_steady_queries_are_polls_and_random_ones_are_not():
-    steady = traffic.tally("h2-together", [Lookup(1.0, 50)] * 40, 0.0).counts
+    steady = summed("h2-together", [Lookup(1.0, 50)] * 40, 0.0)
     assert (steady.flagged_polls, steady.flagged_poll_seconds) == (38, 38)
-    random = traffic.tally("h2-together", traffic.browsing(400), 0.0).counts
+    random = summed("h2-together", traffic.browsing(400), 0.0)
     assert random.flagged_polls < 0.1 * random.flagged_gaps
 
 

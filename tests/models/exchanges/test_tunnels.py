@@ -11,10 +11,9 @@ from dohwatch_flows.batch import FlowBatch
 from dohwatch_flows.flow import Flow
 from dohwatch_flows.meter import Meter
 from dohwatch_flows.rows import flow_rows
+from dohwatch_models.assessment import are_unusual
 from dohwatch_models.examples import Example
 from dohwatch_models.exchanges import (
-    UNUSUAL,
-    ExchangeTally,
     Ground,
     count_exchanges,
     describe_tunnel,
@@ -28,7 +27,7 @@ LAB_FLOWS = Path(__file__).parents[3] / "lab" / "flows.jsonl.gz"
 
 
 def measured(framing, lookups, margin, **options):
-    return measure_tunnel(traffic.tally(framing, lookups, margin, **options))
+    return measure_tunnel(*traffic.tally(framing, lookups, margin, **options))
 
 
 def block_list(count, zone=16):
@@ -113,16 +112,14 @@ def test_a_download_is_measured_in_its_answers():
 def test_equal_padded_queries_with_a_few_large_answers_are_no_tunnel():
     random = Random(0)
     flow = Flow(sizes=[size for _ in range(100) for size in (152, random.choice([-120] * 8 + [-400, -700]))])
-    tally = ExchangeTally()
-    tally.add(traffic.rows("dot", [flow], FLAGGED)[0])
+    (tally,) = traffic.rows("dot", [flow], FLAGGED)
     assert not measure_tunnel(tally).is_tunnel
 
 
 def test_requests_too_large_for_dns_speak_against_a_tunnel():
     polls = [Flow(sizes=[480, -1210] * 7)] * 7
     for uploads, is_tunnel in ((0, True), (10, False)):
-        tally = ExchangeTally()
-        tally.add(traffic.rows("h1-get", polls + [Flow(sizes=[6800, -700])] * uploads, FLAGGED).sum(0))
+        tally = traffic.rows("h1-get", polls + [Flow(sizes=[6800, -700])] * uploads, FLAGGED).sum(0)
         assert measure_tunnel(tally).is_tunnel == is_tunnel
 
 
@@ -138,9 +135,8 @@ def test_sentences_give_figures_and_say_when_they_are_bounds():
 
 def took_part(framing, connections):
     rows = np.concatenate([traffic.rows(framing, [flow], margin) for flow, margin in connections])
-    tally = ExchangeTally()
-    tally.add(rows.sum(0))
-    assert np.bitwise_or.reduce(signs_of(rows)) & UNUSUAL
+    tally = rows.sum(0)
+    assert are_unusual(tally[None])
     return [measure_tunnel(tally).includes(signs) for signs in signs_of(rows)]
 
 
@@ -161,11 +157,11 @@ def false_tunnels(path):
             flow for flow in msgspec.json.Decoder(Example).decode_lines(file.read()) if flow.label == "dns"
         ]
     http = np.array([flow.protocol == "doh" for flow in flows])
-    tallies = defaultdict(ExchangeTally)
+    tallies = defaultdict(int)
     for flow, row in zip(
         flows, count_exchanges(FlowBatch.of(flows), http, np.full(len(flows), -5.0)), strict=True
     ):
-        tallies[flow.source, flow.capture, flow.id if flow.server is None else flow.server].add(row)
+        tallies[flow.source, flow.capture, flow.id if flow.server is None else flow.server] += row
     assert len(tallies) > 400
     return sum(measure_tunnel(tally).is_tunnel for tally in tallies.values()) / len(tallies)
 
@@ -180,10 +176,15 @@ def test_real_look_ups_show_no_long_names(shared, name):
 
 
 def test_sizes_alone_find_the_tunnels_of_real_software(shared):
-    tallies = defaultdict(ExchangeTally)
+    tallies = defaultdict(int)
     for slices in Meter().read_all([shared / "cases" / "office.pcap.xz"]):
         rows = count_exchanges(slices.flows, slices.facts["server_port"] != 853, np.full(len(slices), UNSURE))
         for flow, row in zip(flow_rows(slices), rows, strict=True):
-            tallies[int(flow.client_ip.rpartition(".")[2])].add(row, flow.ts, flow.last_ts)
+            tallies[int(flow.client_ip.rpartition(".")[2])] += row
     resolving = [*range(13, 20), 31, 32, 34, 35]
-    assert [host for host in resolving if measure_tunnel(tallies[host]).is_tunnel] == list(range(13, 20))
+    assert [host for host in resolving if measure_tunnel(tallies[host], 240).is_tunnel] == list(range(13, 20))
+
+
+def test_flows_without_timestamps_give_their_own_length():
+    (tally,) = traffic.rows("dot", [traffic.connection("dot", [Lookup(2.0, 200)] * 21)], UNSURE)
+    assert measure_tunnel(tally).seconds == 40

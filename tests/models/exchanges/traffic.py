@@ -7,7 +7,7 @@ import numpy as np
 
 from dohwatch_flows.batch import FlowBatch
 from dohwatch_flows.flow import Flow
-from dohwatch_models.exchanges import ExchangeTally, count_exchanges
+from dohwatch_models.exchanges import count_exchanges
 
 TICKETS = [-271, -271]
 # Margins of the model's tunnel logit: it sees look-ups, cannot tell, or sees a tunnel.
@@ -60,12 +60,10 @@ def rows(framing, flows, margin):
 
 
 def tally(framing, lookups, margin, *, each=50, **options):
-    """Of connections that take `each` of the look-ups in turn."""
+    """The sums and the seconds of connections that take `each` of the look-ups in turn."""
     parts = [lookups[first : first + each] for first in range(0, len(lookups), each)]
-    total = ExchangeTally()
-    for row in rows(framing, [connection(framing, part, **options) for part in parts], margin):
-        total.add(row, 0.0, sum(lookup.wait_s for lookup in lookups))
-    return total
+    flows = [connection(framing, part, **options) for part in parts]
+    return rows(framing, flows, margin).sum(0), sum(lookup.wait_s for lookup in lookups)
 
 
 def browsing(count, seed=0):

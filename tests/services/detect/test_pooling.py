@@ -1,112 +1,103 @@
-from collections import Counter
-
+import numpy as np
 import pytest
-from msgspec import msgpack
+from msgspec import DecodeError, msgpack
 
-from dohwatch.detect.pooling import Pool
-from dohwatch.detect.verdicts import Rule
-from dohwatch_models.card import ModelCard
-from dohwatch_models.evidence import Scores
-from dohwatch_models.manifest import Thresholds
-from tests.services.detect.deciding import decided
-
-RULE = Rule(ModelCard("", Thresholds(dns=0.95, tunnel=0.95)))  # a logit of 2.9
-ONE_QUERY, ONE_POLL = Scores(4, 2.7, -4, 1), Scores(4, 2.7, 4, 1)
-BORDERLINE, WEB = Scores(20, 3.2, -5, 1), Scores(60, -9, 0, 0)
+from dohwatch.detect.pooling import NOWHERE, Pool, Tallies
+from dohwatch_flows.addresses import packed
+from dohwatch_flows.flow import Flow
+from dohwatch_models.exchanges import WIDTH
+from tests.models.exchanges.traffic import UNSURE, Lookup, browsing, exfiltration
+from tests.services.detect.deciding import FITS, PAGE, WEB, connections, pooled, rows_of, verdicts
 
 
-def of_kind(scores, kind):
-    return scores._replace(asked=kind, answered=kind)
+def one_query_each(lookups, dns=FITS, **options):
+    return connections(lookups, dns, each=1, framing="dot", **options)
 
 
-def verdicts(*connections, named=True, kinds=1000):
-    """Each connection is (client, server, scores); the verdicts come counted by their scores."""
-    pool = Pool(RULE)
-    for number, (client, server, scores) in enumerate(connections):
-        pool.add(client, server, of_kind(scores, number % kinds))
-    return Counter(
-        (
-            scores,
-            decided(RULE, scores, pooled=pool.about(client, server, scores, named=named)).verdict,
-        )
-        for client, server, scores in connections
-    )
-
-
-def test_twenty_one_query_connections_make_a_finding_and_three_do_not():
-    assert verdicts(*[("a", "s", ONE_QUERY)] * 20) == {(ONE_QUERY, "dns"): 20}
-    assert verdicts(*[("a", "s", ONE_QUERY)] * 3) == {(ONE_QUERY, "undecided"): 3}
+def test_twenty_one_query_connections_make_a_finding_and_one_does_not():
+    assert verdicts(one_query_each(browsing(20))) == ["dns"]
+    assert verdicts(one_query_each(browsing(1))) == ["undecided"]
 
 
 def test_a_health_check_proves_nothing_by_repeating_itself():
-    probe = Scores(4, 1.5, -4, 1)
-    assert verdicts(*[("a", "s", probe)] * 500, kinds=2) == {(probe, "undecided"): 500}
-    assert verdicts(*[("a", "s", probe)] * 20) == {(probe, "dns"): 20}
+    assert verdicts(one_query_each([Lookup(1, 20)] * 500, 0)) == ["undecided"]
+    assert verdicts(one_query_each(browsing(500), 0)) == ["dns"]
 
 
-@pytest.mark.parametrize("varied", ["asked", "answered"])
-def test_an_api_whose_requests_or_answers_alone_vary_is_no_resolver(varied):
-    pool, call = Pool(RULE), Scores(4, 1.5, -4, 1)
-    for number in range(500):
-        pool.add("a", "s", call._replace(**{varied: number}))
-    assert not pool.about("a", "s", call, named=True).resolver
+def test_a_resolver_is_one_for_its_other_clients_but_its_pages_are_not_dns():
+    groups = (
+        connections(browsing(40)),
+        one_query_each(browsing(1), client="10.0.0.2"),
+        connections([PAGE], WEB),
+    )
+    assert verdicts(*groups) == ["dns", "dns", "other"]
 
 
-def test_a_resolver_stays_one_in_a_state_that_kept_no_answers():
-    pool, query = Pool(RULE), Scores(4, 1.5, -4, 1)
-    for number in range(20):
-        pool.add("a", "s", of_kind(query, number))
-    servers, pairs = msgpack.decode(pool.state())
-    del servers["s"]["answers"]
-    pool.restore(msgpack.encode((servers, pairs)))
-    assert pool.about("a", "s", query, named=True).resolver
-
-
-def test_a_clear_connection_vouches_for_its_own_clients_short_ones_only():
-    clear = Scores(40, 5, -5, 1)
-    found = verdicts(("a", "s", clear), ("a", "s", ONE_QUERY), ("a", "s", WEB), ("b", "s", ONE_POLL))
-    assert found == {(clear, "dns"): 1, (ONE_QUERY, "dns"): 1, (WEB, "other"): 1, (ONE_POLL, "undecided"): 1}
-    assert (ONE_QUERY, "dns") not in verdicts(("a", "s", BORDERLINE), ("a", "s", ONE_QUERY))
-
-
-def test_connections_to_different_servers_do_not_add_up():
-    assert verdicts(*[("a", server, ONE_QUERY) for server in range(20)]) == {(ONE_QUERY, "undecided"): 20}
+def test_connections_to_different_servers_or_names_do_not_add_up():
+    by_address = [one_query_each(browsing(1, n), server=f"192.0.2.{n}") for n in range(20)]
+    by_name = [one_query_each(browsing(1, n), sni=f"site{n}.example") for n in range(20)]
+    assert set(verdicts(*by_address, *by_name)) == {"undecided"}
 
 
 def test_a_tunnel_spread_over_short_connections_condemns_only_its_own_client():
-    found = verdicts(*[("a", "s", ONE_POLL)] * 20, *[("b", "s", ONE_QUERY)] * 20, ("b", "s", ONE_POLL))
-    assert found == {(ONE_POLL, "tunnel"): 20, (ONE_QUERY, "dns"): 20, (ONE_POLL, "dns"): 1}
+    tunnel = one_query_each(exfiltration(30), tunnel=UNSURE)
+    neighbour = one_query_each(browsing(20) + exfiltration(1), client="10.0.0.2")
+    same_address_in_another_vlan = one_query_each(browsing(20) + exfiltration(1), vlan=7)
+    assert verdicts(tunnel, neighbour, same_address_in_another_vlan) == ["tunnel", "dns", "dns"]
 
 
 def test_hosts_behind_one_address_neither_hide_a_tunnel_nor_share_its_verdict():
-    found = verdicts(*[("nat", "s", ONE_POLL)] * 30, *[("nat", "s", ONE_QUERY)] * 200)
-    assert found == {(ONE_POLL, "tunnel"): 30, (ONE_QUERY, "dns"): 200}
+    tunnel = one_query_each(exfiltration(30), tunnel=UNSURE)
+    assert verdicts(tunnel, one_query_each(browsing(200))) == ["tunnel", "dns"]
 
 
-def test_a_few_tunnel_connections_count_only_where_they_are_a_third_of_the_clients():
-    resolver = [("b", "s", ONE_QUERY)] * 20
-    assert verdicts(*resolver, *[("a", "s", ONE_POLL)] * 3)[ONE_POLL, "tunnel"] == 3
-    assert verdicts(*resolver, *[("b", "s", ONE_POLL)] * 3)[ONE_POLL, "tunnel"] == 0
+def test_a_busy_clients_few_long_names_are_no_tunnel():
+    assert verdicts(one_query_each(browsing(2000) + exfiltration(12))) == ["dns"]
 
 
-def test_a_busy_clients_few_odd_queries_are_no_tunnel():
-    assert (ONE_POLL, "tunnel") not in verdicts(*[("a", "s", ONE_POLL)] * 12, *[("a", "s", ONE_QUERY)] * 2000)
+def test_a_resolver_and_web_sites_on_one_address_and_name_keep_their_own_verdicts():
+    pages, queries = connections([PAGE] * 100, WEB), one_query_each(browsing(20))
+    assert verdicts(pages, queries) == ["other", "dns"]
 
 
-def test_a_web_server_hides_no_dns_and_its_small_requests_do_not_add_up():
-    found = verdicts(*[("a", "s", WEB)] * 30, ("a", "s", BORDERLINE), *[("a", "s", ONE_QUERY)] * 20)
-    assert found == {(WEB, "other"): 30, (BORDERLINE, "dns"): 1, (ONE_QUERY, "undecided"): 20}
-
-
-def test_a_resolver_and_web_sites_on_one_nameless_address_keep_their_own_verdicts():
-    found = verdicts(*[("a", "s", WEB)] * 100, *[("a", "s", ONE_QUERY)] * 20, named=False)
-    assert found == {(WEB, "other"): 100, (ONE_QUERY, "dns"): 20}
+def test_withdrawing_connections_undoes_observing_them():
+    first, more = one_query_each(browsing(1)), one_query_each(browsing(20))
+    detector = pooled(first, more)
+    detector.withdraw(more)
+    assert np.allclose(detector.pool.pairs.sums[:3], pooled(first).pool.pairs.sums[:3], atol=1e-3)
+    assert rows_of(detector, first)[0].verdict == "undecided"
 
 
 def test_a_full_pool_forgets_the_quietest_and_counts_it():
-    pool = Pool(RULE, capacity=5)
+    tallies = Tallies(5)
     for quiet in range(20):
-        pool.add("a", "busy", of_kind(ONE_QUERY, quiet))
-        pool.add("a", quiet, WEB)
-    assert pool.about("a", "busy", ONE_QUERY, named=True).resolver.startswith("20 connections")
-    assert pool.evictions == 16
+        tallies.add(["busy", quiet], np.ones((2, WIDTH), np.float32), np.ones((2, 2)))
+    busy, forgotten, last = tallies.rows_of(["busy", 0, 19])
+    assert (tallies.sums[busy, 0], forgotten, tallies.sums[last, 0], tallies.evictions) == (
+        20,
+        NOWHERE,
+        1,
+        16,
+    )
+
+
+def test_a_saved_pool_gives_the_same_verdicts():
+    tunnel, later = one_query_each(exfiltration(30) + browsing(20), tunnel=UNSURE), pooled()
+    later.pool.restore(pooled(tunnel).pool.state())
+    assert rows_of(later, tunnel) == rows_of(pooled(tunnel), tunnel)
+    assert rows_of(later, tunnel)[0].verdict == "tunnel"
+
+
+@pytest.mark.parametrize("change", [{"format": 3}, {"pairs": {"keys": [1], "sums": b"", "spans": b""}}])
+def test_a_pool_of_another_format_or_size_is_refused(change):
+    with pytest.raises(DecodeError):
+        Pool().restore(msgpack.encode(msgpack.decode(Pool().state()) | change))
+
+
+def test_a_resolver_that_release_0_3_0_had_pooled_is_still_one():
+    server, client = (packed("192.0.2.1"), 443, False, None, None), (packed("10.0.0.1"), 0)
+    tally = {"near": 40, "near_total": 40 * 3.0, "kinds": 0xFFFF, "answers": 0xFFFF}
+    query, detector = connections([Flow(sizes=[90, -130])], FITS), pooled()
+    detector.pool.restore(msgpack.encode(({server: tally}, {(client, server): {"near": 40}})))
+    detector.observe(query)
+    assert (rows_of(detector, query)[0].verdict, verdicts(query)) == ("dns", ["undecided"])

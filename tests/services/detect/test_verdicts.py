@@ -1,96 +1,111 @@
+from ipaddress import ip_network
+
 import pytest
 
-from dohwatch.detect.names import NO_NAME_EVIDENCE, Resolvers
-from dohwatch.detect.verdicts import Rule
-from dohwatch_flows.addresses import packed
+from dohwatch.detect.lists import Lists, Ranges
+from dohwatch_flows.flow import Flow
 from dohwatch_flows.slices import Flag
-from dohwatch_models.card import ModelCard
-from dohwatch_models.evidence import Scores
-from dohwatch_models.manifest import Thresholds
-from tests.services.detect.deciding import decided
+from tests.models.exchanges.traffic import FLAGGED, Lookup, browsing, exfiltration
+from tests.services.detect.deciding import CARD, CLEAR, PAGE, UNLIKE, WEB, connections, decided
 
-RULE = Rule(ModelCard("", Thresholds(dns=0.9, tunnel=0.9)))  # a logit of 2.2
+SESSION, NOTHING = browsing(20), [Flow(sizes=[])]
 
 
-def decide(records, dns, tunnel=-5.0, sni=None, http=1.0, quic=False):
-    names = Resolvers().evidence(sni, (), None, quic) if sni else NO_NAME_EVIDENCE
-    return decided(RULE, Scores(records, dns, tunnel, http), names, quic=quic)
+def verdict_and_basis(group):
+    row = decided(group)
+    return row.verdict, row.basis
 
 
 @pytest.mark.parametrize(
-    ("scores", "verdict"),
+    ("lookups", "scores", "verdict"),
     [
-        ((14, 3), "dns"),
-        ((14, 2), "other"),
-        ((8, 2.8), "other"),  # an exchange or two must be surer
-        ((8, 4), "dns"),
-        ((14, 3, 3), "tunnel"),
-        ((50_000, 3, 3), "dns"),  # among so many stretches, one scores that by chance
-        ((50_000, 3, 6), "tunnel"),
-        ((8, -5, 9), "other"),
-        ((7, 9), "undecided"),
-        ((7, -9), "undecided"),
-        ((0, 0), "undecided"),
+        (SESSION, (CLEAR,), "dns"),
+        (SESSION, (UNLIKE,), "other"),
+        (SESSION + exfiltration(30), (CLEAR, FLAGGED), "tunnel"),
+        (exfiltration(30), (CLEAR, FLAGGED), "undecided"),  # posts of some JSON have the same sizes
+        (exfiltration(30), (UNLIKE, 9), "other"),  # a tunnel needs DNS
+        (exfiltration(3), (CLEAR, 9), "dns"),  # and an amount that matters
+        ([Flow(sizes=[90, -130] * 3)], (9,), "undecided"),
+        ([Flow(sizes=[90, -130] * 3)], (-9,), "undecided"),
+        (NOTHING, (0,), "undecided"),
     ],
 )
-def test_the_model_alone(scores, verdict):
-    assert decide(*scores).verdict == verdict
+def test_without_a_name(lookups, scores, verdict):
+    assert decided(connections(lookups, *scores)).verdict == verdict
+
+
+def test_a_shape_that_fits_an_api_as_well_is_undecided_and_offered_for_a_probe():
+    rows = [decided(connections([Lookup(1, 20)] * 30, dns / 2)) for dns in range(-16, 24)]
+    verdicts = [row.verdict for row in rows]
+    assert list(dict.fromkeys(verdicts))[:2] == ["other", "undecided"]
+    assert [row.suspected for row in rows] == [verdict == "undecided" for verdict in verdicts]
+    assert "dohwatch probe" in rows[verdicts.index("undecided")].reason
+
+
+def test_the_hosts_other_connections_settle_such_a_shape_and_the_reason_says_so():
+    assert decided(connections(SESSION, -2)).verdict != "dns"
+    row = decided(connections(SESSION, -2, new_connections=91, followed=75))
+    assert row.verdict == "dns"
+    assert row.reason.endswith("75 of this host's 91 new connections followed an answer from this server")
+
+
+def test_a_tunnels_reason_and_evidence_give_its_measurements():
+    row = decided(connections(exfiltration(81, 185), framing="dot", server_port=853))
+    assert row.reason == "81 queries in 4 minutes had names of about 190 characters: roughly 8.7 kB sent"
+    assert row.evidence[:2] == (row.reason, "81 requests got 81 answers in 1 connection")
 
 
 def test_an_ordinary_name_does_not_veto_the_model():
-    assert decide(20, 3, sni="www.google.com").verdict == "dns"
+    assert decided(connections(SESSION, sni="www.google.com")).verdict == "dns"
 
 
 def test_a_known_name_adds_an_alarm_and_does_not_hide_a_tunnel():
-    assert verdict_and_basis(decide(20, -8, sni="dns.google")) == ("dns", "name")
-    assert verdict_and_basis(decide(20, 3, 3, sni="dns.google")) == ("tunnel", "model")
-
-
-def test_a_download_from_a_resolvers_web_site_is_no_tunnel():
-    download = decide(20, -8, 9, sni="dns.google")
-    assert download.verdict == "dns"
-    assert download.p_tunnel < 0.01
-
-
-def test_a_telling_name_lowers_the_bar_but_does_not_decide():
-    assert [decide(20, dns, sni="doh.a.example").verdict for dns in (-1, -3)] == ["dns", "other"]
-    assert decide(4, 0, sni="doh.a.example").verdict == "dns"
-    assert decide(0, 0, sni="doh.a.example").verdict == "undecided"
-
-
-def test_a_resolvers_address_lowers_the_bar_less_since_sites_share_it():
-    names = Resolvers().evidence("www.example", (), 443, False, packed("1.1.1.1"))
-    verdicts = [decided(RULE, Scores(20, dns, -5, 1), names).verdict for dns in (0, -2)]
-    assert verdicts == ["dns", "other"]
-
-
-def test_without_names_the_model_says_which_protocol():
-    protocols = [decide(20, 3, http=http, quic=quic).protocol for http in (1, -1) for quic in (False, True)]
-    assert protocols == ["doh", "doh", "dot", "doq"]
-    assert decide(20, -3).protocol is None
-
-
-def test_what_is_not_dns_is_unlikely_to_be_a_tunnel():
-    assert decide(20, -6, 6).p_tunnel < 0.01
-    assert (decide(0, 0).p_dns, decide(0, 0).p_tunnel) == (None, None)
-
-
-def verdict_and_basis(result):
-    return result.verdict, result.basis
+    assert verdict_and_basis(connections(browsing(5), UNLIKE, sni="dns.google")) == ("dns", "name")
+    assert verdict_and_basis(connections(exfiltration(30), -3, sni="dns.google")) == ("tunnel", "model")
 
 
 def test_a_page_load_is_not_dns_under_a_resolvers_name():
-    names = Resolvers().evidence("dns.google", (), None, False)
-    page, idle = Scores(20, -11, 0, 1, 400, 40_000), Scores(20, -11, 0, 1, 0, 600)
-    assert [decided(RULE, each, names).verdict for each in (page, idle)] == ["other", "dns"]
+    page, idle = (decided(connections(each, WEB, 9, sni="dns.google")) for each in ([PAGE], []))
+    assert (page.verdict, idle.verdict) == ("other", "dns")
+    assert max(page.p_tunnel, idle.p_tunnel) < 0.01
+
+
+@pytest.mark.parametrize("hint", [{"sni": "doh.a.example"}, {"server": "1.1.1.1", "sni": "www.example"}])
+def test_a_telling_name_or_address_lowers_the_bar_but_does_not_decide(hint):
+    def least(**names):
+        return min(
+            dns for dns in range(-12, 12) if decided(connections(SESSION, dns, **names)).verdict == "dns"
+        )
+
+    assert UNLIKE < least(**hint) < least()
+    assert decided(connections(NOTHING, 0, **hint)).verdict == "undecided"
+
+
+def test_the_networks_own_resolver_is_known_to_resolve():
+    lists = Lists(own_resolvers=Ranges([ip_network("192.0.2.0/24")]))
+    assert decided(connections(exfiltration(30), -1), lists=lists).verdict == "tunnel"
+
+
+def test_without_names_the_model_says_which_protocol():
+    protocols = [
+        decided(connections(SESSION, framing=each, server_port=8443)).protocol
+        for each in ("h1-get", "h3", "dot", "doq")
+    ]
+    assert protocols == ["doh", "doh", "dot", "doq"]
+    assert decided(connections(SESSION, UNLIKE)).protocol is None
+
+
+def test_what_is_not_dns_is_unlikely_to_be_a_tunnel():
+    assert decided(connections(SESSION, -6, 6)).p_tunnel < 0.01
+    row = decided(connections(NOTHING, 0))
+    assert (row.p_dns, row.p_tunnel) == (None, None)
 
 
 def test_what_the_capture_shows_in_part_is_never_cleared_but_can_still_be_dns():
-    verdicts = [decided(RULE, Scores(20, dns, -5, 1), flags=Flag.ONE_WAY.value).verdict for dns in (-9, 9)]
-    assert verdicts == ["undecided", "dns"]
+    rows = [decided(connections(SESSION, dns, flags=Flag.ONE_WAY.value)) for dns in (-9, 9)]
+    assert [row.verdict for row in rows] == ["undecided", "dns"]
 
 
 def test_the_prior_of_a_real_network_lowers_the_probability_and_changes_no_verdict():
-    rule = Rule(RULE.model._replace(prior_shift=-3.0))
-    result = decided(rule, Scores(20, 3, -5, 1))
-    assert (result.verdict, result.p_dns) == ("dns", 0.5)
+    row = decided(connections(SESSION), card=CARD._replace(prior_shift=-CLEAR))
+    assert (row.verdict, row.p_dns) == ("dns", 0.5)

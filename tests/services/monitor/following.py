@@ -18,6 +18,8 @@ from dohwatch_flows.meter import Meter
 from dohwatch_models import bundle
 from dohwatch_models.evidence import EVIDENCE, SURE
 from harness.live_link import chunks_of
+from tests.flows.traffic import tls_connection
+from tests.flows.wire import merged, pcap
 
 DNS, TUNNEL, WEB = [80, -200], [300, -200], [80, -9000]
 
@@ -36,6 +38,16 @@ def by_size(slices):
             evidence[row]["dns"] = -SURE if WEB[1] in sizes else SURE
             evidence[row]["tunnel"] = SURE if TUNNEL[0] in sizes else -SURE
     return evidence
+
+
+def look_ups(clients, start):
+    """A capture in which each of these hosts asks one server one query."""
+
+    def one(n):
+        client, sizes = (f"10.0.0.{n}", 1000), [80 + n, -200 - 3 * n]
+        return tls_connection(sizes, client=client, sni="a.example", start=start + n)
+
+    return pcap(merged(*map(one, clients)))
 
 
 def scanned(capture, names=True):

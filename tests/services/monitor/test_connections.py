@@ -8,9 +8,10 @@ import pytest
 from dohwatch.detect.allow import AllowList
 from dohwatch.detect.matching import Selector
 from dohwatch.detect.sample import records_of
-from dohwatch.monitor.connections import SETTLED_AFTER_S
+from dohwatch.monitor.connections import CONFIRM_AFTER_S
 from dohwatch_common.errors import InputError
 from dohwatch_flows.slices import Flag
+from dohwatch_models.evidence import logit
 from harness.live_link import DEMO
 from tests.flows.traffic import START, quic_connection, tls_connection
 from tests.flows.wire import merged, pcap
@@ -20,11 +21,15 @@ from tests.services.monitor.following import (
     WEB,
     Follower,
     by_size,
+    compact,
     ends_of,
     findings,
     findings_of_scan,
+    look_ups,
     scanned,
 )
+
+BARELY = 1.5
 
 
 def said(follower):
@@ -80,21 +85,36 @@ def test_a_connection_that_only_began_like_dns_is_taken_back_when_it_ends():
 
 
 def test_earlier_short_connections_become_findings_when_the_pool_tips():
-    def short(n):
-        return tls_connection(DNS, client=(f"10.0.0.{n}", 1000), sni="a.example", start=START + 3 * n)
-
-    follower = Follower(by_size).follow(pcap(merged(*map(short, range(1, 3))))).wait(1)
+    follower = Follower(by_size).follow(look_ups([1, 2], START)).wait(CONFIRM_AFTER_S + 1)
     assert said(follower) == []
-    follower.follow(pcap(merged(*map(short, range(3, 21))))).wait(1)
+    follower.follow(look_ups(range(3, 21), START + 20)).wait(CONFIRM_AFTER_S + 1)
     assert sorted(findings(follower.findings.ranked()).values()) == [("dns", 1)] * 20
 
 
-def test_connections_that_never_close_enter_the_pool_once_they_are_quiet():
+def test_connections_that_never_close_are_pooled_and_counted_once():
     short = [quic_connection(DNS * 2, client=("10.0.0.1", 1000 + n), sni="a.example") for n in range(20)]
-    follower = Follower(by_size).follow(pcap(merged(*short)))
-    assert (said(follower), follower.tracker.pooled) == ([], 0)
-    assert said(follower.wait(SETTLED_AFTER_S)) == [("new", "dns")]
-    assert (follower.finish().tracker.pooled, follower.findings.ranked()[0].connections) == (20, 20)
+    follower = Follower(by_size).follow(pcap(merged(*short))).wait(CONFIRM_AFTER_S)
+    assert said(follower) == [("new", "dns")]
+    assert follower.finish().findings.ranked()[0].connections == 20
+
+
+@pytest.mark.parametrize(("rest", "alerts"), [([], [("new", "dns")]), (WEB, [])])
+def test_a_verdict_near_the_threshold_raises_an_alert_only_if_it_holds(rest, alerts):
+    def barely(slices):
+        evidence = by_size(slices)
+        evidence["dns"] = evidence["dns"].clip(max=logit(compact().card.thresholds.dns) + BARELY)
+        return evidence
+
+    sizes = [size for n in range(10) for size in (80 + n, -200 - 3 * n)] + rest
+    times = [*range(20), 5000, 5001][: len(sizes)]
+    follower = Follower(barely).follow(pcap(tls_connection(sizes, times, closes=False)))
+    assert said(follower) == []
+    assert said(follower.wait(CONFIRM_AFTER_S)) == alerts
+
+
+def test_an_api_that_a_scan_finds_nothing_in_raises_no_alert(shared):
+    (capture,) = (shared / "cases").glob("api-live.*")
+    assert (scanned(capture), said(Follower().follow(capture).finish().wait(CONFIRM_AFTER_S))) == ([], [])
 
 
 def test_the_allow_list_silences_dns_but_not_a_tunnel():
