@@ -5,7 +5,7 @@ import warnings
 
 from dohwatch_proto import rollout_pb2 as dohwatch__proto_dot_rollout__pb2
 
-GRPC_GENERATED_VERSION = '1.86.1'
+GRPC_GENERATED_VERSION = '1.70.0'
 GRPC_VERSION = grpc.__version__
 _version_not_supported = False
 
@@ -18,14 +18,14 @@ except ImportError:
 if _version_not_supported:
     raise RuntimeError(
         f'The grpc package installed is at version {GRPC_VERSION},'
-        + ' but the generated code in dohwatch_proto/rollout_pb2_grpc.py depends on'
+        + f' but the generated code in dohwatch_proto/rollout_pb2_grpc.py depends on'
         + f' grpcio>={GRPC_GENERATED_VERSION}.'
         + f' Please upgrade your grpc module to grpcio>={GRPC_GENERATED_VERSION}'
         + f' or downgrade your generated code using grpcio-tools<={GRPC_VERSION}.'
     )
 
 
-class BundlesStub:
+class BundlesStub(object):
     """Missing associated documentation comment in .proto file."""
 
     def __init__(self, channel):
@@ -46,7 +46,7 @@ class BundlesStub:
                 _registered_method=True)
 
 
-class BundlesServicer:
+class BundlesServicer(object):
     """Missing associated documentation comment in .proto file."""
 
     def Current(self, request, context):
@@ -84,7 +84,7 @@ def add_BundlesServicer_to_server(servicer, server):
 
 
  # This class is part of an EXPERIMENTAL API.
-class Bundles:
+class Bundles(object):
     """Missing associated documentation comment in .proto file."""
 
     @staticmethod
