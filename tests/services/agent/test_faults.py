@@ -1,6 +1,7 @@
 """Real agents, edges and Redis, broken under load. `Traffic` checks every answer."""
 
 import json
+import os
 import signal
 from contextlib import ExitStack
 
@@ -10,7 +11,7 @@ import redis
 
 from dohwatch.inference.directory import ENTRY_PREFIX, INDEX_KEY, TTL_MS
 from dohwatch.schema import ClassifyResponse
-from harness.processes import dohwatch, free_port, metrics, wait_for
+from harness.processes import children, dohwatch, free_port, metrics, wait_for
 from tests.services.agent.helpers import (
     Traffic,
     accepts,
@@ -199,9 +200,15 @@ def test_sigterm_drains_the_agent_and_then_its_edge(start):
     assert not accepts(int(edge.rpartition(":")[2]))
 
 
-def test_the_edge_of_up_does_not_outlive_a_killed_agent(start):
-    both = start("up", "--port", 0)
+def test_up_replaces_a_dead_edge_which_does_not_outlive_a_killed_agent(start):
+    both = start("up", "--port", 0, "--policy", "edge")
     (edge,) = get(f"{both.address}/readyz").json()["edges"]
+    (first,) = children(both)
+    os.kill(first, signal.SIGKILL)
+    both.until(lambda: both.log.count("is connected") == 2)
+    assert "the edge process was killed by signal 9" in both.log
+    with Traffic(both.address, clients=1) as traffic:
+        traffic.until("edge", count=1)
     both.popen.kill()
     wait_for(lambda: not accepts(int(edge.rpartition(":")[2])), "the edge to stop")
 
