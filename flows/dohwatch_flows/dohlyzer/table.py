@@ -34,7 +34,7 @@ class Key(Struct):
     generation: int
 
 
-class Flow(Struct):
+class DohlyzerFlow(Struct):
     key: Key
     first_us: int
     last_us: int
@@ -77,7 +77,7 @@ class Control(Struct):
 
 class State(NamedTuple):
     control: Control
-    flows: Rows[Flow]  # in the order in which they were opened
+    flows: Rows[DohlyzerFlow]  # in the order in which they were opened
     positions: Rows[Int32]  # an open-addressed index of them, counting from 1
     samples: Rows[Sample]
     series: NDArray[np.int64]
@@ -90,7 +90,7 @@ def new_state(header_shift: int, look_inside: bool) -> State:
     control.mask = (1 << (2 * PACKETS_PER_SWEEP).bit_length()) - 1
     return State(
         control=control,
-        flows=rows(Flow, MAX_FLOWS),
+        flows=rows(DohlyzerFlow, MAX_FLOWS),
         positions=np.zeros(1 << (2 * (MAX_FLOWS + PACKETS_PER_SWEEP)).bit_length(), np.int32),
         samples=rows(Sample, 1 + MAX_SAMPLES),
         series=np.empty(MAX_SAMPLES, np.int64),
@@ -142,7 +142,7 @@ def _accepts(control: Control, data: Bytes, packet: Packet) -> bool:
 
 
 @compiled
-def _add(state: State, headers: Headers, packet: Packet) -> Flow:
+def _add(state: State, headers: Headers, packet: Packet) -> DohlyzerFlow:
     control, key, ts_us = state.control, state.control.key, packet.ts_us
     key.generation = 0
     _set_ends(key, headers, False)
@@ -235,7 +235,7 @@ def _sweep(state: State, now_us: int, everything: bool) -> None:
 
 
 @compiled
-def _write(state: State, flow: Flow, row: Row) -> None:
+def _write(state: State, flow: DohlyzerFlow, row: Row) -> None:
     row.key, row.first_us = flow.key, flow.first_us
     series, values = state.series[: flow.samples], row.values
     sent = received = responses = 0

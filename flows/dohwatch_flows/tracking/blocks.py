@@ -2,16 +2,16 @@
 
 from dohwatch_common.native import Rows, compiled
 from dohwatch_flows.coverage import Kind
-from dohwatch_flows.tracking.state import BLOCK_RECORDS, NONE, Flow, Record, State, give_back, take
+from dohwatch_flows.tracking.state import BLOCK_RECORDS, NONE, Record, State, TrackedFlow, give_back, take
 
 
 @compiled
-def is_recognised(flow: Flow) -> bool:
+def is_recognised(flow: TrackedFlow) -> bool:
     return flow.kind <= Kind.QUIC
 
 
 @compiled
-def append_record(state: State, flow: Flow) -> Record:
+def append_record(state: State, flow: TrackedFlow) -> Record:
     """Room for one more, to be filled in. There must be a block to spare."""
     index = flow.records % BLOCK_RECORDS
     if index == 0:
@@ -26,7 +26,7 @@ def append_record(state: State, flow: Flow) -> Record:
 
 
 @compiled
-def copy_records(state: State, flow: Flow, out: Rows[Record]) -> None:
+def copy_records(state: State, flow: TrackedFlow, out: Rows[Record]) -> None:
     block = state.blocks[flow.first_block]
     for first in range(0, flow.records, BLOCK_RECORDS):
         for index in range(min(flow.records - first, BLOCK_RECORDS)):
@@ -35,7 +35,7 @@ def copy_records(state: State, flow: Flow, out: Rows[Record]) -> None:
 
 
 @compiled
-def drop_records(state: State, flow: Flow) -> None:
+def drop_records(state: State, flow: TrackedFlow) -> None:
     index = flow.first_block
     while index != NONE:
         following = state.blocks[index].next
@@ -45,7 +45,7 @@ def drop_records(state: State, flow: Flow) -> None:
 
 
 @compiled
-def replace_records(state: State, flow: Flow, records: Rows[Record], first: int, end: int) -> None:
+def replace_records(state: State, flow: TrackedFlow, records: Rows[Record], first: int, end: int) -> None:
     drop_records(state, flow)
     for index in range(first, end):
         append_record(state, flow)
@@ -53,7 +53,7 @@ def replace_records(state: State, flow: Flow, records: Rows[Record], first: int,
 
 
 @compiled
-def take_back_records(state: State, flow: Flow, sender: int, count: int) -> None:
+def take_back_records(state: State, flow: TrackedFlow, sender: int, count: int) -> None:
     """Remove this side's last few."""
     records, first = state.arrived, flow.records
     copy_records(state, flow, records)
@@ -67,7 +67,9 @@ def take_back_records(state: State, flow: Flow, sender: int, count: int) -> None
 
 
 @compiled
-def clip_times(state: State, flow: Flow, sender: int, start: int, earliest_us: int, latest_us: int) -> None:
+def clip_times(
+    state: State, flow: TrackedFlow, sender: int, start: int, earliest_us: int, latest_us: int
+) -> None:
     """Of this side's records, from the flow's record number `start` on."""
     block = state.blocks[flow.first_block]
     for first in range(0, flow.records, BLOCK_RECORDS):

@@ -8,7 +8,7 @@ from dohwatch_common.native import compiled
 from dohwatch_flows.packets import SECOND_US
 from dohwatch_flows.tracking.blocks import clip_times, is_recognised
 from dohwatch_flows.tracking.skew import forget_delays
-from dohwatch_flows.tracking.state import Control, Flow, State
+from dohwatch_flows.tracking.state import Control, State, TrackedFlow
 
 # Stub resolvers keep idle connections for many minutes.
 CONNECTION_TIMEOUT_US = 3600 * SECOND_US
@@ -29,7 +29,7 @@ UNTIMED_SHARE = 4  # one packet in this many
 
 
 @compiled
-def timeout_us(flow: Flow) -> int:
+def timeout_us(flow: TrackedFlow) -> int:
     if flow.closed:
         return CLOSED_TIMEOUT_US
     return CONNECTION_TIMEOUT_US if is_recognised(flow) else UNRECOGNISED_TIMEOUT_US
@@ -44,25 +44,25 @@ def sample_capture_time(control: Control, ts_us: int) -> None:
 
 
 @compiled
-def start_clock(control: Control, flow: Flow, ts_us: int) -> None:
+def start_clock(control: Control, flow: TrackedFlow, ts_us: int) -> None:
     flow.dated = abs(ts_us - control.now_us) <= CAPTURE_LEAP_US
     for sender in range(2):
         flow.sides[sender].first_us = flow.sides[sender].last_us = ts_us
 
 
 @compiled
-def last_us(flow: Flow) -> int:
+def last_us(flow: TrackedFlow) -> int:
     return max(flow.sides[0].last_us, flow.sides[1].last_us)
 
 
 @compiled
-def flow_time_us(flow: Flow, capture_us: int) -> int:
+def flow_time_us(flow: TrackedFlow, capture_us: int) -> int:
     """A time on the capture's clock, on the flow's own."""
     return capture_us + (flow.trusted_step_us if flow.doubted else flow.step_us)
 
 
 @compiled
-def has_timed_out(flow: Flow, capture_us: int) -> bool:
+def has_timed_out(flow: TrackedFlow, capture_us: int) -> bool:
     idle_us = flow_time_us(flow, capture_us) - last_us(flow)
     if idle_us <= timeout_us(flow):
         return False
@@ -72,7 +72,7 @@ def has_timed_out(flow: Flow, capture_us: int) -> bool:
 
 
 @compiled
-def packet_time_us(state: State, flow: Flow, sender: int, ts_us: int) -> int:
+def packet_time_us(state: State, flow: TrackedFlow, sender: int, ts_us: int) -> int:
     """Move the flow's clock on to a packet that is not counted yet, and return that packet's time on it."""
     side, peer = flow.sides[sender], flow.sides[1 - sender]
     now_us = ts_us + flow.step_us
@@ -93,7 +93,7 @@ def packet_time_us(state: State, flow: Flow, sender: int, ts_us: int) -> int:
 
 
 @compiled
-def _after_leap(state: State, flow: Flow, sender: int, ts_us: int) -> int:
+def _after_leap(state: State, flow: TrackedFlow, sender: int, ts_us: int) -> int:
     """Each side is compared with itself, since the other may be stored late or have a skewed clock."""
     side, limit_us = flow.sides[sender], timeout_us(flow)
     own_us = side.last_us if side.seen else last_us(flow)
@@ -129,7 +129,7 @@ def _after_leap(state: State, flow: Flow, sender: int, ts_us: int) -> int:
 
 
 @compiled
-def _date_strays(state: State, flow: Flow, sender: int, now_us: int) -> None:
+def _date_strays(state: State, flow: TrackedFlow, sender: int, now_us: int) -> None:
     """Data may come after any pause, but is soon acknowledged. So the packet after a stray dates it best."""
     peer = flow.sides[1 - sender]
     clip_times(state, flow, sender, flow.leap_records, now_us, now_us + YEAR_US)
@@ -138,7 +138,7 @@ def _date_strays(state: State, flow: Flow, sender: int, now_us: int) -> None:
 
 
 @compiled
-def settle_leap(flow: Flow) -> bool:
+def settle_leap(flow: TrackedFlow) -> bool:
     """Believe the leap that was in doubt, and return whether it was a silence that ended the connection."""
     flow.doubted = False
     misdated = flow.leap_packets <= STRAY_PACKETS or flow.leap_us - flow.trusted_step_us < UNSET_CLOCK_US
@@ -152,7 +152,7 @@ def settle_leap(flow: Flow) -> bool:
 
 
 @compiled
-def stop_clock(flow: Flow) -> None:
+def stop_clock(flow: TrackedFlow) -> None:
     """In a flow that ends while a leap is in doubt, the majority of its packets give the date."""
     if flow.doubted and flow.packets + (not flow.dated) > 2 * flow.leap_packets:
         flow.trusted_step_us = flow.step_us
@@ -160,12 +160,12 @@ def stop_clock(flow: Flow) -> None:
 
 
 @compiled
-def is_erratic(flow: Flow) -> bool:
+def is_erratic(flow: TrackedFlow) -> bool:
     """Whether so many timestamps strayed that the rest do not even show the order."""
     return flow.strays > STRAY_PACKETS and flow.strays * UNTIMED_SHARE >= flow.packets
 
 
 @compiled
-def is_untimed(flow: Flow) -> bool:
+def is_untimed(flow: TrackedFlow) -> bool:
     coarse = not flow.fine_clock and flow.ties > 1 and flow.ties * UNTIMED_SHARE >= flow.packets
     return coarse or is_erratic(flow)

@@ -8,7 +8,7 @@ from dohwatch_common.native import Bytes, compiled
 from dohwatch_common.native.octets import be16, u8
 from dohwatch_flows.decode.headers import REASSEMBLED, TCP, Headers
 from dohwatch_flows.tracking.sequence import distance
-from dohwatch_flows.tracking.state import NONE, Flow, Page, Side, State, give_back
+from dohwatch_flows.tracking.state import NONE, Page, Side, State, TrackedFlow, give_back
 from dohwatch_flows.tracking.tls import CLIENT_HELLO, hello_at
 
 MAX_HOPS = 255
@@ -43,7 +43,7 @@ def note_oddness(page: Page, side: Side, data: Bytes, headers: Headers) -> None:
 
 
 @compiled
-def drop_decoys(state: State, flow: Flow, end: int, end_is_known: bool) -> None:
+def drop_decoys(state: State, flow: TrackedFlow, end: int, end_is_known: bool) -> None:
     """Leave only the true ones among the client's held segments. `end` is where its first flight ended."""
     side = flow.sides[flow.client]
     rivals = _has_rivals(state, side)

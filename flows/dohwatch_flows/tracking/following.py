@@ -7,7 +7,7 @@ from dohwatch_flows.tracking import clock, quic, tcp
 from dohwatch_flows.tracking.hosts import note_flow, note_packet
 from dohwatch_flows.tracking.ports import is_encrypted_port, opens_vpn
 from dohwatch_flows.tracking.records import write_settled_slices
-from dohwatch_flows.tracking.state import NONE, Flow, State
+from dohwatch_flows.tracking.state import NONE, State, TrackedFlow
 from dohwatch_flows.tracking.table import end_flow, find_flow, open_flow, split_at_leap
 
 # Interfaces in one file may have clocks years apart, so time alone does not show that a flow is over.
@@ -75,7 +75,7 @@ def track(state: State, data: Bytes, headers: Headers, bucket: int, ts_us: int) 
 
 
 @compiled
-def _is_over(state: State, flow: Flow, sender: int, data: Bytes, headers: Headers, ts_us: int) -> bool:
+def _is_over(state: State, flow: TrackedFlow, sender: int, data: Bytes, headers: Headers, ts_us: int) -> bool:
     # One packet's timestamp may be a stray, so the rest of the capture must agree.
     paused = ts_us + flow.step_us - flow.sides[sender].last_us > clock.CLOSED_TIMEOUT_US
     if paused and clock.has_timed_out(flow, min(ts_us, state.control.now_us)):
@@ -86,7 +86,7 @@ def _is_over(state: State, flow: Flow, sender: int, data: Bytes, headers: Header
 
 
 @compiled
-def _name_other(flow: Flow, data: Bytes, headers: Headers) -> None:
+def _name_other(flow: TrackedFlow, data: Bytes, headers: Headers) -> None:
     """Choose what the flow is counted as, should it not turn out to be TLS or QUIC."""
     if flow.probed == 0 and opens_vpn(data, headers):
         flow.kind = Kind.VPN

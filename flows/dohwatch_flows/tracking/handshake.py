@@ -6,7 +6,7 @@ Each side is followed by its own records' lengths and acknowledgments, so the ot
 from dohwatch_common.native import compiled
 from dohwatch_flows.tracking.blocks import take_back_records
 from dohwatch_flows.tracking.sequence import WINDOW_BYTES, beyond, distance
-from dohwatch_flows.tracking.state import Flow, Side, Stage, State
+from dohwatch_flows.tracking.state import Side, Stage, State, TrackedFlow
 
 # A record's length is that of its messages, a byte for their type and a tag of 16. Java pads by 16 more.
 FINISHED_LENGTHS = (53, 69, 85)  # with SHA-256 or SHA-384
@@ -19,7 +19,7 @@ CHANGE_CIPHER_BYTES = 6
 
 
 @compiled
-def client_sends_data(state: State, flow: Flow, length: int, acknowledged: int) -> bool:
+def client_sends_data(state: State, flow: TrackedFlow, length: int, acknowledged: int) -> bool:
     """Whether the client's next application record is data. It may show that the last few were not."""
     client, server = flow.sides[flow.client], flow.sides[1 - flow.client]
     finished = length in FINISHED_LENGTHS
@@ -62,7 +62,7 @@ def _is_early(client: Side, server: Side, finished: bool, acknowledged: int) -> 
 
 
 @compiled
-def server_sends_data(flow: Flow, length: int, acknowledged: int) -> bool:
+def server_sends_data(flow: TrackedFlow, length: int, acknowledged: int) -> bool:
     """Whether the server's next application record answers early data, or follows the client's Finished."""
     client, server = flow.sides[flow.client], flow.sides[1 - flow.client]
     in_flight = _continues_flight(server, length)

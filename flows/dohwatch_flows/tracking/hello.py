@@ -8,10 +8,10 @@ from dohwatch_flows.tracking.state import (
     HELLOS,
     NONE,
     PROXY_REQUEST_BYTES,
-    Flow,
     Hello,
     State,
     Subject,
+    TrackedFlow,
     give_back,
     spare,
     take,
@@ -29,7 +29,7 @@ SOCKS5_CONNECTS = (0x05010001, 0x05010003, 0x05010004)  # to IPv4, a name and IP
 
 
 @compiled
-def hello_of(state: State, flow: Flow, slot: int) -> Hello:
+def hello_of(state: State, flow: TrackedFlow, slot: int) -> Hello:
     """The flow's buffer. When all are taken, another flow makes do with what it has gathered."""
     control = state.control
     if flow.hello == NONE:
@@ -43,7 +43,7 @@ def hello_of(state: State, flow: Flow, slot: int) -> Hello:
 
 
 @compiled
-def keep_proxy_request(state: State, flow: Flow, slot: int, data: Bytes, at: int, end: int) -> None:
+def keep_proxy_request(state: State, flow: TrackedFlow, slot: int, data: Bytes, at: int, end: int) -> None:
     if at + 9 <= end and (
         be64(data, at) == HTTP_CONNECT
         or be16(data, at) == SOCKS4_CONNECT
@@ -55,7 +55,7 @@ def keep_proxy_request(state: State, flow: Flow, slot: int, data: Bytes, at: int
 
 
 @compiled
-def extend_hello(state: State, flow: Flow, data: Bytes, at: int, count: int) -> None:
+def extend_hello(state: State, flow: TrackedFlow, data: Bytes, at: int, count: int) -> None:
     if flow.hello == NONE:
         return
     hello = state.hellos[flow.hello]
@@ -67,7 +67,7 @@ def extend_hello(state: State, flow: Flow, data: Bytes, at: int, count: int) -> 
 
 
 @compiled
-def finish_hello(state: State, flow: Flow) -> None:
+def finish_hello(state: State, flow: TrackedFlow) -> None:
     """Note the names in what was gathered, and free the buffer."""
     if flow.hello == NONE:
         return

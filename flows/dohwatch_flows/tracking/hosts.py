@@ -7,12 +7,12 @@ from dohwatch_flows.coverage import Kind
 from dohwatch_flows.decode.headers import TCP, Headers
 from dohwatch_flows.plain_dns.lookups import NO_LOOKUP
 from dohwatch_flows.tracking.quic import LONG_HEADER, MIN_INITIAL_BYTES
-from dohwatch_flows.tracking.state import Flow, Phase, Stage, State
+from dohwatch_flows.tracking.state import Phase, Stage, State, TrackedFlow
 from dohwatch_flows.tracking.tcp import ACK, SYN
 
 
 @compiled
-def note_flow(state: State, flow: Flow, data: Bytes, headers: Headers, ts_us: int) -> None:
+def note_flow(state: State, flow: TrackedFlow, data: Bytes, headers: Headers, ts_us: int) -> None:
     """For a flow's first packet."""
     opens = _opens_connection(data, headers)
     client = 0 if opens else flow.client

@@ -5,11 +5,11 @@ from dohwatch_flows.tracking.blocks import copy_records
 from dohwatch_flows.tracking.clock import is_erratic
 from dohwatch_flows.tracking.sequence import acknowledges
 from dohwatch_flows.tracking.skew import skew_us
-from dohwatch_flows.tracking.state import Flow, Record, State
+from dohwatch_flows.tracking.state import Record, State, TrackedFlow
 
 
 @compiled
-def order_records(state: State, flow: Flow) -> None:
+def order_records(state: State, flow: TrackedFlow) -> None:
     """Fill `state.ordered`: by acknowledgments, else by time less the skew, else as the records were read."""
     if not flow.disordered:
         copy_records(state, flow, state.ordered)

@@ -22,11 +22,11 @@ from dohwatch_flows.tracking.state import (
     MAX_NOTE_BYTES,
     MIN_SLICE_RECORDS,
     RECENT_DATAGRAMS,
-    Flow,
     Mark,
     Phase,
     State,
     Subject,
+    TrackedFlow,
 )
 
 LONG_HEADER, FIXED_BIT, PROTECTED_BITS = 0x80, 0x40, 0x1F
@@ -46,7 +46,7 @@ MAX_UDP_BYTES = 65_535
 
 
 @compiled
-def starts_anew(flow: Flow, sender: int, data: Bytes, headers: Headers) -> bool:
+def starts_anew(flow: TrackedFlow, sender: int, data: Bytes, headers: Headers) -> bool:
     """Whether a datagram opens another connection between the same ports."""
     at = headers.at
     if flow.kind != Kind.QUIC or flow.phase == Phase.HANDSHAKE or sender != flow.client:
@@ -64,7 +64,9 @@ def starts_anew(flow: Flow, sender: int, data: Bytes, headers: Headers) -> bool:
 
 
 @compiled
-def add_datagram(state: State, flow: Flow, sender: int, data: Bytes, headers: Headers, ts_us: int) -> None:
+def add_datagram(
+    state: State, flow: TrackedFlow, sender: int, data: Bytes, headers: Headers, ts_us: int
+) -> None:
     at, end, wire_end = headers.at, headers.end, headers.wire_end
     if at >= end:
         return
@@ -146,7 +148,7 @@ def _opens_old_google(data: Bytes, at: int, end: int) -> bool:
 
 @compiled
 def _read_handshake(
-    state: State, flow: Flow, sender: int, data: Bytes, headers: Headers, ts_us: int, old: bool
+    state: State, flow: TrackedFlow, sender: int, data: Bytes, headers: Headers, ts_us: int, old: bool
 ) -> None:
     at, end = headers.at, headers.end
     initial = old or _is_initial(data, at)
@@ -178,7 +180,7 @@ def _read_handshake(
 
 
 @compiled
-def _read_ids(flow: Flow, sender: int, data: Bytes, headers: Headers, ts_us: int) -> Subject:
+def _read_ids(flow: TrackedFlow, sender: int, data: Bytes, headers: Headers, ts_us: int) -> Subject:
     """Learn from a long header's connection IDs who answers whom, and when."""
     side, peer = flow.sides[sender], flow.sides[1 - sender]
     at, source_at = headers.at, headers.at + 7 + u8(data, headers.at + 5)
@@ -208,14 +210,14 @@ def _read_ids(flow: Flow, sender: int, data: Bytes, headers: Headers, ts_us: int
 
 
 @compiled
-def _note_reply(flow: Flow, ts_us: int) -> None:
+def _note_reply(flow: TrackedFlow, ts_us: int) -> None:
     """The client has sent what it cannot before it has heard the server."""
     if not (flow.reply_us or flow.doubted):
         flow.reply_us = ts_us
 
 
 @compiled
-def _time_handshake(flow: Flow) -> None:
+def _time_handshake(flow: TrackedFlow) -> None:
     """The client's Initial, the server's and the client's reply come in that order on any clock."""
     client, server = flow.sides[flow.client], flow.sides[1 - flow.client]
     if server.mark != Mark.SENT:
@@ -237,7 +239,7 @@ def _is_random(data: Bytes, end: int) -> bool:
 
 
 @compiled
-def _is_copy(flow: Flow, data: Bytes, at: int, end: int, wire_end: int) -> bool:
+def _is_copy(flow: TrackedFlow, data: Bytes, at: int, end: int, wire_end: int) -> bool:
     """QUIC never sends the same ciphertext twice, so a repeat is the capture's doing."""
     if end - at < (1 + TAG_BYTES if end == wire_end else 1 + MAX_ID_BYTES + 8):
         return False
@@ -251,7 +253,7 @@ def _is_copy(flow: Flow, data: Bytes, at: int, end: int, wire_end: int) -> bool:
 
 
 @compiled
-def _datagram_size(flow: Flow, sender: int, data: Bytes, at: int, end: int, wire_end: int) -> int:
+def _datagram_size(flow: TrackedFlow, sender: int, data: Bytes, at: int, end: int, wire_end: int) -> int:
     """The size of the datagrams that offload joined into this one, or else its own."""
     side, peer = flow.sides[sender], flow.sides[1 - sender]
     if wire_end - at <= MAX_DATAGRAM_BYTES or end < wire_end:
@@ -267,7 +269,7 @@ def _datagram_size(flow: Flow, sender: int, data: Bytes, at: int, end: int, wire
 
 @compiled
 def _read_short(
-    state: State, flow: Flow, sender: int, data: Bytes, at: int, end: int, size: int, ts_us: int
+    state: State, flow: TrackedFlow, sender: int, data: Bytes, at: int, end: int, size: int, ts_us: int
 ) -> None:
     if flow.kind != Kind.QUIC:
         flow.ruled_out = flow.ruled_out or not _weigh(flow, sender, data, at, end, size)
@@ -290,7 +292,7 @@ def _read_short(
 
 
 @compiled
-def _weigh(flow: Flow, sender: int, data: Bytes, at: int, end: int, size: int) -> bool:
+def _weigh(flow: TrackedFlow, sender: int, data: Bytes, at: int, end: int, size: int) -> bool:
     """Weigh a datagram of a flow whose handshake was missed, and return whether that can still be QUIC.
 
     The mark of a short header is a first byte whose low bits change at random, under header protection,

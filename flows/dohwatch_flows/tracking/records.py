@@ -17,9 +17,9 @@ from dohwatch_flows.tracking.state import (
     MAX_WAITING_RECORDS,
     SPARE_BLOCKS,
     SPARE_RECORDS,
-    Flow,
     Phase,
     State,
+    TrackedFlow,
     spare,
 )
 
@@ -44,7 +44,7 @@ def output_is_full(state: State) -> bool:
 
 @compiled
 def add_record(
-    state: State, flow: Flow, sender: int, size: int, ts_us: int, sequence: int, acknowledged: int
+    state: State, flow: TrackedFlow, sender: int, size: int, ts_us: int, sequence: int, acknowledged: int
 ) -> None:
     """`sequence` is that of a byte in the record. `acknowledged` is negative if there is no such number."""
     control = state.control
@@ -69,7 +69,7 @@ def add_record(
 
 
 @compiled
-def _write_full_slices(state: State, flow: Flow) -> None:
+def _write_full_slices(state: State, flow: TrackedFlow) -> None:
     """At once, unless records that belong in them may be yet to come."""
     control, one, other = state.control, flow.sides[0], flow.sides[1]
     if flow.records == control.slice_records:
@@ -88,7 +88,7 @@ def _write_full_slices(state: State, flow: Flow) -> None:
 
 
 @compiled
-def write_settled_slices(state: State, flow: Flow, now_us: int) -> None:
+def write_settled_slices(state: State, flow: TrackedFlow, now_us: int) -> None:
     """Write the full slices that have waited long enough for a late direction."""
     count = state.control.slice_records
     settled_us = now_us - LATE_DIRECTION_US
@@ -105,7 +105,7 @@ def write_settled_slices(state: State, flow: Flow, now_us: int) -> None:
 
 
 @compiled
-def write_slices(state: State, flow: Flow, count: int, last: bool) -> None:
+def write_slices(state: State, flow: TrackedFlow, count: int, last: bool) -> None:
     """Hand out the whole slices among the first `count` of `state.ordered`; if `last`, their rest too."""
     length, first = state.control.slice_records, 0
     while first + length <= count or last:
@@ -119,7 +119,7 @@ def write_slices(state: State, flow: Flow, count: int, last: bool) -> None:
 
 
 @compiled
-def copy_slice(state: State, flow: Flow, last: bool) -> None:
+def copy_slice(state: State, flow: TrackedFlow, last: bool) -> None:
     """Hand out a look at the open slice, which stays open."""
     order_records(state, flow)
     _write_slice(state, flow, 0, min(flow.records, state.control.slice_records), last)
@@ -127,7 +127,7 @@ def copy_slice(state: State, flow: Flow, last: bool) -> None:
 
 
 @compiled
-def _write_slice(state: State, flow: Flow, first: int, end: int, last: bool) -> None:
+def _write_slice(state: State, flow: TrackedFlow, first: int, end: int, last: bool) -> None:
     control, skew, untimed = state.control, skew_us(flow), is_untimed(flow)
     origin_us = elapsed_us = 0
     for index in range(first, end):
@@ -166,7 +166,7 @@ def _write_slice(state: State, flow: Flow, first: int, end: int, last: bool) -> 
 
 
 @compiled
-def add_note(state: State, flow: Flow, size: int, subject: int) -> None:
+def add_note(state: State, flow: TrackedFlow, size: int, subject: int) -> None:
     """Claim the bytes that were just written at the end of `state.note_bytes`."""
     control = state.control
     note = state.notes[control.notes]

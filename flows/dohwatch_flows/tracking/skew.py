@@ -6,7 +6,7 @@ acknowledgment is never negative, unless the clocks differ; and the two sides' d
 
 from dohwatch_common.native import compiled
 from dohwatch_flows.tracking.sequence import WINDOW_BYTES, beyond, distance
-from dohwatch_flows.tracking.state import Flow, Mark, Side
+from dohwatch_flows.tracking.state import Mark, Side, TrackedFlow
 
 ENOUGH_DELAYS = 4
 HANDSHAKE_DELAYS = 2  # are enough, since a SYN and a hello are acknowledged at once
@@ -16,7 +16,7 @@ REACTION_US = 100  # that a client takes to acknowledge
 
 
 @compiled
-def skew_us(flow: Flow) -> int:
+def skew_us(flow: TrackedFlow) -> int:
     """What to add to the server's times to put them on the client's clock, or 0 if nothing shows a skew.
 
     Any correction within a round trip would do. This one gives what a capture beside the client shows.
@@ -36,7 +36,7 @@ def skew_us(flow: Flow) -> int:
 
 
 @compiled
-def add_delay(flow: Flow, side: Side, delay_us: int) -> None:
+def add_delay(flow: TrackedFlow, side: Side, delay_us: int) -> None:
     """Note how long after it was seen something that this side sent was answered."""
     side.delay_us = min(side.delay_us, delay_us) if side.delays else delay_us
     side.delays = min(side.delays + 1, ENOUGH_DELAYS)
@@ -45,20 +45,20 @@ def add_delay(flow: Flow, side: Side, delay_us: int) -> None:
 
 
 @compiled
-def forget_delays(flow: Flow) -> None:
+def forget_delays(flow: TrackedFlow) -> None:
     for sender in range(2):
         flow.sides[sender].delays, flow.sides[sender].mark = 0, Mark.NONE
 
 
 @compiled
-def wants_delays(flow: Flow) -> bool:
+def wants_delays(flow: TrackedFlow) -> bool:
     return min(flow.sides[0].delays, flow.sides[1].delays) < (
         HANDSHAKE_DELAYS if flow.saw_syn else ENOUGH_DELAYS
     )
 
 
 @compiled
-def time_data(flow: Flow, side: Side, sequence: int, end: int, now_us: int) -> None:
+def time_data(flow: TrackedFlow, side: Side, sequence: int, end: int, now_us: int) -> None:
     """Match the bytes from `sequence` to `end` with an acknowledgment that came first, or wait for one."""
     if side.mark == Mark.ACKNOWLEDGED:
         left = beyond(side, side.mark_sequence, end)
@@ -72,7 +72,7 @@ def time_data(flow: Flow, side: Side, sequence: int, end: int, now_us: int) -> N
 
 
 @compiled
-def time_acknowledgment(flow: Flow, side: Side, acknowledged: int, now_us: int) -> None:
+def time_acknowledgment(flow: TrackedFlow, side: Side, acknowledged: int, now_us: int) -> None:
     """Match a new acknowledgment of this side's stream with the data that it covers, or wait for that."""
     if side.mark == Mark.SENT and 0 <= beyond(side, acknowledged, side.mark_sequence) < WINDOW_BYTES:
         add_delay(flow, side, now_us - side.mark_us)

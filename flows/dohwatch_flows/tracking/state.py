@@ -124,7 +124,7 @@ class Side(Struct):
     delays: Int8  # how many were measured
 
 
-class Flow(Struct):
+class TrackedFlow(Struct):
     next: Int32  # in its bucket, or among the free flows
     bucket: Int32
     protocol: Int8  # 0 while free
@@ -294,7 +294,7 @@ class State(NamedTuple):
     decoder: Decoder
     dns: DnsState
     buckets: Rows[Int32]
-    flows: Rows[Flow]
+    flows: Rows[TrackedFlow]
     blocks: Rows[Block]
     # Room to put one flow's records in order.
     arrived: Rows[Record]
@@ -322,7 +322,7 @@ def new_state(slice_records: int, max_flows: int, dns: DnsState) -> State:
         dns=dns,
         decoder=new(Decoder),
         buckets=np.zeros(1 << max_flows.bit_length(), np.int32),
-        flows=rows(Flow, 1 + max_flows),
+        flows=rows(TrackedFlow, 1 + max_flows),
         blocks=rows(Block, 2 + 2 * max_flows + SPARE_BLOCKS + slice_records // BLOCK_RECORDS),
         arrived=rows(Record, flow_records),
         ordered=rows(Record, flow_records),

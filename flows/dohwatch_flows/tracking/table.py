@@ -13,7 +13,17 @@ from dohwatch_flows.tracking.order import order_records
 from dohwatch_flows.tracking.ports import kind_by_port, sender_is_server
 from dohwatch_flows.tracking.records import EVICTED, write_slices
 from dohwatch_flows.tracking.sequence import WINDOW_BYTES, distance
-from dohwatch_flows.tracking.state import NONE, SPARE_BLOCKS, Flow, Phase, Side, State, give_back, spare, take
+from dohwatch_flows.tracking.state import (
+    NONE,
+    SPARE_BLOCKS,
+    Phase,
+    Side,
+    State,
+    TrackedFlow,
+    give_back,
+    spare,
+    take,
+)
 from dohwatch_flows.tracking.tcp import ACK, FOREVER_US, SYN, release
 
 MAX_CHAIN = 512  # reached only by one pair of ports in that many VLANs or tunnels
@@ -123,7 +133,7 @@ def end_flow(state: State, slot: int) -> None:
 
 
 @compiled
-def _end_connection(state: State, flow: Flow, records: int) -> None:
+def _end_connection(state: State, flow: TrackedFlow, records: int) -> None:
     if is_recognised(flow):
         order_records(state, flow)
         write_slices(state, flow, records, True)
@@ -133,7 +143,7 @@ def _end_connection(state: State, flow: Flow, records: int) -> None:
 
 
 @compiled
-def split_at_leap(state: State, flow: Flow) -> None:
+def split_at_leap(state: State, flow: TrackedFlow) -> None:
     """End the connection where its timestamps leapt. The packets since then begin another, in mid-stream."""
     packets, flow.packets = flow.packets - flow.leap_packets, flow.leap_packets
     latest_us = last_us(flow)

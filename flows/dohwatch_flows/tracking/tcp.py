@@ -9,6 +9,7 @@ from dohwatch_common.native.octets import be64, copy, mix, u8
 from dohwatch_flows.coverage import Kind
 from dohwatch_flows.decode.headers import Headers
 from dohwatch_flows.packets import SECOND_US
+from dohwatch_flows.tracking.clock import YEAR_US
 from dohwatch_flows.tracking.decoys import drop_decoys, hop_limit, note_oddness
 from dohwatch_flows.tracking.sequence import WINDOW_BYTES, acknowledges, beyond, distance, unshifted_sequence
 from dohwatch_flows.tracking.skew import forget_delays, time_acknowledgment, time_data, wants_delays
@@ -16,11 +17,11 @@ from dohwatch_flows.tracking.state import (
     NONE,
     PAGE_BYTES,
     PAGES,
-    Flow,
     Phase,
     Segment,
     Side,
     State,
+    TrackedFlow,
     give_back,
     spare,
     take,
@@ -42,7 +43,7 @@ DIGEST_BYTES = 24
 
 
 @compiled
-def starts_anew(flow: Flow, sender: int, data: Bytes, headers: Headers, ts_us: int) -> bool:
+def starts_anew(flow: TrackedFlow, sender: int, data: Bytes, headers: Headers, ts_us: int) -> bool:
     """Whether a segment opens another connection between the same ports. `ts_us` is by the flow's clock."""
     side, peer = flow.sides[sender], flow.sides[1 - sender]
     flags, has_data = headers.tcp_flags, side.sent_data or side.held_first != NONE
@@ -56,7 +57,8 @@ def starts_anew(flow: Flow, sender: int, data: Bytes, headers: Headers, ts_us: i
         )
     # The other direction may have been stored first, and a firewall's other side follows at once.
     same_role = peer.synchronised and (sender == flow.client) != (flags & ACK != 0)
-    if same_role and not (has_data or side.finished) and (not side.seen or ts_us - side.last_us < SECOND_US):
+    paused = side.seen and SECOND_US <= ts_us - side.last_us < YEAR_US  # a longer leap is a stray timestamp
+    if same_role and not (has_data or side.finished or paused):
         return False
     if not (side.started and (has_data or peer.sent_data or flow.held_pages)):
         return flow.closed
@@ -73,7 +75,7 @@ def starts_anew(flow: Flow, sender: int, data: Bytes, headers: Headers, ts_us: i
 
 
 @compiled
-def tells_nothing(flow: Flow, sender: int, headers: Headers) -> bool:
+def tells_nothing(flow: TrackedFlow, sender: int, headers: Headers) -> bool:
     """Whether a segment is one of the many that only acknowledge, or lie inside a record."""
     side = flow.sides[sender]
     left = distance(side.wanted, headers.sequence + headers.wire_end - headers.at)
@@ -195,7 +197,7 @@ def _place(state: State, slot: int, sender: int, data: Bytes, headers: Headers, 
 
 
 @compiled
-def _note_progress(flow: Flow, sender: int, segment: Segment, flags: int) -> None:
+def _note_progress(flow: TrackedFlow, sender: int, segment: Segment, flags: int) -> None:
     side, peer = flow.sides[sender], flow.sides[1 - sender]
     start, end = segment.sequence - (flags & SYN != 0), segment.sequence + segment.length
     if start < end and not flow.doubted:
@@ -226,7 +228,7 @@ def _has_heard_more(side: Side, peer: Side, segment: Segment) -> bool:
 
 
 @compiled
-def _ends_first_flight(state: State, flow: Flow, sender: int, segment: Segment) -> bool:
+def _ends_first_flight(state: State, flow: TrackedFlow, sender: int, segment: Segment) -> bool:
     """The server's answer shows where the flight ended. So does the client, once it has heard that answer."""
     client, server = flow.sides[flow.client], flow.sides[1 - flow.client]
     if sender == flow.client:
@@ -266,13 +268,13 @@ def release(state: State, slot: int, waiting_since_us: int) -> None:
 
 
 @compiled
-def _is_ready(flow: Flow, sender: int, segment: Segment) -> bool:
+def _is_ready(flow: TrackedFlow, sender: int, segment: Segment) -> bool:
     in_order = distance(segment.sequence, flow.sides[sender].wanted) <= 0
     return in_order and not (flow.opening and sender == flow.client)
 
 
 @compiled
-def _next_sender(state: State, flow: Flow) -> int:
+def _next_sender(state: State, flow: TrackedFlow) -> int:
     """The side whose first held segment comes first: by readiness, then acknowledgment, then time."""
     first, second = flow.sides[0].held_first, flow.sides[1].held_first
     if first == NONE or second == NONE:
@@ -288,7 +290,9 @@ def _next_sender(state: State, flow: Flow) -> int:
 
 
 @compiled
-def _hold(state: State, flow: Flow, sender: int, data: Bytes, headers: Headers, segment: Segment) -> None:
+def _hold(
+    state: State, flow: TrackedFlow, sender: int, data: Bytes, headers: Headers, segment: Segment
+) -> None:
     side = flow.sides[sender]
     for offset in range(0, max(segment.captured, 1), PAGE_BYTES):
         index = take(state.control.pages, state.pages)

@@ -10,7 +10,7 @@ from dohwatch_flows.tracking.handshake import client_sends_data, server_sends_da
 from dohwatch_flows.tracking.hello import extend_hello, finish_hello, hello_of, keep_proxy_request
 from dohwatch_flows.tracking.records import GAPS, SNAPPED, add_record
 from dohwatch_flows.tracking.sequence import acknowledges, distance
-from dohwatch_flows.tracking.state import NONE, Flow, Phase, Segment, Stage, State
+from dohwatch_flows.tracking.state import NONE, Phase, Segment, Stage, State, TrackedFlow
 
 
 class Content(IntEnum):
@@ -135,7 +135,7 @@ def _find_header(data: Bytes, segment: Segment, at: int) -> int:
 
 
 @compiled
-def _abandon_hello(state: State, flow: Flow, sender: int) -> int:
+def _abandon_hello(state: State, flow: TrackedFlow, sender: int) -> int:
     """Give up on the rest of a ClientHello record, and return its length."""
     left = flow.hello_left if sender == flow.client else 0
     if left:
@@ -145,7 +145,7 @@ def _abandon_hello(state: State, flow: Flow, sender: int) -> int:
 
 
 @compiled
-def _lose_step(state: State, flow: Flow, sender: int, cause: int) -> None:
+def _lose_step(state: State, flow: TrackedFlow, sender: int, cause: int) -> None:
     side = flow.sides[sender]
     side.in_step, side.header_bytes = False, 0
     if flow.kind != Kind.TLS:
@@ -188,7 +188,7 @@ def _read_record(state: State, slot: int, sender: int, data: Bytes, segment: Seg
 
 
 @compiled
-def _is_data(state: State, flow: Flow, sender: int, length: int, acknowledged: int) -> bool:
+def _is_data(state: State, flow: TrackedFlow, sender: int, length: int, acknowledged: int) -> bool:
     if flow.phase == Phase.UNSEEN or flow.sides[sender].stage == Stage.DATA:
         return True
     if sender == flow.client:
