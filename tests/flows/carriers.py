@@ -16,6 +16,7 @@ import lz4.frame
 
 from tests.flows.wire import MACS, UDP, Frame, ethernet, ethertype_of, ip_packet, pcap, pcapng, tagged, udp
 
+DAY_US = 86_400 * 10**6
 SNAP = b"\xaa\xaa\x03\0\0\0"
 RADIOTAP = b"\0\0\x08\0\0\0\0\0"
 
@@ -235,11 +236,14 @@ def rotated_halves(frames, skew_us=0):
 
 
 def by_thread(frames, threads=3, every_s=3):
-    """As Suricata's `pcap-log` writes them in its multi mode."""
+    """As Suricata's `pcap-log` writes them in its multi mode. A stray timestamp starts no file."""
+    now_us = sorted(frame.ts_us for frame in frames)[len(frames) // 10]  # past any strays
 
     def name_of(_, frame):
+        nonlocal now_us
+        now_us = frame.ts_us if 0 < frame.ts_us - now_us < DAY_US else now_us
         thread = 1 + zlib.crc32(b"".join(sorted(ends_of(ip_of(frame))))) % threads
-        return f"log.pcap.{thread}.{frame.ts_us // 10**6 // every_s * every_s}"
+        return f"log.pcap.{thread}.{now_us // 10**6 // every_s * every_s}"
 
     return split(frames, name_of)
 

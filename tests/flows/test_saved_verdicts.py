@@ -6,17 +6,16 @@ from importlib.resources import files
 import pytest
 
 import dohwatch
-from tests.flows import distortions
+from tests.flows import carriers, distortions
 from tests.flows.traffic import quic_connection, tls_connection
-from tests.flows.wire import Frame, merged, pcap
+from tests.flows.wire import Frame, merged
 
 DEMO = files("dohwatch") / "demo.pcap.gz"
 
 
-def scanned(frames, folder):
-    path = folder / "saved.pcap"
-    path.write_bytes(pcap(frames))
-    rows = dohwatch.scan(path, all=True)
+def scanned(folder):
+    rows = dohwatch.scan(folder, all=True)
+    assert not rows.coverage.incomplete
     return sorted((row.client_ip, row.client_port, row.verdict, row.records) for row in rows)
 
 
@@ -37,12 +36,32 @@ def made_up(start):
 def lab(tmp_path_factory):
     frames = distortions.frames_of(DEMO)
     frames = sorted(frames + made_up(frames[0].ts_us // 10**6 + 2), key=lambda each: each.ts_us)
-    verdicts = scanned(frames, tmp_path_factory.mktemp("clean"))
+    verdicts = scanned(carriers.saved(tmp_path_factory.mktemp("clean"), frames))
     assert {"tunnel", "dns", "other"} <= {verdict for _, _, verdict, _ in verdicts}
     return frames, verdicts
 
 
-@pytest.mark.parametrize("seed", range(40))
-def test_random_ways_of_saving_give_the_clean_verdicts(lab, seed, tmp_path):
+@pytest.mark.parametrize("seed", range(20))
+def test_random_orders_clocks_and_firewalls_give_the_clean_verdicts(lab, seed, tmp_path):
     frames, verdicts = lab
-    assert scanned(distortions.at_random(frames, random.Random(seed)), tmp_path) == verdicts
+    assert scanned(carriers.saved(tmp_path, distortions.at_random(frames, random.Random(seed)))) == verdicts
+
+
+def saved_at_random(frames, folder, chance):
+    """The names of the ways chosen, for a failure to show."""
+    ways = [chance.choice(list(each)) for each in (carriers.LAYOUTS, carriers.CARRIERS, carriers.ENCODINGS)]
+    layout, carrier, encoding = ways
+    frames = distortions.at_random(frames, chance)
+    carriers.saved(
+        folder, frames, carriers.LAYOUTS[layout], carriers.CARRIERS[carrier], carriers.ENCODINGS[encoding]
+    )
+    return ways
+
+
+# The seeds at the end once failed: rotated files with a late direction or with strays among zeros, and
+# a stray timestamp soon after the start.
+@pytest.mark.parametrize("seed", [*range(50), 125, 151, 162, 168, 684])
+def test_random_combinations_of_every_way_give_the_clean_verdicts(lab, seed, tmp_path):
+    frames, verdicts = lab
+    ways = saved_at_random(frames, tmp_path, random.Random(f"every way {seed}"))
+    assert scanned(tmp_path) == verdicts, ways

@@ -38,6 +38,9 @@ def timeout_us(flow: TrackedFlow) -> int:
 @compiled
 def sample_capture_time(control: Control, ts_us: int) -> None:
     """Keep `control.now_us`, which follows a leap only once several packets have made it."""
+    if abs(ts_us - control.sampled_us) > YEAR_US:  # a stray must not complete a leap that others began
+        control.leaps = 0
+    control.sampled_us = ts_us
     control.leaps = control.leaps + 1 if abs(ts_us - control.now_us) > CAPTURE_LEAP_US else 0
     if control.leaps % CAPTURE_LEAP_SAMPLES == 0:
         control.now_us, control.leaps = ts_us, 0

@@ -271,6 +271,7 @@ class Control(Struct):
     evictions: int
     now_us: int  # the capture's time, without strays
     leaps: int  # samples in a row that were far from it
+    sampled_us: int  # the timestamp that was last compared with `now_us`
     sweep_at: int
     swept: int  # the packet count at the last step
     evict_at: int
