@@ -59,6 +59,10 @@ def letters(chance, count):
     return "".join(chance.choices("abcdefghijklmnopqrstuvwxyz", k=count))
 
 
+def in_case_of(number):
+    return "".join(each.upper() if number >> bit & 1 else each for bit, each in enumerate("tori"))
+
+
 def public_address(chance):
     return address(".".join(str(chance.randint(11, 99)) for _ in range(4)))
 
@@ -92,6 +96,7 @@ QUICK = {
     "raw bytes in NULL": raw_bytes,
     "polls in PRIVATE, unanswered": lambda c, n: under(base32(c, 5), PRIVATE, None),
     "polls in TXT": lambda c, n: under(hexed(c, 9), TXT, [text(c.randbytes(9).hex())]),
+    "polls that differ in case": lambda c, n: under(f"SEBA{in_case_of(n)}na", TXT, [text("0")]),
     "polls in MX": lambda c, n: under(hexed(c, 9), MX, [target(MX, f"{hexed(c, 9)}.{DOMAIN}")]),
     "polls in CNAME": lambda c, n: under(hexed(c, 9), CNAME, [target(CNAME, f"{hexed(c, 9)}.{DOMAIN}")]),
     "polls beside a top-level label": lambda c, n: under(f"{hexed(c, 9)}.dev", TXT, [text("0")]),

@@ -68,6 +68,16 @@ def hash_text(data: Bytes, at: int, end: int) -> int:
 
 
 @compiled
+def capitals(data: Bytes, at: int, end: int) -> tuple[int, int]:
+    """How many there are, and a hash of their places, which is 0 if there are none."""
+    count = places = 0
+    for index in range(at, end):
+        if FIRST_CAPITAL <= u8(data, index) <= LAST_CAPITAL:
+            count, places = count + 1, mix(places + 1, index - at + 2)
+    return count, places
+
+
+@compiled
 def looks_encoded(pairs: Bytes, data: Bytes, at: int, end: int) -> bool:
     """Whether over a third of the neighbouring characters would be odd in a word.
 

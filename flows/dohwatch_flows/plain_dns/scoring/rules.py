@@ -79,6 +79,11 @@ def score_message(state: Scoring, data: Bytes, key: int, has_question: bool) -> 
 
 
 @compiled
+def _name_key(state: Scoring, domain: Domain) -> int:
+    return mix(domain.key ^ state.control.capture_seed, state.split.name_hash ^ state.split.case_hash)
+
+
+@compiled
 def _host_points(characters: int) -> tuple[float, float]:
     """For a name that could be a host's, on the two shorter time scales."""
     beyond = max(characters - UUID_CHARACTERS, 0)
@@ -95,7 +100,7 @@ def _points_of_a_real_host(characters: int) -> float:
 def _score_name(state: Scoring, domain: Domain) -> float:
     """Adds the points that an answer may take back, and returns the firm ones."""
     message, event, measure = state.message, state.event, state.name_measure
-    name_key = mix(domain.key ^ state.control.capture_seed, state.split.name_hash)
+    name_key = _name_key(state, domain)
     is_new = first_sight(state.seen, name_key)
     if not is_new and (event.from_client or message.type in HOST_TYPES):
         measure.conventional = False
@@ -151,7 +156,7 @@ def _score_answer(state: Scoring, domain: Domain, data: Bytes, has_question: boo
         add_points(state, domain, min(ordinary * POLICY_WEIGHT, MAX_POLICY_POINTS), 0.0, 0.0)
     points = min(max(suspect - FREE_ANSWER_BYTES, 0) * ANSWER_WEIGHT, MAX_ANSWER_POINTS)
     domain.data_answers += points > 0
-    name_key = mix(domain.key ^ state.control.capture_seed, state.split.name_hash)
+    name_key = _name_key(state, domain)
     waiting = state.open_names[name_key & OPEN_QUERIES - 1]
     if not has_question or waiting.key != name_key:
         return points

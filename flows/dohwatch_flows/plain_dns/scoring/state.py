@@ -71,6 +71,7 @@ class Split(Struct):
 
     suffix_hashes: Annotated[Rows[int], MAX_LABELS]  # of the name from each label on
     subdomain_labels: int
+    case_hash: int  # of which letters are capitals, if the client chose that; otherwise 0
     internal: bool  # its top-level domain is not a public one
     domain_hash: int
     name_hash: int

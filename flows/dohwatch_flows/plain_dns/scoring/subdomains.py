@@ -3,11 +3,12 @@
 from dohwatch_common.native import compiled
 from dohwatch_common.native.octets import be32, mix, u8
 from dohwatch_flows.plain_dns.events import host_key
-from dohwatch_flows.plain_dns.message import Name, label_span
+from dohwatch_flows.plain_dns.message import RECURSION_DESIRED, Name, label_span
 from dohwatch_flows.plain_dns.scoring.encoding import (
     HYPHEN,
     UNDERSCORE,
     alphabet_bits,
+    capitals,
     hash_text,
     is_digit,
     is_hex,
@@ -25,6 +26,7 @@ ANY_CASE = 0x20202020
 # An encoded label this long is taken for data, though it stands where a domain should.
 DATA_AS_REGISTERED_LABEL = 32
 DATA_AS_INTERNAL_LABEL = 8
+MIN_ENCODED_CAPITALS = 4
 MIN_TOKEN = 4
 MAX_SERVICE_LABEL = 16
 MAX_WORD_CHARACTERS = 48  # more new words than this in one name are data too
@@ -51,6 +53,18 @@ def split_name(state: Scoring) -> None:
         first -= 1
     state.split.name_hash, state.split.subdomain_labels = name_hash, first
     state.split.domain_hash = state.split.suffix_hashes[first] if first < name.labels else ROOT_HASH
+    state.split.case_hash = _chosen_case(state, first)
+
+
+@compiled
+def _chosen_case(state: Scoring, subdomain_labels: int) -> int:
+    """A resolver that changes case at random changes the domain's too, and people capitalise hosts' names."""
+    name, text = state.message.name, state.message.name.data[:]
+    domain_at = u8(name.starts[:], subdomain_labels)
+    if state.message.type in HOST_TYPES or not state.message.flags & RECURSION_DESIRED:
+        return 0
+    count, places = capitals(text, 0, domain_at)
+    return places if count >= MIN_ENCODED_CAPITALS and not capitals(text, domain_at, name.size)[0] else 0
 
 
 @compiled
@@ -162,9 +176,13 @@ def _measure_tokens(state: Scoring, domain_key: int, first_label: int) -> None:
             measure.has_digit |= is_digit(byte)
             at_break = after == end or u8(text, after) == HYPHEN
             if at_break and (characters >= MIN_TOKEN or (after == end and index == labels - 1)):
-                if _is_new_token(state, domain_key, hash_text(text, start, after)):
+                count, places = capitals(text, start, after) if state.split.case_hash else (0, 0)
+                if _is_new_token(state, domain_key, hash_text(text, start, after) ^ places):
+                    mixed_case = MIN_ENCODED_CAPITALS <= count < characters
                     measure.new_characters += characters
-                    measure.encoded += characters * looks_encoded(state.word_pairs, text, start, after)
+                    measure.encoded += characters * (
+                        mixed_case or looks_encoded(state.word_pairs, text, start, after)
+                    )
                 start, characters = after + 1, 0
         measure.encoded_in_one_label = max(measure.encoded_in_one_label, measure.encoded - encoded_before)
     measure.encoded = max(measure.encoded, measure.new_characters - MAX_WORD_CHARACTERS)
