@@ -5,7 +5,7 @@ import re
 import subprocess
 import sys
 from collections.abc import Callable
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import cycle, islice
 from pathlib import Path
@@ -16,7 +16,7 @@ import httpx
 import msgspec
 
 from dohwatch_flows.flow import Flow
-from harness.processes import ROOT, Process, children, cpu_load, dohwatch, free_port, two_cores, usage
+from harness.processes import ROOT, Process, children, dohwatch, free_port, two_cores, usage
 
 CONNECTIONS = 64
 PEERS = {"mosec": "mosec==0.9.8", "mlserver": "mlserver==1.7.1"}
@@ -40,7 +40,6 @@ class Case:
     url: str
     flows: int = 1
     connections: int = CONNECTIONS
-    hogs: bool = False
     path: str = "/classify"
     envelope: Callable[[bytes], bytes] = bytes
 
@@ -49,7 +48,7 @@ class Rate(NamedTuple):
     """Flows answered with 200. Other work on the machine hardly moves the second figure."""
 
     per_second: float
-    per_cpu_second: float  # of the server and its child processes, but not of an edge
+    per_cpu_second: float  # of the server and its child processes
 
 
 class Bench:
@@ -65,11 +64,6 @@ class Bench:
         agent = dohwatch("agent", "--port", 0, "--model", model, *options, core=core)
         self._servers[self._stack.enter_context(agent).address] = agent
         return agent.address
-
-    def edge(self, model: str) -> str:
-        return self._stack.enter_context(
-            dohwatch("edge", "--port", 0, "--model", model, core=self.other_core)
-        ).address
 
     def empty_route(self) -> Case:
         port = free_port()
@@ -124,10 +118,9 @@ class Bench:
             str(bodies),
         ]
         started_cpu_s = self._cpu_s(case)
-        with cpu_load(self.agent_core, 100) if case.hogs else nullcontext():
-            output = subprocess.run(
-                wrk, check=True, capture_output=True, text=True, start_new_session=True
-            ).stdout
+        output = subprocess.run(
+            wrk, check=True, capture_output=True, text=True, start_new_session=True
+        ).stdout
         cpu_s = self._cpu_s(case) - started_cpu_s
         self._answers(case)  # wait out the requests that wrk left behind
         total = re.search(r"(\d+) requests in ([\d.]+)s", output)

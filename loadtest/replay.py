@@ -13,7 +13,6 @@ import msgspec
 from dohwatch_flows.flow import Flow
 from harness.processes import SCRIPTS, Process, free_port, wait_for
 
-USERS = 128
 WARM_UP_S = 0.5
 COOL_DOWN_S = 0.7  # after the last request is due. Any that is not answered by then never is
 
@@ -30,15 +29,20 @@ class Turn(msgspec.Struct):
 @dataclass(frozen=True)
 class Replay:
     flows: list[Flow]
-    rate: float
+    rate: float  # with 0, each user sends its next request as soon as it has an answer
     flows_per_request: int
-    deadline_ms: float
+    deadline_ms: float  # 0 is none
     seconds: float  # a turn
+    users: int = 128
+
+    @property
+    def counted_s(self) -> float:
+        return self.seconds - WARM_UP_S
 
     @contextmanager
     def locust(self, core: int) -> Iterator[Callable[[str], Turn]]:
         """Yields a function that runs one turn against a URL. Starting locust for each would take longer."""
-        port, requests = free_port(), round(self.seconds * self.rate)
+        port = free_port()
         with (
             TemporaryDirectory() as folder,
             httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False, timeout=60) as control,
@@ -48,19 +52,19 @@ class Replay:
 
             def turn(url: str) -> Turn:
                 samples.unlink(missing_ok=True)
-                swarm = {"host": url, "user_count": USERS, "spawn_rate": USERS}
+                swarm = {"host": url, "user_count": self.users, "spawn_rate": self.users}
                 control.post("/swarm", data=swarm).raise_for_status()
                 time.sleep(self.seconds)
                 with suppress(TimeoutError):
                     wait_for(samples.exists, "the last answer", COOL_DOWN_S)
                 control.post("/stop").raise_for_status()
-                return _counted(samples, round(WARM_UP_S * self.rate), requests)
+                return _counted(samples, round(self.counted_s * self.rate))
 
             with Process(
                 *(SCRIPTS / "locust", "-f", "loadtest/locustfile.py"),
                 *("--web-host", "127.0.0.1", "--web-port", port, "--samples", samples),
                 *("--flows", flows, "--flows-per-request", self.flows_per_request),
-                *("--rate", self.rate, "--requests", requests, "--deadline-ms", self.deadline_ms),
+                *("--rate", self.rate, "--seconds", self.seconds, "--deadline-ms", self.deadline_ms),
                 core=core,
             ) as locust:
                 locust.until(lambda: _answers(control))
@@ -73,10 +77,12 @@ def _answers(control: httpx.Client) -> bool:
     return False
 
 
-def _counted(samples: Path, first: int, end: int) -> Turn:
-    turn = Turn(end - first, [], [], 0)
-    for number, latency_ms, status, offloaded in msgspec.json.decode(samples.read_bytes()):
-        if number >= first and status in (200, 429):
+def _counted(samples: Path, due: int) -> Turn:
+    """`due` is what a timetable asked for, which includes requests that were never sent or answered."""
+    counted = [sample for sample in msgspec.json.decode(samples.read_bytes()) if sample[0] >= WARM_UP_S]
+    turn = Turn(max(due, len(counted)), [], [], 0)
+    for _, latency_ms, status, offloaded in counted:
+        if status in (200, 429):
             (turn.answered_ms if status == 200 else turn.refused_ms).append(round(latency_ms, 3))
             turn.offloaded += offloaded
     return turn

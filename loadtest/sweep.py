@@ -6,8 +6,8 @@ point the policies take short turns, round after round, so that all meet the sam
 
 import sys
 from argparse import ArgumentParser, Namespace
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from itertools import count
 from pathlib import Path
 from time import monotonic
@@ -51,6 +51,19 @@ def gauges_once_drained(url: str) -> dict[str, float]:
     return {name: found[name] for name in sweep_report.GAUGES}
 
 
+@contextmanager
+def agents_by_policy(model: str, edge: Process, delay_ms: int) -> Iterator[dict[Policy, str]]:
+    """The URLs of agents on the first core, which reach the edge with this round trip added."""
+    agent_core, other = two_cores()
+    with ExitStack() as stack:
+        address = edge.address
+        if delay_ms:
+            relay = (sys.executable, "-m", "loadtest.relay", address.rpartition(":")[2], delay_ms)
+            address = stack.enter_context(Process(*relay, core=other)).address
+        command = ("agent", "--port", 0, "--model", model, "--edge", address, "--policy")
+        yield {p: stack.enter_context(dohwatch(*command, p, core=agent_core)).address for p in Policy}
+
+
 def sweep(options: Namespace, replay: Replay) -> list[Point]:
     agent_core, other = two_cores()
     points = []
@@ -59,15 +72,7 @@ def sweep(options: Namespace, replay: Replay) -> list[Point]:
         replay.locust(other) as run,
     ):
         for delay_ms in options.delays:
-            with ExitStack() as stack:
-                address = edge.address
-                if delay_ms:
-                    relay = (sys.executable, "-m", "loadtest.relay", address.rpartition(":")[2], delay_ms)
-                    address = stack.enter_context(Process(*relay, core=other)).address
-                command = ("agent", "--port", 0, "--model", options.model, "--edge", address, "--policy")
-                urls = {
-                    p: stack.enter_context(dohwatch(*command, p, core=agent_core)).address for p in Policy
-                }
+            with agents_by_policy(options.model, edge, delay_ms) as urls:
                 for load in options.loads:
                     here = [Point(delay_ms, load, policy, [], {}) for policy in Policy]
                     with cpu_load(agent_core, round(load / HOGS)):

@@ -57,6 +57,10 @@ class Point(msgspec.Struct):
     def offloaded(self) -> float:
         return sum(turn.offloaded for turn in self.turns) / max(self.due * self.answered(), 1)
 
+    @property
+    def refused(self) -> float:
+        return sum(len(turn.refused_ms) for turn in self.turns) / self.due
+
     def answered(self, within_ms: float = inf) -> float:
         """With 200, as a share of the requests due."""
         return sum(ms <= within_ms for turn in self.turns for ms in turn.answered_ms) / self.due

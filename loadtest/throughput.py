@@ -1,6 +1,6 @@
 """The agent's throughput on one core, beside its peers': `python -m loadtest.throughput --peers DIR`.
 
-DIR holds a virtual environment for each peer, made with uv on first use. wrk and the edge use a second core.
+DIR holds a virtual environment for each peer, made with uv on first use. wrk uses a second core.
 Servers take turns, round after round, and each figure is the median.
 """
 
@@ -8,7 +8,6 @@ import re
 from argparse import ArgumentParser
 from collections.abc import Callable
 from contextlib import ExitStack
-from functools import cache, partial
 from pathlib import Path
 from statistics import median
 
@@ -18,11 +17,7 @@ from loadtest.workload import real_flows
 EMPTY, MLSERVER = "empty FastAPI route", "MLServer, compact"
 MOSEC_COMPACT, MOSEC_PAPER = "mosec, compact", "mosec, paper"
 COMPACT, BULK, PAPER = "dohwatch, compact", "dohwatch, compact, 256 flows", "dohwatch, paper"
-POLICIES = "local", "edge", "dpsa"
-LOCAL, EDGE, DPSA = (f"{PAPER}, 16 flows, 4 hogs, {policy}" for policy in POLICIES)
 TARGETS = (
-    (DPSA, LOCAL, 4.0),
-    (DPSA, EDGE, 0.9),
     (COMPACT, EMPTY, 1.0),
     (COMPACT, MLSERVER, 3.0),
     (BULK, EMPTY, 6.0),
@@ -42,14 +37,6 @@ def main() -> None:
     peers = options.peers.resolve()
     with ExitStack() as stack:
         bench = Bench(stack, real_flows(options.flows))
-
-        @cache
-        def with_edge(policy: str) -> str:
-            return bench.agent("paper", "--edge", bench.edge("paper"), "--policy", policy)
-
-        def scheduled(policy: str, hogs: bool = True) -> Case:
-            return Case(with_edge(policy), 16, hogs=hogs)
-
         starters: dict[str, Callable[[], Case]] = {
             EMPTY: bench.empty_route,
             MLSERVER: lambda: bench.peer(peers, "mlserver", "compact"),
@@ -60,10 +47,6 @@ def main() -> None:
             PAPER: lambda: Case(bench.agent("paper")),
             f"{PAPER}, 256 flows": lambda: Case(bench.agent("paper"), 256, connections=8),
             f"{PAPER}, 256 flows, all cores": lambda: Case(bench.agent("paper", pinned=False), 256, 8),
-            LOCAL: partial(scheduled, "local"),
-            EDGE: partial(scheduled, "edge"),
-            DPSA: partial(scheduled, "dpsa"),
-            **{f"{PAPER}, 16 flows, no hogs, {p}": partial(scheduled, p, hogs=False) for p in POLICIES},
         }
         cases = {name: start() for name, start in starters.items() if re.search(options.only, name)}
         rounds = [

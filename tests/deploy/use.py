@@ -53,9 +53,7 @@ class Caller:
     def assert_answered_locust(self, log):
         """On a busy machine some requests are rightly refused for their deadline, but none for its key."""
         sent, failed = map(int, re.search(r"Aggregated +(\d+) +(\d+)", log).groups())
-        assert sent > 0
-        assert set(re.findall(r"code=(\d+)", log)) <= {"429"}, log
-        assert failed < sent or "code=429" in log, log
+        assert sent > 0 and failed == 0, log
 
 
 def finding_on(feed, caller):
