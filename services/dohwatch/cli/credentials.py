@@ -8,6 +8,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from dohwatch.cli.output import notice
+from dohwatch.runtime.security.roles import AUTHORITY, AUTHORITY_FOLDER
 from dohwatch_common.errors import InputError
 
 # Applied on the client, a Secret would get a second copy of its keys in an annotation.
@@ -38,10 +39,14 @@ def credentials(
 
     if kubernetes and sys.stdout.isatty():
         raise InputError(f"--kubernetes writes private keys: pipe it into `{_APPLY}`")
+    authority = folder / AUTHORITY_FOLDER / AUTHORITY
+    existed = authority.exists()
     written = issue(folder, hosts=host or (), terminals=terminal or (), edges=edge or (), replace=replace)
     changed = sorted({str(path.parent.relative_to(folder)) for path in written})
     notice(f"{folder}: wrote to {', '.join(changed)}" if changed else f"{folder}: all is up to date")
     if replace:
         notice("the old ones open each service until it has its new folder and is restarted")
+    elif existed and authority in written:
+        notice(f"{AUTHORITY} now covers other names; give browsers, callers and Prometheus the new one")
     if kubernetes:
         print(json.dumps(kubernetes_secrets(folder)))

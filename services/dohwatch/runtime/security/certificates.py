@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from ipaddress import ip_address
+from ipaddress import ip_address, ip_network
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
@@ -14,6 +14,8 @@ from dohwatch.runtime.security.roles import Identity, Role
 
 Key = ec.EllipticCurvePrivateKey
 
+_AUTHORITY_NAME = "dohwatch authority"
+AUTHORITY_SUBJECT = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, _AUTHORITY_NAME)])
 AUTHORITY_LIFE = timedelta(days=3650)
 LIFE = timedelta(days=397)  # the longest that every browser accepts
 _CLOCK_SKEW = timedelta(days=1)
@@ -47,10 +49,31 @@ def new_key() -> Key:
     return ec.generate_private_key(ec.SECP256R1())
 
 
-def self_signed(key: Key) -> x509.Certificate:
-    name = "dohwatch authority"
-    draft = _draft(key, name, AUTHORITY_LIFE, authority=True)
-    return draft.issuer_name(_subject(name)).sign(key, hashes.SHA256())
+def self_signed(key: Key, hosts: Iterable[str]) -> x509.Certificate:
+    """An authority that can vouch only for these addresses, these names and the names below them.
+
+    Constraints leave a kind of name free if they list none of it, so `hosts` must hold both kinds.
+    """
+    permitted = [
+        x509.IPAddress(ip_network(name.value)) if isinstance(name, x509.IPAddress) else name
+        for name in map(_general_name, sorted(hosts))
+    ]
+    return (
+        _draft(key, _AUTHORITY_NAME, AUTHORITY_LIFE, authority=True)
+        .issuer_name(AUTHORITY_SUBJECT)
+        .add_extension(x509.NameConstraints(permitted, None), critical=True)
+        .sign(key, hashes.SHA256())
+    )
+
+
+def permitted_hosts(authority: x509.Certificate) -> set[str]:
+    """As `self_signed` was given them. Empty for an authority without constraints."""
+    return {
+        str(getattr(name.value, "network_address", name.value))
+        for extension in authority.extensions
+        if isinstance(extension.value, x509.NameConstraints)
+        for name in extension.value.permitted_subtrees or ()
+    }
 
 
 def pem(item: Key | x509.Certificate) -> bytes:
@@ -77,10 +100,6 @@ def identity_of(certificate: x509.Certificate) -> Identity | None:
     return Identity(roles[0], str(names[0].value)) if len(roles) == len(names) == 1 else None
 
 
-def _subject(name: str) -> x509.Name:
-    return x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, name)])
-
-
 def _general_name(host: str) -> x509.GeneralName:
     try:
         return x509.IPAddress(ip_address(host))
@@ -103,7 +122,7 @@ def _draft(key: Key, name: str, life: timedelta, *, authority: bool) -> x509.Cer
     )
     return (
         x509.CertificateBuilder()
-        .subject_name(_subject(name))
+        .subject_name(x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, name)]))
         .public_key(key.public_key())
         .serial_number(x509.random_serial_number())
         .not_valid_before(start)

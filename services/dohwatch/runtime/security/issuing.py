@@ -50,7 +50,7 @@ def issue(
     lock = os.open(root / AUTHORITY_FOLDER, os.O_RDONLY)
     try:
         fcntl.flock(lock, fcntl.LOCK_EX)  # two runs at once would each make an authority
-        tree = _Tree(root, replace)
+        tree = _Tree(root, web_hosts, replace)
         for role in Role:
             tree.service(root / role, role, role, () if terminals else web_hosts)
         for role, names in named.items():
@@ -88,18 +88,26 @@ def kubernetes_secrets(root: Path) -> dict[str, object]:
 
 
 class _Tree:
-    def __init__(self, root: Path, replace: bool) -> None:
+    def __init__(self, root: Path, web_hosts: set[str], replace: bool) -> None:
         self.written: list[Path] = []
         self._root, self._replace = root, replace
         own = root / AUTHORITY_FOLDER
+        hosts = {roles.DOMAIN, *_ALWAYS_HOSTS, *web_hosts, *_certified_web_hosts(root)}
         if self._lacks(own / roles.AUTHORITY):
             # A new authority would silently cut off every service that holds the old one's certificates.
             if not replace and (issued := next(root.glob(f"*/{roles.CERTIFICATE}"), None)):
                 raise InputError(
                     f"{own} has lost the authority that issued {issued}; restore it, or give --replace"
                 )
-            self._put(own / roles.AUTHORITY, pem(certificates.self_signed(self._key(own / _AUTHORITY_KEY))))
-        self._authority = Authority(*read_pair(own / roles.AUTHORITY, own / _AUTHORITY_KEY))
+            key = self._key(own / _AUTHORITY_KEY)
+            self._put(own / roles.AUTHORITY, pem(certificates.self_signed(key, hosts)))
+        certificate, key = read_pair(own / roles.AUTHORITY, own / _AUTHORITY_KEY)
+        permitted = certificates.permitted_hosts(certificate)
+        if certificate.subject == certificates.AUTHORITY_SUBJECT and not hosts <= permitted:
+            # The key and the subject stay, so every copy of the old one goes on working for what it covered.
+            certificate = certificates.self_signed(key, hosts | permitted)
+            self._put(own / roles.AUTHORITY, pem(certificate))
+        self._authority = Authority(certificate, key)
         self._metrics_key = self._secret(own / roles.METRICS_KEY)
         self._passwords = {
             role: self._secret(own / f"{role}-{roles.REDIS_PASSWORD}") for role in _REDIS_RIGHTS
@@ -183,6 +191,13 @@ class _Tree:
 
 def _named_folders(root: Path, role: Role) -> list[Path]:
     return sorted(path.parent for path in root.glob(f"{role}s/*/{roles.CERTIFICATE}"))
+
+
+def _certified_web_hosts(root: Path) -> set[str]:
+    paths = (folder / roles.WEB_CERTIFICATE for folder in (root / Role.TERMINAL, *root.glob("terminals/*")))
+    found = (read_certificate(path) for path in paths if path.exists())
+    ours = (each for each in found if each.issuer == certificates.AUTHORITY_SUBJECT)
+    return {host for each in ours for host in certificates.hosts_of(each)}
 
 
 def _checked_name(name: str) -> str:

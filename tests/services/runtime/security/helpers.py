@@ -1,7 +1,11 @@
 import re
 import ssl
 
+import grpc
 import httpx
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+
+from dohwatch.runtime.security.rpc import open_port
 
 
 def local(address):
@@ -23,3 +27,17 @@ def fetch(root, url, key=None, *, service="agent", method="GET", headers=(), **o
     name = {"sni_hostname": f"{service}.dohwatch.internal"}
     with httpx.Client(verify=trust, trust_env=False, timeout=60) as http:
         return http.request(method, url, headers=headers, extensions=name, **options)
+
+
+async def answers(serving, dialer):
+    server = grpc.aio.server()
+    health_pb2_grpc.add_HealthServicer_to_server(health.aio.HealthServicer(), server)
+    address = open_port(server, "127.0.0.1", 0, serving)
+    await server.start()
+    try:
+        async with dialer.channel(address) as channel:
+            return bool(await health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest()))
+    except grpc.RpcError:
+        return False
+    finally:
+        await server.stop(None)

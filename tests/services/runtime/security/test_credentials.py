@@ -8,9 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import timedelta
 
-import grpc
 import pytest
-from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 
 from dohwatch.client import Client
 from dohwatch.runtime.security import certificates
@@ -19,10 +17,11 @@ from dohwatch.runtime.security.issuing import RENEW_WITHIN, issue
 from dohwatch.runtime.security.listening import listen
 from dohwatch.runtime.security.redis import connect_redis
 from dohwatch.runtime.security.roles import Identity, Role
-from dohwatch.runtime.security.rpc import Dialer, open_port
+from dohwatch.runtime.security.rpc import Dialer
 from dohwatch.runtime.state import claimed
 from dohwatch_common.errors import InputError
 from tests.services.command import run
+from tests.services.runtime.security.helpers import answers
 
 
 def contents(folder):
@@ -31,20 +30,6 @@ def contents(folder):
 
 def hosts(folder):
     return certificates.hosts_of(read_certificate(folder / "web.crt"))
-
-
-async def answers(serving, dialer):
-    server = grpc.aio.server()
-    health_pb2_grpc.add_HealthServicer_to_server(health.aio.HealthServicer(), server)
-    address = open_port(server, "127.0.0.1", 0, serving)
-    await server.start()
-    try:
-        async with dialer.channel(address) as channel:
-            return bool(await health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest()))
-    except grpc.RpcError:
-        return False
-    finally:
-        await server.stop(None)
 
 
 def test_the_command_makes_private_files_and_secrets_without_the_authority(tmp_path):
@@ -62,9 +47,10 @@ def test_the_command_makes_private_files_and_secrets_without_the_authority(tmp_p
 
 def test_another_run_changes_only_what_is_asked_for_or_missing(tmp_path):
     issue(tmp_path, hosts=["one.example"])
-    before = contents(tmp_path)
+    before = {name: content for name, content in contents(tmp_path).items() if "ca.crt" not in name}
     assert issue(tmp_path) == []
-    assert issue(tmp_path, hosts=["2001:db8::1"]) == [tmp_path / "terminal/web.crt"]
+    written = issue(tmp_path, hosts=["2001:db8::1"])
+    assert [path for path in written if path.name != "ca.crt"] == [tmp_path / "terminal/web.crt"]
     issue(tmp_path, terminals=["site"], edges=["site"], hosts=["site.example"])
     assert {"one.example", "2001:db8::1"} <= hosts(tmp_path / "terminal")
     assert "site.example" in hosts(tmp_path / "terminals/site") - hosts(tmp_path / "terminal")
@@ -105,7 +91,7 @@ def test_an_operators_own_web_certificate_is_left_alone(tmp_path, foreign):
     issue(tmp_path)
     for name in ("web.crt", "web.key"):
         shutil.copy(foreign / "terminal" / name, tmp_path / "terminal")
-    assert issue(tmp_path, hosts=["new.example"]) == []
+    assert {path.name for path in issue(tmp_path, hosts=["new.example"])} <= {"ca.crt"}
 
 
 def test_replacing_keeps_the_names_and_no_secret(tmp_path):
