@@ -110,5 +110,10 @@ FEATURES = [
     _cli("evaluate IN", "flows", EXAMPLES, FEWEST_EXAMPLES),
     _cli("train IN --out OUT --epochs 20 --folds 2", "flows", EXAMPLES, FEWEST_EXAMPLES),
     _cli("train IN --out OUT", "rows", EXAMPLES, FEWEST_EXAMPLES),
-    _cli("federate IN --out OUT --terminals 2 --edges 1 --rounds 10", "flows", EXAMPLES, FEWEST_EXAMPLES),
+    _cli(
+        "federate IN --out OUT --new-budget --terminals 2 --edges 1 --rounds 10",
+        "flows",
+        EXAMPLES,
+        FEWEST_EXAMPLES,
+    ),
 ]

@@ -60,7 +60,7 @@ def budgets(data: Path, work: Path, repeats: int) -> None:
     for name, options in RUNS.items():
         found, began = [], time.monotonic()
         for seed in range(repeats):
-            command = f"federate --terminals 12 --edges 3 --seed {seed} {options}".split()
+            command = f"federate --new-budget --terminals 12 --edges 3 --seed {seed} {options}".split()
             subprocess.run(
                 [SCRIPTS / "dohwatch", *command, training, "--out", work / "out"],
                 check=True,

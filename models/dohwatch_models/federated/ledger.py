@@ -45,6 +45,9 @@ class Spending(Struct, frozen=True):
         return [*history, self]
 
 
+History = tuple[Spending, ...]
+
+
 class _Stored(durable.Versioned):
     history: list[Spending]
 
@@ -59,5 +62,10 @@ class Ledger:
 
     def spend(self, noise: float, sample_rate: float) -> None:
         """Call it before the step's result leaves the process."""
-        self.history = Spending(noise, sample_rate, 1).after(self.history)
+        self.continue_from(Spending(noise, sample_rate, 1).after(self.history))
+
+    def continue_from(self, history: Sequence[Spending]) -> None:
+        """`history` must cost at least as much as the steps that it replaces."""
+        self.history = list(history)
+        self._path.parent.mkdir(0o700, exist_ok=True)
         durable.write(self._path, _Stored(FORMAT, self.history))

@@ -1,6 +1,6 @@
 """Labelled traffic, grouped by connection: the record that the privacy guarantee protects."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -29,14 +29,15 @@ class Labelled:
     answers: NDArray[np.int8]  # [row, output]: 1, 0 or UNKNOWN
     connection: NDArray[np.uint64]
     columns: tuple[str, ...] = ()
-    unit: str = "one connection"  # what rows of equal `connection` are known to be
+    unit: str = "one connection, or one flow that names none"  # what rows of equal `connection` are
+    unnamed: int = 0  # rows, as it was read, that name no connection and so might be slices of one
 
     def __len__(self) -> int:
         return len(self.answers)
 
     def take(self, rows: Ints) -> Self:
         data = self.data.take(rows) if isinstance(self.data, FlowBatch) else self.data[rows]
-        return type(self)(data, self.answers[rows], self.connection[rows], self.columns, self.unit)
+        return replace(self, data=data, answers=self.answers[rows], connection=self.connection[rows])
 
     def flows_for(self, name: str) -> FlowBatch:
         if not isinstance(self.data, FlowBatch):

@@ -19,7 +19,6 @@ from dohwatch_common.errors import InputError
 from dohwatch_models.federated.plan import DEFAULT_DELTA, MOST_SECONDS
 
 MOST_TERMINALS = 256  # each is a process
-_FEW_CONNECTIONS = 1000
 
 
 class Shares(StrEnum):
@@ -69,6 +68,14 @@ def federate(
         Network, Option(envvar="DOHWATCH_NETWORK", help="Which untrained network.")
     ] = Network.TCN,
     state: State = None,
+    new_budget: Annotated[
+        bool,
+        Option(
+            "--new-budget",
+            envvar="DOHWATCH_NEW_BUDGET",
+            help="Spend --epsilon anew on connections that earlier runs used. The budgets add up.",
+        ),
+    ] = False,
     seed: Seed = 0,
     training: RoundOptions,
 ) -> None:
@@ -88,16 +95,21 @@ def federate(
         raise InputError("--network lstm is for DoHLyzer CSV, without --model")
     connections = len(set(labelled.connection.tolist()))
     notice(f"dealing {connections:,} connections, in {len(labelled):,} rows, to {terminals} terminals")
-    if math.isinf(epsilon):
-        notice("with --epsilon inf no noise is added, and nothing is protected")
-    elif connections < _FEW_CONNECTIONS:
-        notice("with so few, the noise will drown most of what they teach")
 
     from dohwatch.cloud import local
+    from dohwatch.cloud.budgeting import FEW_CONNECTIONS
+    from dohwatch.federation.runs import RunLog, log_folder
+    from dohwatch.runtime.state import claimed
     from dohwatch_models.training.federated.networks import write_untrained
 
+    if math.isinf(epsilon):
+        notice("with --epsilon inf no noise is added, and nothing is protected")
+    elif connections < FEW_CONNECTIONS:
+        notice("with so few, the noise will drown most of what they teach")
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(TemporaryDirectory(prefix="dohwatch-")))
+        stack.enter_context(claimed(state, "federate"))
+        runs = RunLog(log_folder(state), state or scratch, new_budget=new_budget)
         start: str | Path = model or DEFAULT_MODEL
         if labelled.columns and not model:
             start = scratch / "untrained"
@@ -108,7 +120,7 @@ def federate(
         owner = deal(labelled, terminals, skewed=shares == Shares.SKEWED, seed=seed)
         federation = federation.split(parts) if parts else federation
         progress = partial(long_progress, "Federating", training.rounds, "round")
-        _summarise(local.run(federation, labelled, owner, out, progress))
+        _summarise(local.run(federation, labelled, owner, runs, out, progress), labelled.unnamed)
     notice(f"wrote the bundle and {local.REPORT_FILE}; use it with --model {out.absolute()}")
 
 
@@ -124,14 +136,25 @@ def _shares(text: str, epsilon: float, training: RoundOptions) -> list[float]:
     return shares
 
 
-def _summarise(report: dict[str, Any]) -> None:
+def _summarise(report: dict[str, Any], unnamed: int) -> None:
     if report["epsilon"] is not None:
         notice(
             f"no terminal spent more than epsilon {report['epsilon']:.3f} at delta {report['delta']:g}: "
             f"{report['steps']} steps at noise {report['noise']:g}, protecting {report['protects']}"
         )
+        pair, lifetime = (
+            math.inf if report[name] is None else report[name]
+            for name in ("pair_epsilon", "lifetime_epsilon")
+        )
+        notice(f"a connection that shares such a record, or is split over two, has epsilon {pair:.3f}")
+        if unnamed:
+            notice(
+                f"{unnamed:,} rows name no connection, so each is a record, even if they are slices of one"
+            )
+        if lifetime > report["epsilon"]:
+            notice(f"with their earlier budgets, these connections have spent epsilon {lifetime:.3f}")
     if earlier := [math.inf if each is None else each for each in report["earlier_epsilons"]]:
-        notice(f"flows that also went into --model have epsilon {sum(earlier):.3f} more than that")
+        notice(f"flows that also went into --model have up to epsilon {sum(earlier):.3f} more than that")
     if not (gate := report["gate"]):
         return
     for question, found in gate["validation"].items():

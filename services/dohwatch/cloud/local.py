@@ -12,13 +12,15 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-import numpy as np
 
 from dohwatch.cloud import members
+from dohwatch.cloud.budgeting import Account, booked, terminal_folder
 from dohwatch.cloud.members import Member
 from dohwatch.cloud.server import serving_cloud
+from dohwatch.federation.checkpoint import Checkpoint
 from dohwatch.federation.coordinator import CloudSettings, Coordinator, starting_bundle
 from dohwatch.federation.publisher import FOREIGN
+from dohwatch.federation.runs import RunLog
 from dohwatch.federation.trainer import TerminalSettings
 from dohwatch.runtime import process
 from dohwatch.runtime.security.roles import Role
@@ -26,7 +28,7 @@ from dohwatch.runtime.security.rpc import Dialer
 from dohwatch_common.errors import InputError
 from dohwatch_models import bundle, manifest
 from dohwatch_models.features import Ints
-from dohwatch_models.federated.ledger import Budget, Ledger, Spending
+from dohwatch_models.federated.ledger import Budget
 from dohwatch_models.federated.records import Labelled, Records
 from dohwatch_models.federated.trainable import Trainable
 from dohwatch_models.training.federated import accounting
@@ -46,9 +48,6 @@ class Federation:
     terminals: int
     budget: Budget  # of each terminal
 
-    def folder_of(self, terminal: int) -> Path:
-        return self.cloud.state / f"terminal-{terminal + 1}"
-
     def split(self, shares: Sequence[float]) -> "Federation":
         """The paper's equation 15: the edges and the cloud add the noise that their shares of ε would buy."""
         plan, own = self.cloud.plan, self.budget
@@ -65,23 +64,40 @@ def run(
     federation: Federation,
     data: Labelled,
     owner: Ints,
+    runs: RunLog,
     out: Path,
     progress: Callable[[], AbstractContextManager[Advance]],
 ) -> dict[str, Any]:
     """`owner` is the terminal of each row. Writes the bundle and its report, and returns the report."""
     cloud, budget = replace(federation.cloud, model=starting_bundle(federation.cloud)), federation.budget
     model, trainable = bundle.load(cloud.model), Trainable.open(cloud.model, cloud.plan.layers)
-    held = [
-        Records.of(data.take(np.flatnonzero(owner == number)), model, trainable)
-        for number in range(federation.terminals)
-    ]
-    if not any(map(len, held)):
-        raise InputError("no flow has the two records that a model needs")
-    noise = accounting.noise_for(budget, cloud.plan.sample_rate, cloud.plan.rounds)
-    if math.isinf(noise):
-        raise InputError(f"epsilon {budget.epsilon:g} cannot pay for {cloud.plan.rounds} rounds")
-    if (spent := _most_spent(federation)[0]) > budget.epsilon:
-        raise InputError(f"{cloud.state} has spent epsilon {spent:.3f} already, more than {budget.epsilon:g}")
+    saved, terminals = Checkpoint.read(cloud.state, trainable), federation.terminals
+    done = saved.rounds if saved else 0
+    with booked(runs, data, cloud.state, terminals, budget, cloud.plan, done) as account:
+        rows = account.rows
+        held = [Records.of(data.take(rows[owner[rows] == at]), model, trainable) for at in range(terminals)]
+        if not any(map(len, held)):
+            raise InputError("no flow has the two records that a model needs")
+        coordinator = _train(cloud, account, held, progress)
+
+    report = _report(federation, coordinator, account, data.unit)
+    # What went into the start was paid for then, perhaps on another machine.
+    report["earlier_epsilons"] = earlier = trainable.manifest.training.get(_EPSILONS, [])
+    described, contents = manifest.read(coordinator.publisher.in_force)
+    training = described.training | {_EPSILONS: [*earlier, report["epsilon"]] if report["steps"] else earlier}
+    manifest.write(
+        out, msgspec.structs.replace(described, name=out.resolve().name, training=training), contents
+    )
+    (out / REPORT_FILE).write_text(json.dumps(report, indent=2) + "\n")
+    return report
+
+
+def _train(
+    cloud: CloudSettings,
+    account: Account,
+    held: Sequence[Records],
+    progress: Callable[[], AbstractContextManager[Advance]],
+) -> Coordinator:
     done: list[Coordinator] = []
 
     async def lead() -> None:
@@ -102,25 +118,14 @@ def run(
     with ExitStack() as stack:
         edges, terminals = [], []
         for number in range(cloud.edges):
-            count = len(range(number, federation.terminals, cloud.edges))
+            count = len(range(number, len(held), cloud.edges))
             edges.append(stack.enter_context(Member(members.edge(f"edge-{number + 1}", count))))
         for number, records in enumerate(held):
-            own = TerminalSettings(
-                "", Dialer(Role.EDGE), cloud.model, federation.folder_of(number), budget, noise
-            )
+            folder = terminal_folder(cloud.state, number)
+            own = TerminalSettings("", Dialer(Role.EDGE), cloud.model, folder, account.budget, account.noise)
             terminals.append(stack.enter_context(Member(members.terminal(own, records))))
         _run_unless_terminated(lead)
-
-    report = _report(federation, done[0], noise, data.unit)
-    # What went into the start was paid for then. On the same flows, the two add up.
-    report["earlier_epsilons"] = earlier = trainable.manifest.training.get(_EPSILONS, [])
-    described, contents = manifest.read(done[0].publisher.in_force)
-    training = described.training | {_EPSILONS: [*earlier, report["epsilon"]] if report["steps"] else earlier}
-    manifest.write(
-        out, msgspec.structs.replace(described, name=out.resolve().name, training=training), contents
-    )
-    (out / REPORT_FILE).write_text(json.dumps(report, indent=2) + "\n")
-    return report
+    return done[0]
 
 
 def _run_unless_terminated(work: Callable[[], Coroutine[Any, Any, None]]) -> None:
@@ -160,21 +165,21 @@ async def until_done(coordinator: Coordinator, others: Sequence[Member], advance
     await coordinator.publish()
 
 
-def _most_spent(federation: Federation) -> tuple[float, Sequence[Spending]]:
-    histories = {tuple(Ledger(federation.folder_of(at)).history) for at in range(federation.terminals)}
-    costs = ((accounting.epsilon_of(history, federation.budget.delta), history) for history in histories)
-    return max(costs, key=lambda cost: cost[0])
-
-
-def _report(federation: Federation, coordinator: Coordinator, noise: float, unit: str) -> dict[str, Any]:
+def _report(federation: Federation, coordinator: Coordinator, account: Account, unit: str) -> dict[str, Any]:
     """Nothing in it comes from the terminals' flows, but through the private updates."""
     cloud, delta, ruling = federation.cloud, federation.budget.delta, coordinator.ruling
-    epsilon, history = _most_spent(federation)
+    history = account.most_spent()
+    epsilon = accounting.epsilon_of(history, delta)
+    epsilons = {
+        "epsilon": epsilon,
+        "pair_epsilon": accounting.pair_epsilon_of(history, delta),
+        "lifetime_epsilon": accounting.epsilon_of(account.most_spent(lifetime=True), delta),
+    }
     return {
         "format": REPORT_FORMAT,
-        "epsilon": epsilon if math.isfinite(epsilon) else None,
+        **{name: value if math.isfinite(value) else None for name, value in epsilons.items()},
         "delta": delta,
-        "noise": min((entry.noise for entry in history), default=noise),
+        "noise": min((entry.noise for entry in history), default=account.noise),
         "sample_rate": max((entry.sample_rate for entry in history), default=cloud.plan.sample_rate),
         "steps": sum(entry.steps for entry in history),
         "ledger": msgspec.to_builtins(history),

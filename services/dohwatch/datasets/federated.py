@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Sequence
+from itertools import pairwise
 
 import msgspec
 import numpy as np
@@ -30,6 +31,16 @@ def read_data(sources: Sequence[Named]) -> Labelled:
     return labelled
 
 
+def fingerprints(data: Labelled) -> NDArray[np.uint64]:
+    """For each row, hashes of its connection and of its values. Either one recognises it in another file."""
+    if isinstance(flows := data.data, FlowBatch):
+        spans = (slice(*ends) for ends in pairwise(flows.offsets.tolist()))
+        values = (flows.sizes[span].tobytes() + flows.times_ms[span].tobytes() for span in spans)
+    else:
+        values = (row.tobytes() for row in flows)
+    return np.column_stack([data.connection, _hashes(values)])
+
+
 def _of_flows(flows: Sequence[LabelledFlow]) -> Labelled:
     answers = [
         (0, UNKNOWN, UNKNOWN)
@@ -37,7 +48,9 @@ def _of_flows(flows: Sequence[LabelledFlow]) -> Labelled:
         else (1, flow.label == "tunnel", flow.protocol == "doh" if flow.protocol else UNKNOWN)
         for flow in flows
     ]
-    return Labelled(FlowBatch.of(flows), np.array(answers, np.int8), _hashes(map(_connection_key, flows)))
+    named = list(map(_connection_key, flows))
+    keys = _hashes(key or (flow.sizes, flow.times_ms) for key, flow in zip(named, flows, strict=True))
+    return Labelled(FlowBatch.of(flows), np.array(answers, np.int8), keys, unnamed=named.count(None))
 
 
 def _connection_key(flow: LabelledFlow) -> object:
@@ -50,7 +63,7 @@ def _connection_key(flow: LabelledFlow) -> object:
         return flow.client_ip, str(flow.client_port), flow.server_ip, flow.server_port
     if (name := flow.position[0]) is not None:
         return flow.source, flow.capture, name
-    return flow.sizes, flow.times_ms
+    return None
 
 
 def _of_sheets(sheets: Sequence[Sheet]) -> Labelled:
@@ -67,11 +80,9 @@ def _of_sheets(sheets: Sequence[Sheet]) -> Labelled:
         for end in zip(ADDRESSES, PORTS, strict=True)
     )
     # DoHLyzer cuts a long connection into rows, and may swap its ends between them.
-    keys = (
-        sorted(pair) if any(port for _, port in pair) else row.tobytes()
-        for row, *pair in zip(values, *ends, strict=True)
-    )
-    labelled = Labelled(values, answers, _hashes(keys), columns, _unit(sheets))
+    named = [sorted(pair) if any(port for _, port in pair) else None for pair in zip(*ends, strict=True)]
+    keys = _hashes(key or row.tobytes() for key, row in zip(named, values, strict=True))
+    labelled = Labelled(values, answers, keys, columns, _unit(sheets), named.count(None))
     return labelled.take(np.flatnonzero(dns != UNKNOWN))
 
 

@@ -88,5 +88,10 @@ class Terminal:
         spent = f"epsilon {accounting.epsilon_of(history, budget.delta):.3f} of {budget.epsilon:g} is spent"
         if self._left:
             log.info("%s; taking part in %d rounds, at noise %g", spent, self._left, self._allowed.noise)
+            if log.isEnabledFor(logging.INFO):
+                pair = accounting.pair_epsilon_of(self._allowed.after(history), budget.delta)
+                log.info(
+                    "a connection that shares a record, or is split over two, will have epsilon %.3f", pair
+                )
         else:
             log.warning("%s, so training stops", spent)

@@ -52,8 +52,10 @@ def test_federate_learns_rows_within_the_budget_and_never_spends_it_twice(tmp_pa
     assert (report["steps"], report["delta"]) == (40, 1e-5)
     spent = by_another_library([Spending(report["noise"], report["sample_rate"], report["steps"])])
     assert 2.9 < spent <= report["epsilon"] <= 3
+    assert 2 * report["epsilon"] < report["pair_epsilon"] < 8
     test = rows(200, seed=1)
-    verdicts = [row["verdict"] for row in rows_of("classify", write_rows(data, test), "--model", out)]
+    unseen = write_rows(tmp_path / "unseen.csv", test)
+    verdicts = [row["verdict"] for row in rows_of("classify", unseen, "--model", out)]
     assert np.mean(verdicts == np.array(["other", "dns", "tunnel"])[test.answers.sum(1)]) > 0.9
 
     again = run(*command, "--rounds", 400, "--out", out)
@@ -63,7 +65,7 @@ def test_federate_learns_rows_within_the_budget_and_never_spends_it_twice(tmp_pa
     assert report["epsilon"] <= 3
     assert report["rounds"] < 45
     assert report["protects"] == "one row"
-    assert "already, more than 1" in run(*command, "--epsilon", 1, "--out", out).stderr
+    assert "have spent their budget in earlier runs" in run("federate", data, "--out", out).stderr
 
 
 def test_federate_takes_few_flows_and_splits_the_budget(flows, tmp_path):

@@ -35,7 +35,9 @@ def read(tmp_path, *texts):
 )
 def test_slices_of_one_connection_are_one_record_across_files(fields, tmp_path):
     lines = [json.dumps({"sizes": [50 + at, -90], "label": "dns", **each}) for at, each in enumerate(fields)]
-    assert numbered(read(tmp_path, *lines).connection.tolist()).tolist() == [0, 0, 1]
+    found = read(tmp_path, *lines)
+    assert numbered(found.connection.tolist()).tolist() == [0, 0, 1]
+    assert found.unnamed == (0 if fields[-1] else 3)
 
 
 def test_rows_are_joined_by_their_ends_which_are_no_inputs(tmp_path):
@@ -47,6 +49,7 @@ def test_rows_are_joined_by_their_ends_which_are_no_inputs(tmp_path):
     )
     assert numbered(found.connection.tolist()).tolist() == [0, 0, 1, 2, 3]
     assert found.unit == "the rows of one pair of ports"
+    assert found.unnamed == 2
     assert found.columns == ("Duration", "FlowBytesSent")
     assert found.answers.tolist() == [[1, 0], [1, 1], [0, 0], [1, -1], [1, -1]]
 
@@ -87,5 +90,6 @@ def test_a_private_trainer_takes_no_label_from_another_connection(tmp_path):
     recorder.add_flows(flows)
     with suppress(TimeoutError):  # it writes what is left when it is stopped
         asyncio.run(asyncio.wait_for(recorder.run(), 0.01))
+    assert from_store(tmp_path, private=True).unnamed == 3
     assert from_store(tmp_path, private=False).answers[:, 0].tolist() == [1, 0, 0]
     assert from_store(tmp_path, private=True).answers.tolist() == [[1, -1, -1], [0, -1, -1]]

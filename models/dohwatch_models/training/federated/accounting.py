@@ -3,11 +3,12 @@
 import math
 import warnings
 from bisect import bisect_left
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
+from functools import lru_cache
 
 from opacus.accountants import PRVAccountant, RDPAccountant
 
-from dohwatch_models.federated.ledger import Budget, Spending
+from dohwatch_models.federated.ledger import Budget, History, Spending
 from dohwatch_models.federated.plan import MOST_NOISE, Plan
 
 # Past this, the PRV accountant's grid takes gigabytes. Rényi's bound is looser, but as true.
@@ -21,6 +22,11 @@ _NEARLY_SPENT = 0.9
 
 def epsilon_of(history: Sequence[Spending], delta: float) -> float:
     """An upper bound."""
+    return _epsilon_of(tuple(history), delta)
+
+
+@lru_cache
+def _epsilon_of(history: History, delta: float) -> float:
     entries = [(each.noise, each.sample_rate, each.steps) for each in history if each.steps]
     if not entries:
         return 0.0
@@ -38,6 +44,29 @@ def epsilon_of(history: Sequence[Spending], delta: float) -> float:
             return max(min(bound, float(exact.get_epsilon(delta, eps_error=error))), 0.0)
         except (RuntimeError, ValueError):  # its grid cannot resolve so small a loss, or so small a δ
             return max(bound, 0.0)
+
+
+def pair_epsilon_of(history: Sequence[Spending], delta: float) -> float:
+    """An upper bound for two records together, and so for any change within one record.
+
+    By group privacy, (ε, δ) for one record gives (2ε, (1 + e^ε)δ) for two.
+    """
+    allowed = epsilon_of(history, delta)
+    while (allowed := 1.25 * allowed) < _LARGEST_FOR_PRV:
+        if (found := epsilon_of(history, delta / (1 + math.exp(allowed)))) <= allowed:
+            return 2 * found
+        allowed = found
+    return math.inf
+
+
+def costliest(histories: Collection[History], delta: float) -> History:
+    return max(histories, key=lambda history: epsilon_of(history, delta))
+
+
+def is_spent(budget: Budget, history: Sequence[Spending]) -> bool:
+    """The last of a budget would buy only useless updates."""
+    finite = math.isfinite(budget.epsilon)
+    return finite and epsilon_of(history, budget.delta) >= _NEARLY_SPENT * budget.epsilon
 
 
 def noise_for(budget: Budget, sample_rate: float, steps: int, history: Sequence[Spending] = ()) -> float:
@@ -91,8 +120,7 @@ def allowance(
     """The steps that a terminal may take in the `left` rounds of a federation, and at what noise."""
     if noise is None and history and history[-1].noise and math.isfinite(budget.epsilon):
         resumed = left < plan.rounds and history[-1].sample_rate == plan.sample_rate
-        # The last of a budget would buy only useless updates.
-        if resumed or epsilon_of(history, budget.delta) >= _NEARLY_SPENT * budget.epsilon:
+        if resumed or is_spent(budget, history):
             noise = history[-1].noise
     if noise is None:  # for the whole federation, or one who joins late would spend all on the last rounds
         noise = noise_for(budget, plan.sample_rate, plan.rounds, history)

@@ -19,7 +19,7 @@ _DNS, _TUNNEL = "corrected to dns", "corrected to tunnel"
 
 _SERVER = "coalesce(server_ip, ''), coalesce(server_port, 0), sni, quic"
 _WITH_BASIS = f"""
-SELECT connections.id, quic, sizes, times_ms, CASE
+SELECT connections.id, community_id IS NULL, quic, sizes, times_ms, CASE
     WHEN correction IS NOT NULL THEN coalesce(
         'corrected to ' || (SELECT label FROM corrections WHERE id = correction), '{UNLABELLED}'
     )
@@ -43,6 +43,7 @@ class LabelledConnections:
     tunnel: Mask
     tunnel_known: Mask  # only an operator says so: tunnels use public resolvers too
     borrowed: Mask  # the label comes from another connection, which so has a part in more than one row
+    unnamed: int  # of these rows, the posted flows that have no Community ID
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -51,7 +52,7 @@ class LabelledConnections:
 def read_labelled(folder: Path) -> LabelledConnections:
     with opened(folder) as database:
         rows = database.execute(f"{_WITH_BASIS} WHERE basis != '{UNLABELLED}' ORDER BY id").fetchall()
-    ids, quic, sizes, times_ms, bases = zip(*rows, strict=True) if rows else [()] * 5
+    ids, unnamed, quic, sizes, times_ms, bases = zip(*rows, strict=True) if rows else [()] * 6
     flows = FlowBatch(
         np.frombuffer(b"".join(sizes), SIZES).astype(np.int32),
         np.frombuffer(b"".join(times_ms), TIMES).astype(np.float64),
@@ -69,6 +70,7 @@ def read_labelled(folder: Path) -> LabelledConnections:
         by(_TUNNEL),
         by(_DNS, _TUNNEL),
         by(BORROWED),
+        sum(unnamed),
     )
 
 

@@ -10,7 +10,7 @@ from dohwatch.federation.sources import STORE_SENSITIVITY
 from dohwatch_common.errors import InputError
 from dohwatch_models.federated.ledger import FILE, Budget, Ledger, Spending
 from dohwatch_models.federated.plan import Plan
-from dohwatch_models.training.federated.accounting import allowance, epsilon_of, noise_for
+from dohwatch_models.training.federated.accounting import allowance, epsilon_of, noise_for, pair_epsilon_of
 
 STORED = Path(__file__).with_name("stored")
 
@@ -42,6 +42,14 @@ def test_twice_the_noise_covers_a_connection_that_pushes_another_out():
     replaced = dp_accounting.NeighboringRelation.REPLACE_ONE
     found = by_another_library([Spending(2.596 * STORE_SENSITIVITY, 0.1, 300)], neighboring_relation=replaced)
     assert 2.5 < found <= epsilon_of([Spending(2.596, 0.1, 300)], 1e-5)
+
+
+def test_the_pair_epsilon_covers_a_connection_that_shares_a_record():
+    history = [Spending(2.596, 0.1, 300)]
+    found = by_another_library(history, neighboring_relation=dp_accounting.NeighboringRelation.REPLACE_ONE)
+    assert found <= pair_epsilon_of(history, 1e-5) < 1.25 * found
+    assert pair_epsilon_of([], 1e-5) == 0
+    assert pair_epsilon_of([Spending(0, 0.1, 1)], 1e-5) == math.inf
 
 
 def test_a_known_value_and_the_extremes():
