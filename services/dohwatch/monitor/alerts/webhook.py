@@ -16,7 +16,10 @@ from dohwatch_common.errors import InputError
 
 VARIABLE = "DOHWATCH_WEBHOOK"  # and no option, since any user can read a command line
 TIMEOUT_S = 10
-_WORTH_RETRYING = (408, 425, 429)
+_BUSY = (408, 425, 429)
+# These are about the URL or its secret, so the alerts wait for a corrected one. 403 is not among them, since
+# web firewalls answer so to a single body, and a name in the traffic could then hold up every later alert.
+_WRONG_URL = (401, 404, 405, 407, 410)
 
 
 def webhook_url(file: Path | None) -> str | None:
@@ -67,7 +70,7 @@ class Webhook:
         if not answer.is_success:
             raise Undelivered(
                 f"it answered {status}",
-                retry=answer.is_server_error or status in _WORTH_RETRYING,
+                retry=not answer.is_client_error or status in _BUSY + _WRONG_URL,
                 pause_s=asked_pause_s(answer.headers, time()),
             )
 

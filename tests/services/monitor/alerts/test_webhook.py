@@ -10,13 +10,13 @@ from tests.services.monitor.alerts.receiver import SECRET, receiver
 from tests.services.monitor.alerts.samples import alert, clients, counts, settled
 
 
-def test_passing_trouble_is_retried_in_order_and_a_refusal_is_counted(delivering, caplog):
-    with receiver(503, 429, 200, 404, 302) as server:
+def test_alerts_outlast_trouble_and_a_wrong_url_in_order_and_a_refused_one_is_counted(delivering, caplog):
+    with receiver(503, 429, 200, 400, 403, 404, 401, 302) as server:
         delivery = delivering(webhook=server.url)
         delivery.send([alert(client=client) for client in range(4)])
         settled(delivery)
     assert (clients(server.bodies), counts(delivery, "webhook")) == ([0, 3], (2, 2, 0))
-    assert "it answered 404; the alert is dropped" in caplog.text
+    assert "it answered 400; the alert is dropped" in caplog.text
 
 
 @pytest.mark.parametrize("asked", ["1", "9" * 400, "Fri, 31 Dec 2100 23:59:59 GMT"], ids=len)
