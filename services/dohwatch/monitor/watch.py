@@ -19,7 +19,7 @@ from dohwatch.inference.slices import record_evidence
 from dohwatch.lists.files import ListFiles
 from dohwatch.monitor.alerts.delivery import Delivery, Receivers
 from dohwatch.monitor.alerts.records import alert_of
-from dohwatch.monitor.alerts.tracker import KEPT_S, AlertTracker
+from dohwatch.monitor.alerts.tracker import AlertTracker
 from dohwatch.monitor.capture import Capture
 from dohwatch.monitor.connections import FLAWS, ConnectionTracker
 from dohwatch.monitor.live_store import LiveStore
@@ -158,7 +158,7 @@ class Watch:
             warnings.check(self.status(), now)
             if now >= tidy_at:
                 tidy_at = now + TIDY_EVERY_S
-                self.alerts.forget(lambda each: each.last_ts < time() - KEPT_S)
+                self.alerts.expire(time())
             if self._lists.current is not self._detector.lists:
                 self._detector.use_lists(self._lists.current)
                 self.store.sanctions = self._lists.current.sanctions()

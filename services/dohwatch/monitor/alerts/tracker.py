@@ -94,6 +94,16 @@ class AlertTracker:
         for tracked in [each for each in (*self._tunnels.values(), *self._others.values()) if unwanted(each)]:
             self._remove(tracked.finding.id)
 
+    def expire(self, now: float) -> None:
+        """Forget what has long been quiet, but no tunnel that nobody has dealt with."""
+
+        def expired(each: TrackedFinding) -> bool:
+            return each.last_ts < now - KEPT_S and (
+                "tunnel" not in each.finding.periods or self.marks.closes(each.finding, now)
+            )
+
+        self.forget(expired)
+
     def may_release(self, now: float) -> bool:
         earned = max(now - self._allowance_at, 0) * self._per_minute / _MINUTE_S
         self._allowance, self._allowance_at = min(self._allowance + earned, self._per_minute), now

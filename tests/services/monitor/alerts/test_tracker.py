@@ -3,7 +3,8 @@ from collections import Counter
 import pytest
 
 from dohwatch.detect.finding import Counted, finding_id
-from dohwatch.monitor.alerts.tracker import AlertTracker
+from dohwatch.detect.marks import FindingMarking, Marks
+from dohwatch.monitor.alerts.tracker import KEPT_S, AlertTracker
 from tests.services.monitor.alerts.samples import NOW, row
 
 QUIET_S = 3600
@@ -121,3 +122,16 @@ def test_the_rest_of_a_connection_after_a_restart_is_not_counted_again_and_keeps
     (pair,) = tracker.ranked()
     assert (pair.connections, pair.verdict == "tunnel") == (1, "tunnel" in verdicts)
     assert pair.severity == ("high" if "tunnel" in verdicts else "low")
+
+
+def test_quiet_findings_expire_but_a_tunnel_only_once_it_is_marked():
+    tracker = AlertTracker(QUIET_S, 100)
+    add(tracker, "dns", client=1)
+    add(tracker, "tunnel", client=2)
+    tracker.expire(NOW + KEPT_S - 1)
+    assert counts(tracker) == {"high": 1, "medium": 1}
+    tracker.expire(NOW + KEPT_S + 1)
+    (tunnel,) = tracker.ranked()
+    tracker.marks = Marks([FindingMarking("handled").own_mark(tunnel, tracker.marks.proxies, NOW + 1)])
+    tracker.expire(NOW + KEPT_S + 1)
+    assert (tunnel.severity, tracker.ranked()) == ("high", [])
