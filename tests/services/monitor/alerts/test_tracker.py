@@ -132,6 +132,6 @@ def test_quiet_findings_expire_but_a_tunnel_only_once_it_is_marked():
     assert counts(tracker) == {"high": 1, "medium": 1}
     tracker.expire(NOW + KEPT_S + 1)
     (tunnel,) = tracker.ranked()
-    tracker.marks = Marks([FindingMarking("handled").own_mark(tunnel, tracker.marks.proxies, NOW + 1)])
+    tracker.marks = Marks([FindingMarking(status="handled").own_mark(tunnel, tracker.marks.proxies, NOW + 1)])
     tracker.expire(NOW + KEPT_S + 1)
     assert (tunnel.severity, tracker.ranked()) == ("high", [])
