@@ -1,7 +1,9 @@
-"""Reads the files of a credentials folder. No message here quotes what a file holds."""
+"""Reads and writes the files of a credentials folder. No message here quotes what a file holds."""
 
+import os
 import re
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 
 from dohwatch_common.errors import InputError
 
@@ -14,6 +16,18 @@ def read(path: Path) -> bytes:
         return path.read_bytes()
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}; `dohwatch credentials` makes this file") from None
+
+
+def write_private(path: Path, content: bytes) -> None:
+    """For its owner only. It appears whole or not at all."""
+    with NamedTemporaryFile(dir=path.parent, prefix=".", delete=False) as file:
+        try:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+            Path(file.name).replace(path)
+        finally:
+            Path(file.name).unlink(missing_ok=True)
 
 
 def read_secret(path: Path) -> str:

@@ -9,7 +9,6 @@ from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime, timedelta
 from hashlib import sha256
 from pathlib import Path
-from tempfile import NamedTemporaryFile
 
 from cryptography import x509
 
@@ -17,7 +16,7 @@ from dohwatch.runtime.security import certificates, roles
 from dohwatch.runtime.security.addresses import LOOPBACK, checked_host
 from dohwatch.runtime.security.certificates import Authority, Key, pem
 from dohwatch.runtime.security.credentials import issued_by, read_certificate, read_key, read_pair
-from dohwatch.runtime.security.files import read_secret
+from dohwatch.runtime.security.files import read_secret, write_private
 from dohwatch.runtime.security.roles import AUTHORITY_FOLDER, CLIENT_FOLDER, MONITOR_FOLDER, Role
 from dohwatch_common.errors import InputError
 
@@ -181,11 +180,7 @@ class _Tree:
         if path.exists() and path.read_bytes() == content:
             return
         path.parent.mkdir(0o700, parents=True, exist_ok=True)
-        with NamedTemporaryFile(dir=path.parent, prefix=".", delete=False) as file:  # for its owner only
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        Path(file.name).replace(path)
+        write_private(path, content)
         self.written.append(path)
 
 
