@@ -8,7 +8,7 @@ from dohwatch_flows.packets import Link
 from tests.flows.wire import ACK, TCP, UDP, Frame, ethernet
 
 LINK_BYTES = {Link.ETHERNET: 14, Link.RAW: 0, Link.LINUX_COOKED: 16}
-SERVER_PORTS = (443, 853, 8443)
+SERVER_PORTS = (53, 443, 853, 8443)
 YEAR_1970_US, YEAR_2099_US = 0, 4_070_908_800 * 10**6
 
 

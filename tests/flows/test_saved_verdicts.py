@@ -1,12 +1,15 @@
 """The lab's traffic gets the same verdicts however it was saved."""
 
 import random
+from functools import partial
 from importlib.resources import files
 
 import pytest
 
 import dohwatch
 from tests.flows import carriers, distortions
+from tests.flows.plain_dns.designs import DOMAIN, QUICK
+from tests.flows.plain_dns.lookups import HOST, asked
 from tests.flows.traffic import quic_connection, tls_connection
 from tests.flows.wire import Frame, merged
 
@@ -16,11 +19,15 @@ DEMO = files("dohwatch") / "demo.pcap.gz"
 def scanned(folder):
     rows = dohwatch.scan(folder, all=True)
     assert not rows.coverage.incomplete
-    return sorted((row.client_ip, row.client_port, row.verdict, row.records) for row in rows)
+    # Plain DNS has a port for each query, and counts a mirrored query twice.
+    return sorted(
+        (row.client_ip, row.verdict, row.domain or "", () if row.domain else (row.client_port, row.records))
+        for row in rows
+    )
 
 
 def made_up(start):
-    """Padded look-ups over QUIC, and a download over TLS 1.2."""
+    """Padded look-ups over QUIC, a download over TLS 1.2, and a tunnel's polls on port 53."""
     chance = random.Random(0)
     asked_ms = [0, *(chance.uniform(0, 9000) for _ in range(19))]
     times_ms = sorted(at + wait for at in asked_ms for wait in (0, 0.3))
@@ -28,6 +35,7 @@ def made_up(start):
     packets = merged(
         quic_connection([170, -510] * 20, times_ms, alpn=["doq"], server=("192.0.2.53", 853), start=start),
         tls_connection(download, sni="www.example", tls13=False, client=("10.0.0.2", 50000), start=start),
+        asked([QUICK["polls in TXT"](chance, number) for number in range(24)], start=start),
     )
     return [Frame(each.ts_us, each.data) for each in packets]
 
@@ -37,7 +45,8 @@ def lab(tmp_path_factory):
     frames = distortions.frames_of(DEMO)
     frames = sorted(frames + made_up(frames[0].ts_us // 10**6 + 2), key=lambda each: each.ts_us)
     verdicts = scanned(carriers.saved(tmp_path_factory.mktemp("clean"), frames))
-    assert {"tunnel", "dns", "other"} <= {verdict for _, _, verdict, _ in verdicts}
+    assert {"tunnel", "dns", "other"} <= {verdict for _, verdict, domain, _ in verdicts if not domain}
+    assert (HOST, "tunnel", DOMAIN, ()) in verdicts
     return frames, verdicts
 
 
@@ -65,3 +74,17 @@ def test_random_combinations_of_every_way_give_the_clean_verdicts(lab, seed, tmp
     frames, verdicts = lab
     ways = saved_at_random(frames, tmp_path, random.Random(f"every way {seed}"))
     assert scanned(tmp_path) == verdicts, ways
+
+
+@pytest.mark.parametrize("skew_us", [-(10**6), -50_000, 10**6])
+def test_public_tunnels_survive_skew_in_one_file_or_two(shared, skew_us, tmp_path):
+    def tunnels(capture):
+        return {row.client_port for row in dohwatch.scan(capture) if row.verdict == "tunnel"}
+
+    captures = sorted(shared.glob("data/captures/doh-tunnel-dataset/*"))
+    assert captures
+    for capture in captures:
+        frames, clean = distortions.frames_of(capture), tunnels(capture)
+        one = carriers.saved(tmp_path / "one", distortions.skewed(frames, skew_us))
+        two = carriers.saved(tmp_path / "two", frames, partial(carriers.halves, skew_us=skew_us))
+        assert min(len(tunnels(each) & clean) for each in (one, two)) >= 0.9 * len(clean) > 0

@@ -12,7 +12,8 @@ DNS_PORT = 53
 HOUR_S = 3600
 DAY_S = 24 * HOUR_S
 MAX_REORDERING_US = 60 * SECOND_US
-MAX_CLOCK_STEP_US = HOUR_S * SECOND_US
+MAX_CLOCK_STEP_US = 7 * DAY_S * SECOND_US
+UNTIMED_STEP_US = SECOND_US // 10  # for each message of a capture whose timestamps are zero
 MAX_CLOCK_S = 1 << 30
 
 
@@ -33,12 +34,12 @@ def begin_event(dns: DnsState, headers: Headers, from_client: bool, ts_us: int) 
 
 @compiled
 def _advance_clock(dns: DnsState, ts_us: int) -> None:
-    control = dns.control
-    step_us = ts_us - control.last_us
+    control, event = dns.control, dns.event
+    step_us = ts_us - control.last_us if ts_us else UNTIMED_STEP_US
     if not -MAX_REORDERING_US < step_us <= 0:
         control.last_us = ts_us
-        control.clock_us += min(max(step_us, 0), MAX_CLOCK_STEP_US)
-        dns.event.now_s = min(control.clock_us // SECOND_US, MAX_CLOCK_S)
+        event.clock_us += min(abs(step_us), MAX_CLOCK_STEP_US)
+        event.now_s = min(event.clock_us // SECOND_US, MAX_CLOCK_S)
 
 
 @compiled

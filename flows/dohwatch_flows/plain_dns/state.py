@@ -124,7 +124,8 @@ class Event(Struct):
     bytes: int
     client_key: int
     connected: bool  # whether the client has connected to an address that this answer gives
-    now_s: int  # on a clock that starts at 0 and never goes back
+    clock_us: int  # on a clock that starts at 0 and never goes back
+    now_s: int  # on the same clock
     exchange_key: int  # the same for a query and its answer
     not_dns: bool
     plain: bool  # nothing in it could score
@@ -138,7 +139,6 @@ class DnsControl(Struct):
     seed: int
     capture_seed: int  # changes with each unrelated capture, so that nothing links the two
     last_us: int
-    clock_us: int
     dnscrypt_seen: bool
     messages: int
     malformed: int

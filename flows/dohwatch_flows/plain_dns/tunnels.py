@@ -26,7 +26,7 @@ class DnsTunnel(DnsTraffic, frozen=True):
     data_down: int
     samples: list[str]  # hostile text, as printable ASCII
     evidence: list[str]
-    sketch: dict[int, float]  # the hashes of a few names, and when each was first asked
+    sketch: dict[int, float]  # the hashes of a few names, and when each was asked (negated: answered)
 
     @property
     def key(self) -> tuple[bytes, int, int, str | bytes]:
@@ -114,12 +114,9 @@ def earliest_clients(tunnels: Iterable[DnsTunnel]) -> list[DnsTunnel]:
     """Without the forwarders and resolvers that only passed on the queries of another client in the list."""
     tunnels = list(tunnels)
     asked_of: defaultdict[tuple[bytes, str], list[DnsTunnel]] = defaultdict(list)
-    asked_at: defaultdict[int, list[float]] = defaultdict(list)
     for each in tunnels:
         if each.client_ip != each.server_ip:
             asked_of[each.server_ip, each.domain].append(each)
-        for name, ts in each.sketch.items():
-            asked_at[name].append(ts)
 
     def was_asked(tunnel: DnsTunnel) -> bool:
         clients = asked_of.get((tunnel.client_ip, tunnel.domain), ())
@@ -129,6 +126,13 @@ def earliest_clients(tunnels: Iterable[DnsTunnel]) -> list[DnsTunnel]:
             for each in clients
         )
 
+    # These go first, or two taps whose clocks differ could drop both a forwarder and its client.
+    tunnels = [each for each in tunnels if not was_asked(each)]
+    asked_at: defaultdict[int, list[float]] = defaultdict(list)
+    for each in tunnels:
+        for name, ts in each.sketch.items():
+            asked_at[name].append(ts)
+
     def repeats_names(tunnel: DnsTunnel) -> bool:
         """A forwarder may ask from another address than the one that it listens on."""
         repeated = sum(
@@ -137,4 +141,4 @@ def earliest_clients(tunnels: Iterable[DnsTunnel]) -> list[DnsTunnel]:
         )
         return 2 * repeated > len(tunnel.sketch)
 
-    return [each for each in tunnels if not (was_asked(each) or repeats_names(each))]
+    return [each for each in tunnels if not repeats_names(each)]

@@ -4,8 +4,8 @@ When a timestamp leaps, the flow's own time goes on from where it was. The next 
 that one was a stray, the clock was set, or the connection really was silent for that long.
 """
 
-from dohwatch_common.native import compiled
-from dohwatch_flows.packets import SECOND_US
+from dohwatch_common.native import Rows, compiled
+from dohwatch_flows.packets import SECOND_US, Packet
 from dohwatch_flows.tracking.blocks import clip_times, is_recognised
 from dohwatch_flows.tracking.skew import forget_delays
 from dohwatch_flows.tracking.state import Control, State, TrackedFlow
@@ -23,6 +23,7 @@ LEAP_PACKETS = 4  # in a row, to believe a flow's new time
 STRAY_PACKETS = 2  # a stray and its copy
 CAPTURE_LEAP_US = 60 * SECOND_US
 CAPTURE_LEAP_SAMPLES = 3
+VOTING_PACKETS = 9
 # A gap between these shows a clock that is fine enough. Tools that sort or copy packets make smaller ones.
 MIN_FINE_GAP_US, MAX_FINE_GAP_US = 100, 5000
 UNTIMED_SHARE = 4  # one packet in this many
@@ -44,6 +45,44 @@ def sample_capture_time(control: Control, ts_us: int) -> None:
     control.leaps = control.leaps + 1 if abs(ts_us - control.now_us) > CAPTURE_LEAP_US else 0
     if control.leaps % CAPTURE_LEAP_SAMPLES == 0:
         control.now_us, control.leaps = ts_us, 0
+
+
+@compiled
+def keep_steady_time(control: Control, packets: Rows[Packet], index: int) -> None:
+    """For what has no flow to keep its time: `control.steady_us` leaps only if the next packets do too."""
+    ts_us, before_us = packets[index].ts_us, control.steady_us
+    if control.has_steady_time and abs(ts_us - before_us) <= CAPTURE_LEAP_US:
+        control.steady_us = ts_us
+        return
+    end = min(index + VOTING_PACKETS, len(packets))
+    after_us = _median_us(packets, index, end)
+    if not control.has_steady_time:
+        control.steady_us = ts_us if abs(ts_us - after_us) < YEAR_US else after_us
+        control.has_steady_time = True
+    elif end - index < VOTING_PACKETS and abs(ts_us - before_us) > YEAR_US:  # too few to outvote strays
+        if control.now_us and abs(ts_us - control.now_us) < YEAR_US:
+            control.steady_us = ts_us
+    elif abs(after_us - ts_us) < abs(after_us - before_us):
+        control.steady_us = ts_us
+
+
+@compiled
+def _median_us(packets: Rows[Packet], first: int, end: int) -> int:
+    median_us = packets[first].ts_us
+    for index in range(first, end):
+        earlier = later = 0
+        for other in range(first, end):
+            earlier += packets[other].ts_us < packets[index].ts_us
+            later += packets[other].ts_us > packets[index].ts_us
+        if 2 * max(earlier, later) <= end - first:
+            median_us = packets[index].ts_us
+            break
+    return median_us
+
+
+@compiled
+def unless_stray_us(control: Control, ts_us: int) -> int:
+    return ts_us if abs(ts_us - control.steady_us) <= CAPTURE_LEAP_US else control.steady_us
 
 
 @compiled

@@ -10,6 +10,7 @@ from dohwatch_flows.decode.walk import first_layer, walk
 from dohwatch_flows.decode.wrappers import forget_carriers, next_packet, take_frame
 from dohwatch_flows.packets import Packet
 from dohwatch_flows.plain_dns.packets import NOT_DNS, add_dns_packet, dns_output_is_full
+from dohwatch_flows.tracking.clock import keep_steady_time, unless_stray_us
 from dohwatch_flows.tracking.following import expire_flow, sweep_one, track
 from dohwatch_flows.tracking.ports import kind_by_port
 from dohwatch_flows.tracking.records import copy_slice, is_recognised, output_is_full
@@ -38,6 +39,7 @@ def add_packets(state: State, data: Bytes, packets: Rows[Packet]) -> int:
         if done == decoded:
             decoded = min(done + DECODED_AHEAD, len(packets))
             _decode(state, data, packets, done, decoded)
+        keep_steady_time(control, packets, done)
         own, buffer = state.decoder.decoded[done % DECODED_AHEAD], data
         if wrappers.ready:
             own = state.decoder.unwrapped
@@ -53,6 +55,7 @@ def add_packets(state: State, data: Bytes, packets: Rows[Packet]) -> int:
 @kernel
 def end_capture(state: State) -> int:
     forget_carriers(state.decoder.wrappers, state.counts)
+    state.control.has_steady_time = False
     return 0
 
 
@@ -103,7 +106,7 @@ def _add_packet(state: State, data: Bytes, decoded: Decoded, ts_us: int) -> None
     while decoded.layer > Layer.PAYLOAD:
         layer = Layer.IP  # just out of a wrapper
         if decoded.layer == Layer.FRAGMENT:
-            index = add_fragment(state.decoder.fragments, data, headers, ts_us)
+            index = add_fragment(state.decoder.fragments, data, headers, unless_stray_us(control, ts_us))
             if index == INCOMPLETE:
                 return
             data, layer = state.decoder.fragments.buffers[index].data[:], Layer.IP_PROTOCOL
@@ -113,7 +116,7 @@ def _add_packet(state: State, data: Bytes, decoded: Decoded, ts_us: int) -> None
         if not take_frame(state.decoder.wrappers, state.counts, data, headers, ts_us):
             count_undecoded(state.counts, headers)
         return
-    kind = add_dns_packet(state.dns, data, headers, ts_us)
+    kind = add_dns_packet(state.dns, data, headers, unless_stray_us(control, ts_us))
     if kind == NOT_DNS:
         if headers.protocol == UDP:
             _look_inside(state, data, headers, decoded.bucket, ts_us)

@@ -272,6 +272,8 @@ class Control(Struct):
     now_us: int  # the capture's time, without strays
     leaps: int  # samples in a row that were far from it
     sampled_us: int  # the timestamp that was last compared with `now_us`
+    steady_us: int  # the latest timestamp that was no stray
+    has_steady_time: bool
     sweep_at: int
     swept: int  # the packet count at the last step
     evict_at: int

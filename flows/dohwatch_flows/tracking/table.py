@@ -7,7 +7,7 @@ from dohwatch_flows.coverage import Kind
 from dohwatch_flows.decode.headers import TCP, Headers
 from dohwatch_flows.plain_dns.packets import find_lookup
 from dohwatch_flows.tracking.blocks import drop_records, is_recognised
-from dohwatch_flows.tracking.clock import last_us, start_clock, stop_clock
+from dohwatch_flows.tracking.clock import last_us, start_clock, stop_clock, unless_stray_us
 from dohwatch_flows.tracking.hello import finish_hello
 from dohwatch_flows.tracking.order import order_records
 from dohwatch_flows.tracking.ports import kind_by_port, sender_is_server
@@ -104,7 +104,7 @@ def open_flow(state: State, bucket: int, headers: Headers, ts_us: int) -> int:
     control.connections += 1
     flow.protocol, flow.kind, flow.client = headers.protocol, kind_by_port(headers), sender_is_server(headers)
     start_clock(control, flow, ts_us)
-    flow.lookup = find_lookup(state.dns, headers, flow.client == 0, ts_us)
+    flow.lookup = find_lookup(state.dns, headers, flow.client == 0, unless_stray_us(control, ts_us))
     flow.vlan, flow.tunnel = headers.vlan, headers.tunnel
     side, peer = flow.sides[0], flow.sides[1]
     side.address_high, side.address_low = headers.source_high, headers.source_low

@@ -104,6 +104,8 @@ def _score_name(state: Scoring, domain: Domain) -> float:
     is_new = first_sight(state.seen, name_key)
     if not is_new and (event.from_client or message.type in HOST_TYPES):
         measure.conventional = False
+        if event.from_client:
+            _date_by_query(state, domain)
         return 0
     measure_name(state, domain.key, is_new)
     if not is_new:
@@ -224,7 +226,17 @@ def _count_name(state: Scoring, domain: Domain) -> None:
         if domain.sketch[index] < domain.sketch[lowest]:
             lowest = index
     if name_hash > domain.sketch[lowest]:
-        domain.sketch[lowest], domain.sketch_us[lowest] = name_hash, state.event.ts_us
+        # Answers pass a forwarder in the opposite order to queries, so their times are negated.
+        ts_us = state.event.ts_us if state.event.from_client else -state.event.ts_us
+        domain.sketch[lowest], domain.sketch_us[lowest] = name_hash, ts_us
+
+
+@compiled
+def _date_by_query(state: Scoring, domain: Domain) -> None:
+    """For a name whose answer was stored first."""
+    for index in range(SKETCH_NAMES):
+        if domain.sketch[index] == state.split.name_hash & HASH_MASK and domain.sketch_us[index] < 0:
+            domain.sketch_us[index] = state.event.ts_us
 
 
 @compiled

@@ -34,7 +34,7 @@ def claim_domain(state: Scoring, key: int) -> tuple[int, bool]:
     domain = state.domains[row]
     if is_new:
         start_traffic(domain.traffic, state.event)
-        domain.key, domain.scored_us = key, state.event.ts_us
+        domain.key, domain.scored_us = key, state.event.clock_us
         domain.not_dns = domain.confirmed = domain.spread = False
         domain.name.size = domain.scored_messages = domain.suspected_us = 0
         domain.last_addresses[0] = domain.last_addresses[1] = 0
@@ -61,8 +61,8 @@ def _level(domain: Domain) -> float:
 
 @compiled
 def _add(state: Scoring, domain: Domain, burst: float, hour: float, day: float) -> None:
-    elapsed_us, points = abs(state.event.ts_us - domain.scored_us), (burst, hour, day)
-    domain.scored_us = state.event.ts_us
+    elapsed_us, points = state.event.clock_us - domain.scored_us, (burst, hour, day)
+    domain.scored_us = state.event.clock_us
     for scale in range(TIME_SCALES):
         domain.scores[scale] = domain.scores[scale] * exp(-elapsed_us * FADE_PER_US[scale]) + points[scale]
     keep_s = int(min(domain.scores[HOUR] * KEEP_S_PER_POINT, DAY_S))
