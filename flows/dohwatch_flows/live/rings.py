@@ -13,7 +13,14 @@ from numpy.typing import NDArray
 
 from dohwatch_common.native import Bytes, Rows, compiled, kernel, prepare
 from dohwatch_common.native.octets import copy, fill, le16, le32, u8
+from dohwatch_flows.live import translation
 from dohwatch_flows.live.sockets import BLOCK_BYTES, RETIRE_MS, VLAN_TAG_BYTES
+from dohwatch_flows.live.translation import (
+    COOKED_BYTES,
+    COOKED_DEVICE_TYPE,
+    COOKED_INTERFACE,
+    COOKED_PACKET_TYPE,
+)
 from dohwatch_flows.packets import PACKET, SECOND_US, Link, Packet
 
 # How long a packet may wait in a block that the kernel is still filling.
@@ -24,9 +31,9 @@ _MOST_PACKETS = BLOCK_BYTES // 64
 # Offsets in `tpacket_block_desc`, and in `tpacket3_hdr` with the `sockaddr_ll` that follows it.
 _BLOCK_STATUS, _BLOCK_PACKETS, _BLOCK_FIRST = 8, 12, 16
 _SECONDS, _NANOSECONDS, _CAPTURED, _LENGTH, _STATUS, _START = 4, 8, 12, 16, 20, 24
-_VLAN_ID, _VLAN_TYPE, _PROTOCOL, _DEVICE_TYPE = 32, 36, 50, 56
+_VLAN_ID, _VLAN_TYPE, _PROTOCOL, _INTERFACE, _DEVICE_TYPE, _PACKET_TYPE = 32, 36, 50, 52, 56, 58
 _KERNELS, _OURS, _VLAN_VALID = 0, 1, 1 << 4
-_ADDRESSES_BYTES, _COOKED_BYTES, _COOKED_DEVICE_TYPE = 12, 20, 8
+_ADDRESSES_BYTES = 12
 _MAP_FIXED = 0x10
 
 
@@ -41,11 +48,14 @@ def _restore_tag(memory: Bytes, header: int, start: int) -> None:
 @compiled
 def _write_cooked_header(memory: Bytes, header: int, start: int) -> None:
     """The kernel leaves this room as it was, so it holds bytes of the ring's earlier packets."""
-    fill(memory, start, _COOKED_BYTES, 0)
+    fill(memory, start, COOKED_BYTES, 0)
     copy(memory, start, memory, header + _PROTOCOL, 2)
-    device = start + _COOKED_DEVICE_TYPE
+    device = start + COOKED_DEVICE_TYPE
     memory[device] = u8(memory, header + _DEVICE_TYPE + 1)
     memory[device + 1] = u8(memory, header + _DEVICE_TYPE)
+    for byte in range(4):
+        memory[start + COOKED_INTERFACE + byte] = u8(memory, header + _INTERFACE + 3 - byte)
+    memory[start + COOKED_PACKET_TYPE] = u8(memory, header + _PACKET_TYPE)
 
 
 @kernel
@@ -57,7 +67,7 @@ def _index_block(memory: Bytes, block: int, ethernet: int, packets: Rows[Packet]
         start, added = header + le16(memory, header + _START), 0
         packet.link = Link.ETHERNET.value if ethernet else Link.LINUX_COOKED_V2.value
         if not ethernet:
-            added = _COOKED_BYTES
+            added = COOKED_BYTES
             _write_cooked_header(memory, header, start - added)
         elif le32(memory, header + _STATUS) & _VLAN_VALID:
             added = VLAN_TAG_BYTES
@@ -73,7 +83,7 @@ def _index_block(memory: Bytes, block: int, ethernet: int, packets: Rows[Packet]
 
 
 def prepare_kernels() -> None:
-    prepare(_index_block)
+    prepare(_index_block, translation)
 
 
 class _Ring:
@@ -81,6 +91,7 @@ class _Ring:
         self._memory, self._start, self._ethernet = memory, start, ethernet
         self._statuses = memory[start + _BLOCK_STATUS : start + size].view(np.uint32)[:: BLOCK_BYTES // 4]
         self._scratch = np.empty(_MOST_PACKETS, PACKET)
+        self._filter = None if ethernet else translation.TranslationFilter()
         self._oldest = 0
         self._held: deque[NDArray[np.void]] = deque()  # the unread packets of each block from that one on
         self._newest_us = 0
@@ -100,9 +111,12 @@ class _Ring:
             count = _index_block(
                 self._memory, self._start + block * BLOCK_BYTES, self._ethernet, self._scratch
             )
-            self._held.append(self._scratch[:count].copy())
+            packets = self._scratch[:count]
             if count:
-                self._newest_us = int(self._scratch["ts_us"][:count].max())
+                self._newest_us = int(packets["ts_us"].max())
+            self._held.append(
+                (self._filter.originals(self._memory, packets) if self._filter else packets).copy()
+            )
         return self._newest_us
 
     def take(self, until_us: int, now_us: int) -> Iterator[NDArray[np.void]]:

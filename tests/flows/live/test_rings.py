@@ -121,7 +121,9 @@ def test_any_reads_nothing_of_what_a_ring_held_before(tap):
     assert [(each.sizes, each.names.sni, each.flags) for each in watching.connections()] == [
         (SIZES, "a.example", 0)
     ]
-    assert {frame[2:20] for frame in watching.frames} == {bytes(6) + b"\0\x01" + bytes(10)}  # Ethernet
+    assert {frame[2:4] + frame[8:10] + frame[11:20] for frame in watching.frames} == {
+        b"\0\0\0\x01" + bytes(9)
+    }
 
 
 @pytest.mark.parametrize("name", [WATCHED, "any"])
