@@ -55,9 +55,7 @@ class ScanOptions(Struct, forbid_unknown_fields=True):
 
     all: Annotated[bool, Meta(description="For a capture: also list `other` and `undecided` rows.")] = False
     names: Annotated[bool, Meta(description="For a capture: count names and ports as evidence.")] = True
-    samples: Annotated[bool, Meta(description="For a capture: add each row's first records, for plots.")] = (
-        False
-    )
+    samples: Annotated[bool, Meta(description="For a capture: add a sample of records, for plots.")] = False
     grouped: Annotated[bool, Meta(description="For a capture: answer with findings by host and server.")] = (
         False
     )

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from dohwatch.detect.report import Report, ScanCoverage
 from dohwatch.detect.result import FOUND, Basis, Connection, Protocol, Transport, Verdict
-from dohwatch.detect.sample import records_of
+from dohwatch.detect.sample import records_behind, records_of
 
 Severity = Literal["high", "medium", "low"]
 SEVERITIES: tuple[Severity, ...] = get_args(Severity)
@@ -90,6 +90,8 @@ class FindingRow(Struct, kw_only=True, gc=False):
     names: list[str]
     transports: list[Transport]
     timeline: list[Period]
+    records: int = 0  # of the example connection, of which `sizes` may hold only some
+    suspected: bool = False
     status: Status = "open"
     note: str = ""
     until: float | None = None  # when its mark expires
@@ -192,6 +194,7 @@ class Finding(Struct, gc=False):
             last_ts=period.last_ts,
             sizes=sizes,
             times_ms=times_ms,
+            records=records_behind(example.sample or b""),
             alert_id=self.id if self.verdict in FOUND else None,
             names=self.names,
             transports=self.transports,
@@ -203,7 +206,7 @@ class Finding(Struct, gc=False):
 _FROM_EXAMPLE = (
     *("verdict", "protocol", "client_ip", "server_ip", "server_port", "transport", "sni", "target", "domain"),
     *("looked_up", "vlan", "listed", "allowed", "reason", "evidence", "basis", "p_dns", "p_tunnel"),
-    "community_id",
+    *("community_id", "suspected"),
 )
 
 

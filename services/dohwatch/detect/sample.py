@@ -1,24 +1,100 @@
-"""A few records of a connection, packed small enough to keep for every finding and plot."""
+"""A few records from the whole course of a connection, packed small enough to keep for every finding.
+
+A sample is pairs of little-endian int32: a record's size, and whole ms since the first record. A short
+connection has all its records there. A longer one has runs of consecutive records, so that queries stay
+beside their answers, and the pairs are then followed by each run's position in the connection.
+"""
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
+
+from dohwatch_flows.batch import FlowBatch
 
 SAMPLE_RECORDS = 64
+RUN_RECORDS = 8
 
-_RECORD = np.dtype([("size", "<i4"), ("ms", "<i4")])
-_LATEST_MS = np.iinfo(np.int32).max
+_RUNS = SAMPLE_RECORDS // RUN_RECORDS
+_WITHIN_RUN = np.arange(RUN_RECORDS)
+_INT = np.dtype("<i4")
+_LARGEST = np.iinfo(np.int32).max
+
+Integers = NDArray[np.int64]
 
 
 def sample_of(sizes: ArrayLike, times_ms: ArrayLike) -> bytes:
-    """The first records, as pairs of little-endian int32: the size, and whole ms since the first record."""
-    own_sizes, times = np.asarray(sizes)[:SAMPLE_RECORDS], np.asarray(times_ms)[:SAMPLE_RECORDS]
-    packed = np.empty(len(own_sizes), _RECORD)
-    packed["size"] = own_sizes
-    packed["ms"] = np.nan_to_num(times - times[:1]).clip(0, _LATEST_MS)  # an untimed flow has NaN
-    return packed.tobytes()
+    times = np.asarray(times_ms)
+    pairs = np.empty((len(times), 2), np.int64)
+    pairs[:, 0] = sizes
+    pairs[:, 1] = np.nan_to_num(times - times[:1]).clip(0, _LARGEST)  # an untimed flow has NaN
+    if len(pairs) <= SAMPLE_RECORDS:
+        return _packed(pairs)
+    starts = np.arange(_RUNS) * (len(pairs) - RUN_RECORDS) // (_RUNS - 1)
+    return _packed(pairs[_whole_runs(starts)], starts)
+
+
+def sample_at(flows: FlowBatch, row: int) -> bytes:
+    own = slice(flows.offsets[row], flows.offsets[row + 1])
+    return sample_of(flows.sizes[own], flows.times_ms[own])
+
+
+def join_samples(earlier: bytes | None, later: bytes | None) -> bytes | None:
+    """The sample of two consecutive slices, or of all slices so far and the next.
+
+    A slice counts time from its own first record, so the one pause between two slices is lost.
+    """
+    if not (earlier and later):
+        return earlier or later
+    (first, first_positions), (second, second_positions) = _unpacked(earlier), _unpacked(later)
+    second[:, 1] += first[:, 1].max()
+    pairs = np.concatenate([first, second])
+    if len(pairs) <= SAMPLE_RECORDS:
+        return _packed(pairs)
+    positions = np.concatenate([first_positions, second_positions + first_positions[-1] + 1])
+    runs = _spread_runs(positions.tolist())
+    return _packed(pairs[_whole_runs(runs)], positions[runs])
 
 
 def records_of(sample: bytes) -> tuple[list[int], list[int]]:
     """Sizes, and times in ms."""
-    packed = np.frombuffer(sample, _RECORD)
-    return packed["size"].tolist(), packed["ms"].tolist()
+    pairs = np.frombuffer(sample, _INT)[: 2 * SAMPLE_RECORDS]
+    return pairs[::2].tolist(), pairs[1::2].tolist()
+
+
+def records_behind(sample: bytes) -> int:
+    """How many records the sample stands for."""
+    return int(_unpacked(sample)[1][-1]) + 1 if sample else 0
+
+
+def _spread_runs(positions: list[int]) -> Integers:
+    """Where in `positions` the runs start that are to be kept: the first, the last, and an even spread."""
+    runs, at, last = [], 0, len(positions) - RUN_RECORDS
+    while at + RUN_RECORDS <= last:
+        if positions[at + RUN_RECORDS - 1] - positions[at] == RUN_RECORDS - 1:
+            runs.append(at)
+            at += RUN_RECORDS
+        else:
+            at += 1
+    runs.append(last)
+    while len(runs) > _RUNS:  # drop the one that leaves the smallest gap
+        del runs[min(range(1, len(runs) - 1), key=lambda n: positions[runs[n + 1]] - positions[runs[n - 1]])]
+    return np.array(runs)
+
+
+def _whole_runs(starts: Integers) -> Integers:
+    return (starts[:, None] + _WITHIN_RUN).ravel()
+
+
+def _packed(pairs: Integers, starts: ArrayLike = ()) -> bytes:
+    return (
+        np.concatenate([pairs.ravel(), np.asarray(starts, np.int64)])
+        .clip(max=_LARGEST)
+        .astype(_INT)
+        .tobytes()
+    )
+
+
+def _unpacked(sample: bytes) -> tuple[Integers, Integers]:
+    """The pairs, and each one's position in the connection."""
+    numbers = np.frombuffer(sample, _INT).astype(np.int64)
+    pairs, starts = numbers[: 2 * SAMPLE_RECORDS].reshape(-1, 2), numbers[2 * SAMPLE_RECORDS :]
+    return pairs, _whole_runs(starts) if len(starts) else np.arange(len(pairs))

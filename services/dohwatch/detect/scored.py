@@ -10,6 +10,7 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from dohwatch.detect.result import VLAN_BITS
+from dohwatch.detect.sample import join_samples
 from dohwatch_flows.slices import Names, Slices
 from dohwatch_models.assessment import set_totals, tallies_of
 from dohwatch_models.card import ModelCard
@@ -110,8 +111,7 @@ class ScoredConnections:
         if earlier:
             self.evidence[row] = scores = joined(earlier.scores, scores)
             self.tallies[row] += earlier.tally
-            if scores.tunnel <= earlier.scores.tunnel:  # the sample shows the slice most like a tunnel
-                self.samples[row] = earlier.sample or self.samples[row]
+            self.samples[row] = join_samples(earlier.sample, self.samples[row])
         return EarlierSlices(scores, self.tallies[row].copy(), self.samples[row])
 
     def only(self, row: int) -> Self:

@@ -1,11 +1,10 @@
 """Scores the meter's slices and joins them into connections, for scans, live capture and evaluation."""
 
 from collections.abc import Callable, Iterable, Iterator
-from itertools import pairwise
 
 import numpy as np
 
-from dohwatch.detect.sample import sample_of
+from dohwatch.detect.sample import sample_at
 from dohwatch.detect.scored import EarlierSlices, ScoredConnections
 from dohwatch_flows.slices import Slices
 from dohwatch_models.card import ModelCard
@@ -40,8 +39,7 @@ def whole(
     for slices, evidence in batches:
         rows, facts, flows = ScoredConnections.of(slices, evidence, model), slices.facts, slices.flows
         if samples:
-            spans = pairwise(flows.offsets.tolist())
-            rows.samples[:] = (sample_of(flows.sizes[a:b], flows.times_ms[a:b]) for a, b in spans)
+            rows.samples[:] = (sample_at(flows, at) for at in range(len(rows)))
         parts = np.flatnonzero((facts["slice"] > 0) | ~facts["last"])
         for at, (connection, last) in zip(
             parts.tolist(), facts[["connection", "last"]][parts].tolist(), strict=True

@@ -9,7 +9,7 @@ from msgspec import Struct
 from dohwatch.detect.detector import Detector
 from dohwatch.detect.finding import Counted
 from dohwatch.detect.result import FOUND, Connection, Verdict
-from dohwatch.detect.sample import SAMPLE_RECORDS, sample_of
+from dohwatch.detect.sample import join_samples, sample_at
 from dohwatch.detect.scored import EarlierSlices, Mask, ScoredConnections
 from dohwatch.detect.verdicts import SUSPICION
 from dohwatch.monitor.alerts.tracker import AlertTracker
@@ -67,6 +67,9 @@ class ConnectionTracker:
         """`evidence` is that of each slice alone. An `unfilled` slice will be replaced by a longer one."""
         rows = ScoredConnections.of(slices, evidence, self.detector.rule.model)
         numbers, flows = slices.facts["connection"].tolist(), slices.flows
+        filled = ~(unfilled | slices.facts["last"])  # few, and their records do not come again
+        for at in np.flatnonzero(filled).tolist():
+            rows.samples[at] = sample_at(flows, at)
         self._follow(rows, unfilled)
         may_find = self.detector.may_find(rows).tolist()
         changed, outdated = [], []
@@ -76,12 +79,8 @@ class ConnectionTracker:
             candidate = state.candidate if state else None
             if not (candidate or may_find[at]):
                 continue
-            end = flows.offsets[at + 1]
-            latest = slice(max(flows.offsets[at], end - SAMPLE_RECORDS), end)
-            if end > flows.offsets[at] or not candidate:
-                rows.samples[at] = sample_of(flows.sizes[latest], flows.times_ms[latest])
-            else:
-                rows.samples[at] = candidate.row.samples[0]
+            if not filled[at]:
+                rows.samples[at] = join_samples(rows.samples[at], sample_at(flows, at))
             if candidate:
                 outdated.append(candidate.row)
                 candidate.row = rows.only(at)

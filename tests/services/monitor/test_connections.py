@@ -7,7 +7,6 @@ import pytest
 
 from dohwatch.detect.allow import AllowList
 from dohwatch.detect.matching import Selector
-from dohwatch.detect.sample import records_of
 from dohwatch.monitor.connections import CONFIRM_AFTER_S
 from dohwatch_common.errors import InputError
 from dohwatch_flows.slices import Flag
@@ -75,7 +74,9 @@ def test_a_slow_tunnel_that_starts_late_escalates_while_the_connection_is_open()
     assert said(follower) == [("new", "dns"), ("escalated", "tunnel")]
     (pair,) = follower.findings.ranked()
     assert (pair.connections, pair.example.records, follower.tracker.pooled) == (1, 640, 1)
-    assert TUNNEL[0] in records_of(pair.example.sample)[0]
+    row = pair.row()
+    assert (row.records, row.sizes[:2], row.sizes[-2:]) == (640, DNS, TUNNEL)
+    assert row.times_ms[-1] == pytest.approx(times[-1], abs=20)
 
 
 def test_a_connection_that_only_began_like_dns_is_taken_back_when_it_ends():

@@ -8,7 +8,7 @@ from itertools import islice
 
 import pytest
 
-from dohwatch.detect.sample import SAMPLE_RECORDS, records_of
+from dohwatch.detect.sample import records_behind, records_of
 from dohwatch.inference.classifier import Classifier
 from dohwatch.scanning.captures import Scan
 from dohwatch_flows.flow import Flow
@@ -220,13 +220,14 @@ def test_neither_threads_nor_batches_nor_listing_fewer_rows_changes_an_answer(mo
     assert fewer.results == [row for row in expected.results if row.verdict in ("dns", "tunnel")]
 
 
-def test_a_sample_shows_the_slice_that_is_most_like_a_tunnel(model):
-    sizes, times = lookups(128)
-    (iodine,) = (flow for flow in rows_of("flows", DEMO) if flow["sni"] == "doh.resolver.example")
-    late_times = [times[-1] + 1 + time for time in iodine["times_ms"]]
-    capture = io.BytesIO(pcap(tls_connection(sizes + iodine["sizes"], times + late_times)))
+def test_a_sample_spans_all_of_a_connections_slices(model):
+    sizes = [80 + n if n % 2 == 0 else -200 - n for n in range(600)]
+    times = [10 * n + 20_000 * (n >= 300) for n in range(600)]
+    capture = io.BytesIO(pcap(tls_connection(sizes, times, sni="dns.google", closes=False)))
     (row,) = Scan(model, samples=True).read_file(capture).rows()
-    assert records_of(row.sample)[0] == iodine["sizes"][:SAMPLE_RECORDS]
+    shown, shown_times = records_of(row.sample)
+    assert (records_behind(row.sample), shown[0], shown[-1]) == (600, sizes[0], sizes[-1])
+    assert shown_times == pytest.approx([times[sizes.index(size)] for size in shown], abs=20)
 
 
 def test_users_can_add_resolver_names(tmp_path):
