@@ -1,10 +1,11 @@
 """The agent's HTTP interface: FastAPI for health, metrics and docs, and /classify beside it."""
 
 from importlib.metadata import version
+from importlib.resources import files
 from typing import Any
 
 import msgspec
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, HTTPException, Request, Response
 from fastapi.responses import JSONResponse
 from fastapi_offline import FastAPIOffline
 from prometheus_client import CollectorRegistry
@@ -16,9 +17,11 @@ from dohwatch.detect.finding import Summary
 from dohwatch.detect.report import Report
 from dohwatch.inference.engine import Engine
 from dohwatch.runtime.monitoring import metrics_page
-from dohwatch.runtime.security.guard import ANONYMOUS
+from dohwatch.runtime.security.guard import ANONYMOUS, PAGE_PATH
 from dohwatch.web.classify import PATH, ClassifyEndpoint
-from dohwatch.web.findings import SCHEMAS
+from dohwatch.web.findings import PRIVATE, SCHEMAS
+from dohwatch.web.report import report_html
+from dohwatch.web.sign_in import session_router, sign_in_form
 
 # The start of Chromium's DoH connection in the demo capture.
 EXAMPLE = {
@@ -31,6 +34,7 @@ EXAMPLE = {
     ],
     "deadline_ms": 500,
 }
+_DEMO = "demo.pcap.gz"
 _REFUSALS = {
     "401": "Off loopback: the key is missing or wrong.",
     "403": "The request came from a page of another web site.",
@@ -72,12 +76,32 @@ def create_app(
         """In Prometheus's text format."""
         return metrics_page(registry)
 
+    @api.delete(
+        "/scans/{scan_id}", status_code=204, responses={404: {"description": "No such scan is running."}}
+    )
+    async def cancel_scan(scan_id: str) -> None:
+        """Stop scanning the capture that was posted with this `Scan-Id` header, and answer it with 400."""
+        if not classify.cancel(scan_id):
+            raise HTTPException(404, "no scan with this id is running")
+
+    @api.get(f"/{_DEMO}", include_in_schema=False)
+    def demo_capture() -> Response:
+        return Response((files("dohwatch") / _DEMO).read_bytes(), media_type="application/gzip")
+
+    @api.get("/blank-report", include_in_schema=False)
+    def blank_report() -> Response:
+        return Response(report_html([], None), media_type="text/plain", headers=PRIVATE)
+
+    api.include_router(session_router())
     api.include_router(page)
     _describe_classify(api.openapi())
+    form = sign_in_form()
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
         if scope["path"] == PATH and scope["method"] == "POST":
             await classify(scope, receive, send)
+        elif scope["path"] == PAGE_PATH and ANONYMOUS in scope:
+            await form(scope, receive, send)
         else:
             await api(scope, receive, send)
 

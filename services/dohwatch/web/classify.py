@@ -6,18 +6,19 @@ from collections.abc import AsyncGenerator, Awaitable
 from contextlib import aclosing
 from math import ceil
 from tempfile import TemporaryFile
+from threading import Event
 from time import monotonic
 from typing import NamedTuple
 
 import msgspec
-from starlette.datastructures import QueryParams
+from starlette.datastructures import Headers, QueryParams
 from starlette.types import Message, Receive, Scope, Send
 
 from dohwatch.detect.finding import Summary, summarise
 from dohwatch.detect.report import Report
 from dohwatch.detect.result import Result
 from dohwatch.inference.engine import Engine, Overloaded
-from dohwatch.scanning.posted import CaptureScanner
+from dohwatch.scanning.posted import Cancelled, CaptureScanner
 from dohwatch.schema import (
     CAPTURE_TYPE,
     MAX_CAPTURE_BYTES,
@@ -60,7 +61,14 @@ class ClassifyEndpoint:
         self._engine, self._scan = engine, scan
         self._metrics = metrics
         self._held_bytes = 0
-        self._captures = 0
+        self._captures: dict[Event, str | None] = {}  # what cancels each, and the id that its sender gave it
+
+    def cancel(self, scan_id: str) -> bool:
+        """Whether there was such a scan."""
+        cancels = [cancel for cancel, given in self._captures.items() if given == scan_id]
+        for cancel in cancels:
+            cancel.set()
+        return bool(cancels)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         started = monotonic()
@@ -105,19 +113,21 @@ class ClassifyEndpoint:
             options = msgspec.convert(dict(QueryParams(scope["query_string"])), ScanOptions, strict=False)
         except msgspec.ValidationError as error:
             raise InputError(f"query: {error}") from None
-        if self._captures == MAX_CAPTURES:
+        if len(self._captures) == MAX_CAPTURES:
             raise Overloaded(f"{MAX_CAPTURES} captures are being scanned already", 1)
-        self._captures += 1
+        cancel = Event()
+        self._captures[cancel] = Headers(scope=scope).get("scan-id")
         try:
             with TemporaryFile() as file:
                 async with aclosing(_chunks(scope, first, receive, MAX_CAPTURE_BYTES, "capture")) as chunks:
                     async for chunk in chunks:
                         file.write(chunk)
                 file.seek(0)
-                report = await self._scan(file, options)
+                report = await self._scan(file, options, cancel)
             return await asyncio.to_thread(summarise, report) if options.grouped else report
         finally:
-            self._captures -= 1
+            cancel.set()  # if the agent is stopping, the scan's thread is still at work
+            del self._captures[cancel]
 
 
 def _is_capture(scope: Scope, start: bytes) -> bool:
@@ -133,7 +143,7 @@ def _refusal(error: Exception) -> _Answer:
     problem = Problem(str(error))
     if isinstance(error, InputError):
         return _answer(413 if isinstance(error, TooLarge) else 422, problem)
-    if isinstance(error, _Abandoned):
+    if isinstance(error, _Abandoned | Cancelled):
         return _answer(400, problem)
     if isinstance(error, Overloaded):
         return _answer(429, problem, (b"retry-after", b"%d" % ceil(error.retry_s)))

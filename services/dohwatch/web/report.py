@@ -12,7 +12,7 @@ from typing import Self
 from msgspec import UNSET
 from msgspec.structs import replace
 
-from dohwatch.detect.finding import Findings
+from dohwatch.detect.finding import Findings, Summary
 from dohwatch.detect.report import ScanCoverage
 from dohwatch.detect.result import Connection
 from dohwatch.web.document import report_page
@@ -51,18 +51,23 @@ class ReportFile:
             yield replace(row, sample=UNSET)
 
     def write(self, coverage: ScanCoverage) -> None:
-        contents = {
-            "format": FORMAT_VERSION,
-            "dohwatch": version("dohwatch"),
-            "written": time.time(),
-            "sources": self._sources,
-            "summary": self._findings.summary(coverage),
-        }
         draft = Path(self._drafts.name, "draft")
-        draft.write_bytes(report_page(contents).html)
+        draft.write_bytes(report_html(self._sources, self._findings.summary(coverage)))
         if self._path.exists():  # a report that was private stays so
             shutil.copymode(self._path, draft)
         draft.replace(self._path)
+
+
+def report_html(sources: list[str], summary: Summary | None) -> bytes:
+    """Without a summary it is a blank report, which the agent's page fills in with a scan that it shows."""
+    contents = {
+        "format": FORMAT_VERSION,
+        "dohwatch": version("dohwatch"),
+        "written": time.time(),
+        "sources": sources,
+        "summary": summary,
+    }
+    return report_page(contents).html
 
 
 def _is_page(path: Path) -> bool:

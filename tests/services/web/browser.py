@@ -7,11 +7,14 @@ from importlib.resources import files
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from dohwatch.scanning.captures import Scan
+from dohwatch.web.report import ReportFile
+from dohwatch_models.bundle import load
 from tests.flows.traffic import tls_connection
 from tests.flows.wire import merged, pcap
 
 DEMO = files("dohwatch") / "demo.pcap.gz"
-PATIENCE_MS = 60_000
+PATIENCE_MS = 25_000
 HOSTILE_NAMES = [
     "</script><script>window.ran=1</script>",
     "<img/src/onerror=window.ran=1>",
@@ -43,23 +46,54 @@ def opened(browser, url, **options):
     page.on("pageerror", problems.append)
     # Chromium logs each refusal by the agent too, which some tests bring about.
     page.on("console", lambda line: line.text.startswith("Failed to load") or problems.append(line.text))
-    page.on("request", lambda request: request.url.startswith(url) or problems.append(request.url))
+    page.on("request", lambda request: request.url.startswith((url, "blob:")) or problems.append(request.url))
     page.goto(url)
     try:
         yield page
         assert page.evaluate("window.ran") is None
     finally:
         context.close()
-    assert problems == []
+    assert problems == [], problems
 
 
 def hostile_capture():
     """On DoT's port, so that each connection is a finding whatever the model thinks."""
     connections = (
-        tls_connection([80, -120] * 2, sni=name, client=("10.0.0.1", 40000 + n), server=("192.0.2.1", 853))
-        for n, name in enumerate(HOSTILE_NAMES)
+        tls_connection([80, -120] * 2, sni=name, client=("10.0.0.1", 40000), server=(f"192.0.2.{n}", 853))
+        for n, name in enumerate(HOSTILE_NAMES, 1)
     )
     return pcap(merged(*connections))
+
+
+def scanned(path, **options):
+    return Scan(load(), samples=True, **options).read([path]).report()
+
+
+def written(path, report, rows=None):
+    with ReportFile(path, ["office.pcap"]) as file:
+        list(file.noting(report.results if rows is None else rows))
+        file.write(report.coverage)
+    return path.as_uri()
+
+
+def upload(page, files):
+    with page.expect_file_chooser() as chooser:
+        page.get_by_role("button", name="Scan a capture").click()
+    chooser.value.set_files(files)
+
+
+def named(name, content):
+    return {"name": name, "mimeType": "application/octet-stream", "buffer": content}
+
+
+def downloaded(page, label):
+    with page.expect_download() as download:
+        page.get_by_role("button", name=label).click()
+    return download.value.path().read_text()
+
+
+def top_of(locator):
+    return locator.evaluate("node => node.getBoundingClientRect().top")
 
 
 def server_names(page):

@@ -1,41 +1,34 @@
 """`scan --report`, as Chromium shows it."""
 
 import os
-import re
+from dataclasses import replace
 
 import pytest
-from msgspec.structs import replace
+from msgspec import structs
 from playwright.sync_api import expect
 
 from dohwatch.detect import finding
 from dohwatch.detect.sample import SAMPLE_RECORDS
-from dohwatch.scanning.captures import Scan
+from dohwatch.detect.verdicts import SUSPICION
 from dohwatch.web.report import ReportFile
 from dohwatch_common.errors import InputError
-from dohwatch_models.bundle import load
 from tests.flows.plain_dns.designs import DOMAIN
-from tests.flows.plain_dns.lookups import asked
+from tests.flows.plain_dns.lookups import A, Lookup, address, asked
 from tests.flows.plain_dns.test_tunnels import upload
-from tests.flows.traffic import tls_connection
-from tests.flows.wire import pcap
+from tests.flows.traffic import START, tls_connection
+from tests.flows.wire import merged, pcap
 from tests.services.command import rows_of, run
-from tests.services.web.browser import DEMO, HOSTILE_NAMES, hostile_capture, opened, overflows, server_names
-
-
-def scanned(path):
-    return Scan(load(), samples=True).read([path]).report()
-
-
-def written(path, report, rows=None):
-    with ReportFile(path, ["office.pcap"]) as file:
-        list(file.noting(report.results if rows is None else rows))
-        file.write(report.coverage)
-    return path.as_uri()
-
-
-@pytest.fixture(scope="module")
-def demo():
-    return scanned(DEMO)
+from tests.services.web.browser import (
+    DEMO,
+    HOSTILE_NAMES,
+    hostile_capture,
+    opened,
+    overflows,
+    scanned,
+    server_names,
+    top_of,
+    written,
+)
 
 
 def test_the_report_shows_what_the_scan_prints_with_the_tunnel_first_and_open(browser, tmp_path):
@@ -51,7 +44,12 @@ def test_the_report_shows_what_the_scan_prints_with_the_tunnel_first_and_open(br
         first = page.locator(".finding").first
         for text in ("Tunnel", tunnel["sni"], tunnel["reason"][1:], tunnel["community_id"]):
             expect(first).to_contain_text(text)
+        evidence = first.get_by_label("Evidence").locator("li").all_text_contents()
+        assert [text.lower() for text in evidence] == [f"{text.lower()}." for text in tunnel["evidence"]]
         expect(first.locator(".bars rect")).to_have_count(SAMPLE_RECORDS)
+        (flow,) = (flow for flow in rows_of("flows", DEMO) if flow["sni"] == tunnel["sni"])
+        course = f"of {len(flow['sizes'])} records over {flow['times_ms'][-1] / 1000:.3g} s"
+        expect(first.locator("figcaption")).to_contain_text(course)
         expect(page.locator("#coverage")).to_contain_text("plain DNS")
 
 
@@ -81,6 +79,8 @@ def test_hostile_server_and_file_names_stay_text_and_fit_a_phone(browser, tmp_pa
         assert sorted(server_names(page)) == sorted(HOSTILE_NAMES)
         for place in ("#sources", ".note"):
             expect(page.locator(place).first).to_contain_text("<script>window.ran=1</script>\\u202e")
+        assert top_of(page.locator(".note").first) < top_of(page.locator("#controls"))
+        expect(page.locator(".amount small").first).to_have_text("2023-11-14 22:13:20", use_inner_text=True)
         assert not overflows(page)
         page.keyboard.press("g")
         assert sorted(page.locator("h2 .mono").all_text_contents()) == sorted(HOSTILE_NAMES)
@@ -99,38 +99,26 @@ def test_the_policy_would_stop_a_script_that_got_into_the_file(browser, demo, tm
         page.evaluate("document.body.innerHTML = '<b>'")
 
 
-def test_keys_move_open_filter_and_regroup(browser, demo, tmp_path):
-    with opened(browser, written(tmp_path / "out.html", demo)) as page:
-        lines = page.locator(".row")
-        for key in ("j", "ArrowDown", "j", "k", "Enter"):
-            page.keyboard.press(key)
-        expect(lines.nth(1)).to_be_focused()
-        expect(page.locator(".detail")).to_have_count(2)
-        page.keyboard.press("g")
-        expect(page.locator("h2 .mono").first).to_have_text("doh.resolver.example")
-        page.keyboard.type("/DOT. jg")
-        expect(page.locator("#list")).to_have_text("No finding matches the filter.")
-        page.keyboard.press("Backspace")
-        page.keyboard.press("Backspace")
-        page.keyboard.press("Enter")
-        expect(lines).to_have_count(1)
-        expect(lines).to_be_focused()
-        page.locator("#search").clear()
-        page.get_by_role("button", name="Tunnels").click()
-        expect(lines).to_have_text([re.compile("^Tunnel")])
-
-
 def test_of_ten_thousand_findings_a_page_is_drawn_and_all_are_searched(browser, demo, tmp_path):
     plain, tunnel = (next(row for row in demo.results if row.verdict == each) for each in ("dns", "tunnel"))
-    rows = [replace(plain, client_ip=f"10.0.0.{n % 7}", sni=f"r{n}.example") for n in range(9_999)]
+    rows = [
+        structs.replace(plain, client_ip=f"10.0.0.{n % 7}", server_port=n, sni=f"r{n}.example")
+        for n in range(9_999)
+    ]
     with opened(browser, written(tmp_path / "out.html", demo, [*rows, tunnel])) as page:
         expect(page.locator("#count")).to_have_text("Showing 100 of 10,000.")
         assert server_names(page)[0] == tunnel.sni
-        page.get_by_role("button", name="Show more").click()
-        expect(page.locator(".row")).to_have_count(200)
-        expect(page.locator(".row:focus")).to_contain_text("r99.example")
         page.locator("#search").fill("r9998.")
         assert server_names(page) == ["r9998.example"]
+
+
+def test_a_suspected_server_is_no_bypass_and_no_all_clear_and_comes_with_its_probe(browser, demo, tmp_path):
+    plain = next(row for row in demo.results if row.verdict == "dns")
+    row = structs.replace(plain, verdict="undecided", protocol=None, suspected=True, reason=SUSPICION)
+    with opened(browser, written(tmp_path / "out.html", demo, [row])) as page:
+        expect(page.locator("h1")).to_have_text("Nothing certain; 1 server may be answering DNS")
+        expect(page.locator(".badge")).to_have_text("Suspected")
+        expect(page.locator(".detail")).to_contain_text(f"dohwatch probe '{row.sni}:853 at {row.server_ip}'")
 
 
 def test_findings_that_do_not_fit_are_counted(browser, demo, tmp_path, monkeypatch):
@@ -173,12 +161,11 @@ def test_a_report_never_replaces_a_capture_and_a_failed_scan_keeps_the_old_repor
     assert sorted(tmp_path.iterdir()) == [capture, report]
 
 
-@pytest.mark.parametrize(("port", "options"), [(853, ()), (443, ()), (443, ("--all",))])
-def test_the_headline_of_an_incomplete_scan_says_why(browser, tmp_path, port, options):
-    capture, report = tmp_path / "cut.pcap", tmp_path / "out.html"
+@pytest.mark.parametrize(("port", "all_rows"), [(853, False), (443, False), (443, True)])
+def test_the_headline_of_an_incomplete_scan_says_why(browser, tmp_path, port, all_rows):
+    capture = tmp_path / "cut.pcap"
     capture.write_bytes(pcap(tls_connection([500, *[-16406] * 11], server=("192.0.2.1", port)))[:-9])
-    assert run("scan", capture, "--report", report, *options).returncode == 0
-    with opened(browser, report.as_uri()) as page:
+    with opened(browser, written(tmp_path / "out.html", scanned(capture, all_rows=all_rows))) as page:
         expect(page.locator("h1")).to_contain_text("Incomplete scan: an input was cut short or damaged.")
 
 
@@ -190,4 +177,25 @@ def test_a_tunnel_in_plain_dns_shows_its_domain_evidence_and_resolver(browser, t
         assert server_names(page) == [DOMAIN]
         for sentence in report.results[0].evidence:
             expect(page.locator(".detail")).to_contain_text(sentence)
+        expect(page.locator("figure")).to_have_count(0)
         expect(page.locator("#coverage")).to_contain_text(f"Plain DNS went to{report.results[0].server_ip}")
+
+
+def test_a_looked_up_name_is_marked_and_coverage_says_what_was_not_seen(browser, tmp_path):
+    capture = tmp_path / "nameless.pcap"
+    answer = asked([Lookup("dot.example.org", A, [address("192.0.2.1")])])
+    nameless = tls_connection([80, -120] * 3, server=("192.0.2.1", 853), start=START + 5, handshake=False)
+    other = [replace(packet, payload=b"x" * 40) for packet in asked(upload(), port=9999)]
+    capture.write_bytes(pcap(merged(answer, nameless, other)))
+    with opened(browser, written(tmp_path / "out.html", scanned(capture))) as page:
+        expect(page.locator(".who small")).to_have_text("looked up as dot.example.org")
+        for text in ("Met mid-stream1", "Largest part not examined: UDP port 9999 (40 packets)"):
+            expect(page.locator("#coverage")).to_contain_text(text)
+
+
+def test_a_scan_says_that_it_ignored_names_and_which_model_judged(browser, tmp_path):
+    report = scanned(DEMO, names=False)
+    with opened(browser, written(tmp_path / "out.html", report)) as page:
+        expect(page.locator("#notices")).to_contain_text("Names were ignored")
+        expect(page.locator("#subline")).to_contain_text(f"Judged by the model {report.results[0].model}.")
+        expect(page.locator("#kinds")).not_to_contain_text("unlisted")

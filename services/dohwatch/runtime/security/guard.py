@@ -1,5 +1,6 @@
 """What stands before every HTTP route: a key off loopback, and no way in for other web sites anywhere."""
 
+import time
 from base64 import b64decode
 from collections import Counter
 from collections.abc import Iterator
@@ -13,14 +14,22 @@ from urllib.parse import urlsplit
 
 from prometheus_client.core import CounterMetricFamily, Metric
 from prometheus_client.registry import Collector
+from starlette.requests import cookie_parser
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-# Set in the scope of a probe that came without a key, which must learn nothing but yes or no.
+from dohwatch.runtime.security.sessions import Sessions
+
+# Set in the scope of a request that is let in without a key: a probe, which must learn nothing but yes or no,
+# or a browser at PAGE_PATH, which must get the sign-in form.
 ANONYMOUS = "dohwatch.anonymous"
 PROBES = ("/healthz", "/readyz")
-# Browsers answer this challenge with their own log-in box, and remember the answer.
-_CHALLENGE = {"WWW-Authenticate": 'Basic realm="dohwatch: any user name, and the key as password"'}
+PAGE_PATH, SESSION_PATH = "/", "/session"
+SESSIONS = "dohwatch.sessions"  # in the scope of a request to SESSION_PATH, off loopback
+
+# Some programs send a password only when challenged. A browser would show its own box, which has no sign-out.
+_PROGRAM_CHALLENGE = {"WWW-Authenticate": 'Basic realm="dohwatch: any user name, and the key as password"'}
+_BROWSER_CHALLENGE = {"WWW-Authenticate": "Bearer"}
 
 
 class _Refusal(NamedTuple):
@@ -29,7 +38,7 @@ class _Refusal(NamedTuple):
     detail: str
 
 
-_NO_KEY = _Refusal("key", 401, "this needs the key: send `Authorization: Bearer KEY`")
+_NO_KEY = _Refusal("key", 401, "this needs the key: send `Authorization: Bearer KEY`, or sign in at /")
 _OTHER_SITE = _Refusal("site", 403, "pages of other web sites may not use this service")
 _OTHER_HOST = _Refusal("host", 403, "on loopback, the Host header must be localhost or an IP address")
 
@@ -46,15 +55,20 @@ class Guard(Collector):
     def __init__(self, app: ASGIApp, keys: Keys | None) -> None:
         self._app = app
         self._keys = keys
+        self._sessions = Sessions()
         self._refused = Counter({refusal.reason: 0 for refusal in (_NO_KEY, _OTHER_SITE, _OTHER_HOST)})
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if (refusal := self._check(scope, dict(scope["headers"]))) is None:
+        headers = dict(scope["headers"])
+        if (refusal := self._check(scope, headers)) is None:
             await self._app(scope, receive, send)
             return
         self._refused[refusal.reason] += 1
-        headers = _CHALLENGE if refusal is _NO_KEY else None
-        await JSONResponse({"detail": refusal.detail}, refusal.status, headers)(scope, receive, send)
+        challenge = _BROWSER_CHALLENGE if _from_a_browser(headers) else _PROGRAM_CHALLENGE
+        answer = JSONResponse(
+            {"detail": refusal.detail}, refusal.status, challenge if refusal is _NO_KEY else None
+        )
+        await answer(scope, receive, send)
 
     def collect(self) -> Iterator[Metric]:
         refused = CounterMetricFamily("dohwatch_http_refused", "Requests turned away", labels=["reason"])
@@ -63,7 +77,7 @@ class Guard(Collector):
         yield refused
 
     def _check(self, scope: Scope, headers: dict[bytes, bytes]) -> _Refusal | None:
-        # Also with a key, since a browser that has logged in adds it to other sites' requests.
+        # Also with a key, since a browser sends its cookie with requests from other ports of this host.
         if _from_another_site(scope, headers):
             return _OTHER_SITE
         if self._keys is None:
@@ -71,14 +85,27 @@ class Guard(Collector):
             by_program = scope["method"] == "POST" and b"origin" not in headers
             return None if _is_own_host(headers.get(b"host", b"localhost"), by_program) else _OTHER_HOST
         key = _presented(headers.get(b"authorization", b""))
-        if self._keys.api and compare_digest(key, self._keys.api):
+        if self._keys.api and (compare_digest(key, self._keys.api) or self._has_session(scope, headers)):
+            if scope["path"] == SESSION_PATH:
+                scope[SESSIONS] = self._sessions
             return None
         if scope["path"] == "/metrics" and compare_digest(key, self._keys.metrics):
             return None
-        if scope["path"] in PROBES:
+        wants_form = self._keys.api and (scope["method"], scope["path"]) == ("GET", PAGE_PATH)
+        if scope["path"] in PROBES or (wants_form and _from_a_browser(headers)):
             scope[ANONYMOUS] = True
             return None
         return _NO_KEY
+
+    def _has_session(self, scope: Scope, headers: dict[bytes, bytes]) -> bool:
+        if (scope["method"], scope["path"]) == ("POST", SESSION_PATH):
+            return False  # or a session could renew itself for ever
+        cookies = cookie_parser(headers.get(b"cookie", b"").decode("latin-1"))
+        return self._sessions.holds(cookies.get(self._sessions.cookie, ""), time.time())
+
+
+def _from_a_browser(headers: dict[bytes, bytes]) -> bool:
+    return b"sec-fetch-site" in headers
 
 
 def _from_another_site(scope: Scope, headers: dict[bytes, bytes]) -> bool:

@@ -5,12 +5,12 @@ function judgedIn({ verdicts }) {
 }
 
 function coveragePanel(coverage) {
-  const { traffic, verdicts, allowed, notices, flawed, unexamined } = coverage;
+  const { traffic, verdicts, allowed, flawed, unexamined } = coverage;
   const packets = total(traffic, (kind) => kind.packets);
   const share = (title, wanted) => {
     const kinds = traffic.filter((kind) => kind.packets && wanted(kind));
-    const line = element("div", { class: "line" }, span("", title), span("", percent(total(kinds, (kind) => kind.packets) / packets)));
-    return kinds.length > 0 && element("div", {}, line, small(kinds.map((kind) => `${kind.kind} ${number(kind.packets)}`).join(", ")));
+    const line = spread(span("", title), span("", percent(total(kinds, (kind) => kind.packets) / packets)));
+    return kinds.length > 0 && block("", line, small(kinds.map((kind) => `${kind.kind} ${number(kind.packets)}`).join(", ")));
   };
   return panel(
     "Coverage",
@@ -26,25 +26,28 @@ function coveragePanel(coverage) {
     share("Not examined", (kind) => !kind.examined && !kind.undecodable),
     share("Could not be decoded", (kind) => kind.undecodable),
     unexamined && small(`Largest part not examined: ${unexamined.label} (${counted(unexamined.packets, "packet")})`),
-    notices.map((notice) => element("p", { class: "note" }, sentence(notice))),
   );
 }
 
 function plainResolversPanel(resolvers) {
   const line = ({ address, queries, clients }) =>
-    element("div", {}, element("div", { class: "mono" }, address), small(`Queries: ${number(queries)}, from ${counted(clients, "host")}`));
+    block("", block("mono", address), small(`${number(queries)} ${queries === 1 ? "query" : "queries"} from ${counted(clients, "host")}`));
   return resolvers.length > 0 && panel("Plain DNS went to", resolvers.map(line));
 }
 
-function showScan(summary) {
-  view.incomplete = summary.coverage.incomplete;
-  const judged = judgedIn(summary.coverage);
-  if (judged || summary.coverage.plain_resolvers.length || summary.findings.length) {
-    const whenEmpty = paragraph(`Of ${counted(judged, "connection")} judged, none is to be reported. Coverage says what was not examined.`);
-    showFindings(summary, { fresh: true, whenEmpty });
-  } else {
-    const why = "No TLS or QUIC connection was long and whole enough to judge, so this is no all-clear. Coverage says what the packets were.";
-    showMessage("Nothing could be judged", paragraph(why));
-  }
-  fill(byId("coverage"), coveragePanel(summary.coverage), plainResolversPanel(summary.coverage.plain_resolvers));
+function showScan({ findings, left_out: leftOut, coverage }) {
+  const { incomplete, notices, names, model, plain_resolvers: resolvers } = coverage;
+  const judged = judgedIn(coverage);
+  const blind = !judged && !resolvers.length;
+  const queries = resolvers.length > 0 ? " and the plain DNS" : "";
+  const explanation = blind
+    ? "There was no plain DNS, and no TLS or QUIC connection was long and whole enough to judge, so this is no all-clear."
+    : `Of ${counted(judged, "connection")} judged${queries}, nothing is to be reported.`;
+  showSource({
+    ...{ findings, leftOut, incomplete, notices, names, model },
+    whyEmpty: blind ? "Nothing could be judged" : null,
+    whenEmpty: () => paragraph(`${explanation} Coverage says what was not examined.`),
+    howToSeeAll: "dohwatch scan --format jsonl lists every one.",
+  });
+  draw(byId("coverage"), coveragePanel(coverage), plainResolversPanel(resolvers));
 }

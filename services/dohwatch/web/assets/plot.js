@@ -29,8 +29,9 @@ function sparkline({ sizes }) {
   return canvas("spark", Math.max(sizes.length, FEWEST_SLOTS), paths);
 }
 
-function recordPlot({ sizes, times_ms: times }) {
-  if (!sizes.length) return element("p", { class: "quiet" }, "There are no records to plot.");
+/** Null for plain DNS, which has no records. A long connection's `sizes` are runs from its whole course. */
+function recordPlot({ sizes, times_ms: times, records }) {
+  if (!sizes.length) return null;
   const top = largest(sizes);
   const lasted = Math.max(...times);
   const tip = (at) => `${number(Math.abs(sizes[at]))} bytes from the ${sender(sizes[at])} at ${duration(times[at])}`;
@@ -39,12 +40,13 @@ function recordPlot({ sizes, times_ms: times }) {
     const x = (TICK_SLOTS * times[at]) / (lasted || 1);
     return shape("rect", { class: `from-${sender(size)}`, x, y: size > 0 ? -1 : 0, width: 1, height: 1 });
   });
-  const axis = (kind, ...labels) => element("div", { class: `axis ${kind}` }, labels.map((label) => span("", label)));
+  const shown = records > sizes.length ? `${sizes.length} of ${number(records)} records` : counted(sizes.length, "record");
+  const axis = (kind, ...labels) => block(`axis ${kind}`, labels.map((label) => span("", label)));
   const legend = (side) => span("", element("i", { class: `from-${side}` }), side);
   return element(
     "figure",
     {},
-    element("figcaption", {}, span("", `${counted(sizes.length, "encrypted record")}, in order`), legend("client"), legend("server")),
+    element("figcaption", {}, span("", `One connection: ${shown} over ${duration(lasted)}`), legend("client"), legend("server")),
     axis("size", `${number(top)} B`, number(top / 4), "0", number(top / 4), `${number(top)} B`),
     canvas("bars", Math.max(sizes.length, FEWEST_SLOTS), columns),
     axis("size", "when"),

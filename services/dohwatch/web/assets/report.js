@@ -6,6 +6,6 @@ const report = JSON.parse(byId("data").textContent);
 const unnamed = report.sources.length - SOURCES_NAMED;
 const scanned = report.sources.slice(0, SOURCES_NAMED).join(", ") + (unnamed > 0 ? ` and ${number(unnamed)} more` : "");
 
-fill(byId("sources"), element("span", { title: scanned }, scanned));
-fill(byId("actions"), `Written ${moment(report.written)} by dohwatch ${report.dohwatch}`);
+draw(byId("sources"), element("span", { title: scanned }, scanned));
+draw(byId("actions"), `Written ${moment(report.written)} by dohwatch ${report.dohwatch}`);
 showScan(report.summary);

@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import socket
+from base64 import b64encode
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -104,10 +105,16 @@ def test_probes_need_no_key_and_learn_nothing_and_a_scraper_gets_only_metrics(si
 
 
 def test_a_browser_logs_in_and_then_other_sites_still_cannot_use_the_agent(site, root):
-    login = {"username": "anyone", "password": secret(root, "client/api-key")}
+    key = secret(root, "client/api-key")
+    basic = b64encode(f"anyone:{key}".encode()).decode()
+    assert fetch(root, f"{site.url}/findings", headers={"Authorization": f"Basic {basic}"}).is_success
+    assert fetch(root, site.url).headers["www-authenticate"].startswith("Basic")
     with chromium() as browser:
-        page = browser.new_context(ignore_https_errors=True, http_credentials=login).new_page()
-        assert page.goto(site.url).status == 200
+        page = browser.new_context(ignore_https_errors=True).new_page()
+        assert page.goto(site.url).status == 401
+        page.get_by_label("This agent's key").fill(key)
+        page.keyboard.press("Enter")
+        page.get_by_role("button", name="Sign out").wait_for()
         assert (
             page.evaluate(
                 """fetch("classify", {method: "POST", body: '{"flows": []}'}).then(r => r.status)"""
@@ -115,10 +122,7 @@ def test_a_browser_logs_in_and_then_other_sites_still_cannot_use_the_agent(site,
             == 200
         )
     forged = {"Origin": "https://other.example"}
-    assert (
-        fetch(root, f"{site.url}/classify", login["password"], method="POST", headers=forged).status_code
-        == 403
-    )
+    assert fetch(root, f"{site.url}/classify", key, method="POST", headers=forged).status_code == 403
 
 
 def call(address, method, root, expected, holder):
