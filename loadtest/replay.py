@@ -24,6 +24,9 @@ class Turn(msgspec.Struct):
     answered_ms: list[float]
     refused_ms: list[float]  # with 429
     offloaded: int
+    per_second: float = (
+        0.0  # answers with 200 that came between the warm-up and the end, whenever they were due
+    )
 
 
 @dataclass(frozen=True)
@@ -34,10 +37,6 @@ class Replay:
     deadline_ms: float  # 0 is none
     seconds: float  # a turn
     users: int = 128
-
-    @property
-    def counted_s(self) -> float:
-        return self.seconds - WARM_UP_S
 
     @contextmanager
     def locust(self, core: int) -> Iterator[Callable[[str], Turn]]:
@@ -58,7 +57,7 @@ class Replay:
                 with suppress(TimeoutError):
                     wait_for(samples.exists, "the last answer", COOL_DOWN_S)
                 control.post("/stop").raise_for_status()
-                return _counted(samples, round(self.counted_s * self.rate))
+                return _counted(samples, self.seconds, self.rate)
 
             with Process(
                 *(SCRIPTS / "locust", "-f", "loadtest/locustfile.py"),
@@ -77,12 +76,15 @@ def _answers(control: httpx.Client) -> bool:
     return False
 
 
-def _counted(samples: Path, due: int) -> Turn:
-    """`due` is what a timetable asked for, which includes requests that were never sent or answered."""
-    counted = [sample for sample in msgspec.json.decode(samples.read_bytes()) if sample[0] >= WARM_UP_S]
-    turn = Turn(max(due, len(counted)), [], [], 0)
-    for _, latency_ms, status, offloaded in counted:
-        if status in (200, 429):
-            (turn.answered_ms if status == 200 else turn.refused_ms).append(round(latency_ms, 3))
-            turn.offloaded += offloaded
+def _counted(path: Path, seconds: float, rate: float) -> Turn:
+    samples, counted_s = msgspec.json.decode(path.read_bytes()), seconds - WARM_UP_S
+    turn, ended = Turn(0, [], [], 0), 0
+    for due_s, latency_ms, status, offloaded in samples:
+        turn.per_second += (status == 200 and WARM_UP_S <= due_s + latency_ms / 1000 < seconds) / counted_s
+        if due_s >= WARM_UP_S:
+            ended += 1
+            if status in (200, 429):
+                (turn.answered_ms if status == 200 else turn.refused_ms).append(round(latency_ms, 3))
+                turn.offloaded += offloaded
+    turn.due = max(round(counted_s * rate), ended)  # a timetable also knows of those that were never sent
     return turn

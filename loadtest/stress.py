@@ -31,7 +31,8 @@ class Comparison:
     setting: str
     most: dict[Policy, float]  # flows a second, at full speed
     steady: dict[Policy, Point]
-    offered: float  # flows a second, in the steady turns
+    rate: float  # requests a second, in the steady turns
+    flows_per_request: int
     deadline_ms: float
 
     def columns(self) -> dict[str, tuple[str, dict[Policy, float]]]:
@@ -42,7 +43,7 @@ class Comparison:
 
         return {
             "Most flows/s": ("{:,.0f}", self.most),
-            "Served flows/s": ("{:,.0f}", each(lambda point: point.answered() * self.offered)),
+            "Served flows/s": ("{:,.0f}", each(lambda point: point.per_second * self.flows_per_request)),
             "p50, ms": ("{:,.1f}", each(lambda point: point.p50_ms)),
             "p99, ms": ("{:,.1f}", each(lambda point: point.p99_ms)),
             "Deadlines met": ("{:.1%}", each(lambda point: point.answered(self.deadline_ms))),
@@ -52,8 +53,9 @@ class Comparison:
         }
 
     def caption(self) -> str:
+        offered = self.rate * self.flows_per_request
         return (
-            f"{self.setting}\n'Most' is at full speed. The rest is with {self.offered:,.0f} flows a second "
+            f"{self.setting}\n'Most' is at full speed. The rest is with {offered:,.0f} flows a second "
             f"offered and a deadline of {self.deadline_ms:g} ms."
         )
 
@@ -66,29 +68,23 @@ def compare(options: Namespace) -> Comparison:
         agents_by_policy(options.model, edge, options.delay_ms) as urls,
     ):
 
-        def take_turns(replay: Replay) -> dict[Policy, Point]:
+        def take_turns(replay: Replay, share_of_time: float) -> dict[Policy, Point]:
             points = [Point(options.delay_ms, HOGS * options.hog_percent, p, [], {}) for p in Policy]
             with replay.locust(other) as run, cpu_load(agent_core, options.hog_percent):
-                measure(points, urls, run, options.seconds / 2)
+                measure(points, urls, run, options.seconds * share_of_time)
             return {point.policy: point for point in points}
 
         print("Finding the most that each policy can serve.", file=sys.stderr)
         full_speed = Replay(flows, 0, size, 0, options.turn_seconds, users=max(FLOWS_IN_FLIGHT // size, 1))
-        most = {
-            policy: size
-            * sum(len(t.answered_ms) for t in point.turns)
-            / len(point.turns)
-            / full_speed.counted_s
-            for policy, point in take_turns(full_speed).items()
-        }
+        most = {policy: size * point.per_second for policy, point in take_turns(full_speed, 0.6).items()}
         rate = options.rate or max(STEADY_SHARE * max(most[policy] for policy in FIXED) / size, 1)
         print(f"Offering each {rate:,.0f} requests a second.", file=sys.stderr)
-        steady = take_turns(Replay(flows, rate, size, options.deadline_ms, options.turn_seconds))
+        steady = take_turns(Replay(flows, rate, size, options.deadline_ms, options.turn_seconds), 0.4)
     setting = (
         f"Model {options.model}, {size} flows a request, {HOGS} CPU hogs at {options.hog_percent}% on the "
         f"agent's core, {options.delay_ms} ms added to the round trip."
     )
-    return Comparison(setting, most, steady, rate * size, options.deadline_ms)
+    return Comparison(setting, most, steady, rate, size, options.deadline_ms)
 
 
 def print_table(found: Comparison) -> None:
@@ -136,7 +132,7 @@ def main() -> None:
     parser.add_argument("--rate", type=float, help="requests a second; by default 60%% of what can be served")
     parser.add_argument("--flows-per-request", type=int, default=32)
     parser.add_argument("--deadline-ms", type=float, default=100)
-    parser.add_argument("--seconds", type=float, default=48, help="of load, in all")
+    parser.add_argument("--seconds", type=float, default=52, help="of load, in all")
     parser.add_argument("--turn-seconds", type=float, default=2.5)
     options = parser.parse_args()
     if options.hog_percent and not shutil.which("stress-ng"):

@@ -58,6 +58,10 @@ class Point(msgspec.Struct):
         return sum(turn.offloaded for turn in self.turns) / max(self.due * self.answered(), 1)
 
     @property
+    def per_second(self) -> float:
+        return sum(turn.per_second for turn in self.turns) / len(self.turns)
+
+    @property
     def refused(self) -> float:
         return sum(len(turn.refused_ms) for turn in self.turns) / self.due
 

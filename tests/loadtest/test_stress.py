@@ -57,10 +57,13 @@ def test_locust_tells_refusals_from_failures_and_shows_the_offload_share(tmp_pat
 
 
 def test_the_table_accounts_for_every_request_and_a_target_can_be_missed(tmp_path, capsys):
-    turns = {Policy.DPSA: Turn(10, [10, 10, 10, 200], [1] * 5, 3), Policy.LOCAL: Turn(10, [], [1] * 10, 0)}
+    turns = {
+        Policy.DPSA: Turn(10, [10, 10, 10, 200], [1] * 5, 3, 20),
+        Policy.LOCAL: Turn(10, [], [1] * 10, 0),
+    }
     steady = {p: Point(0, 400, p, [turns.get(p, Turn(10, [5] * 10, [], 10))], {}) for p in Policy}
     most = dict.fromkeys(Policy, 1000) | {Policy.DPSA: 900, Policy.LOCAL: 300}
-    found = Comparison("", most, steady, offered=500, deadline_ms=100)
+    found = Comparison("", most, steady, rate=50, flows_per_request=10, deadline_ms=100)
     print_table(found)
     printed = capsys.readouterr().out
     assert re.search(r"dpsa +900 +200 +10.0 +194.3 +30.0% +50.0% +10.0% +75%", printed)
