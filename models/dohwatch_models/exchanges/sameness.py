@@ -17,7 +17,8 @@ def fits_an_api(counts: Counts) -> bool:
     if not _are_alike(counts.query_sizes, queries):
         # An answer repeats its question, so questions of many lengths do not get answers of one.
         varied = queries >= _FEWEST_QUERIES and peak(counts.query_sizes, 8) < 0.8 * queries
-        return varied and alike_answers and not (large or padded_answers)
+        echoed = counts.echoed >= _FEWEST_QUERIES  # then it is a tool's answers that are alike
+        return varied and alike_answers and not (large or echoed or padded_answers)
     # A tunnel's tool logs in, or moves something, with a request or an answer that is unlike the others.
     if counts.padded_queries >= queries / 2 or counts.medium + counts.flagged_answers >= 1:
         return False

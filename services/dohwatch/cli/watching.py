@@ -108,17 +108,37 @@ class WatchOptions:
     ] = 60
     no_names: NoNames = False
     allow: AllowFile = None
+    probe: Annotated[
+        bool,
+        Option(
+            "--probe",
+            envvar="DOHWATCH_PROBE",
+            help="Ask each suspected server a real DNS query, at most once a day and one query a second.",
+        ),
+    ] = False
+    probe_tunnels: Annotated[
+        bool,
+        Option(
+            "--probe-tunnels",
+            envvar="DOHWATCH_PROBE_TUNNELS",
+            help="With --probe, also ask the servers of tunnels, whose operators may notice.",
+        ),
+    ] = False
     alerting: AlertOptions
 
     def settings(self) -> "WatchSettings | None":
         alerting = self.alerting
+        if self.probe_tunnels and not self.probe:
+            raise InputError("--probe-tunnels needs --probe")
+        if self.probe and self.no_names:
+            raise InputError("--no-names would ignore what --probe proves; leave out one of them")
         if not self.interface:
             # As variables, these two may be meant for `scan`.
             shared = {"DOHWATCH_ALLOW": self.allow, "DOHWATCH_NO_NAMES": self.no_names}
             typed = any(value and name not in os.environ for name, value in shared.items())
-            if typed or self.filter or alerting != AlertOptions():
+            if typed or self.filter or self.probe or alerting != AlertOptions():
                 raise InputError(
-                    "--filter, --allow, --no-names and alerts are for live traffic; add --interface"
+                    "--filter, --allow, --no-names, --probe and alerts are for live traffic; add --interface"
                 )
             return None
         if sys.platform != "linux":
@@ -127,6 +147,7 @@ class WatchOptions:
             raise InputError(f"at most {MAX_INTERFACES} interfaces can be watched; `any` covers them all")
         from dohwatch.monitor.alerts.delivery import Receivers
         from dohwatch.monitor.alerts.webhook import webhook_url
+        from dohwatch.monitor.probing import ProbeSettings
         from dohwatch.monitor.watch import WatchSettings
         from dohwatch_flows.live.sockets import CaptureSettings
 
@@ -145,4 +166,5 @@ class WatchOptions:
             ),
             quiet_s=alerting.quiet_period,
             per_minute=alerting.alerts_per_minute,
+            probe=ProbeSettings(self.probe_tunnels) if self.probe else None,
         )

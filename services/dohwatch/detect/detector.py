@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache, lru_cache
 from itertools import repeat
@@ -54,6 +54,7 @@ class Detector:
     def __init__(self, model: ModelCard, lists: Lists | None = None, *, names: bool = True) -> None:
         self._names = names
         self._server = lru_cache(_REMEMBERED_SERVERS)(self._describe_server)
+        self._proven: dict[Hashable, None] = {}
         self.lists = lists or Lists()
         self.rule = Rule(model)
         self.pool = Pool()
@@ -69,6 +70,13 @@ class Detector:
     def use_model(self, model: ModelCard) -> None:
         """The pooled evidence stays, since every bundle's scores are calibrated alike."""
         self.rule = Rule(model)
+
+    def prove(self, key: Hashable) -> None:
+        """The server with this key has answered a DNS query."""
+        self._proven[key] = None
+        if len(self._proven) > _REMEMBERED_SERVERS:
+            del self._proven[next(iter(self._proven))]
+        self._server.cache_clear()
 
     def observe(self, connections: ScoredConnections) -> Mask:
         """Pool the evidence of these connections. Returns what `may_find` would."""
@@ -260,8 +268,10 @@ class Detector:
         own_resolvers = self.lists.own_resolvers
         own = bool(own_resolvers and final_address and address_text(final_address) in own_resolvers)
         evidence = self.lists.resolvers.evidence(name, names.alpn, final_port, quic, final_address, own=own)
-        notable = bool(evidence.decides or evidence.suggests or evidence.relay)
-        return Server((address, port, sni, target), evidence, notable)
+        key = address, port, sni, target
+        if key in self._proven and not (evidence.decides or evidence.cover):
+            evidence = evidence._replace(decides="name", reason="the server answered a probe's DNS query")
+        return Server(key, evidence, bool(evidence.decides or evidence.suggests or evidence.relay))
 
 
 def _may_find(evidence: Evidence, servers: list[Server]) -> Mask:

@@ -62,7 +62,7 @@ def _row(fields: Any) -> FindingRow | Connection:
         raise ValueError("it is no JSON object")
     if "event" in fields:
         raise ValueError("it is an alert, which may have been retracted or marked since")
-    row: FindingRow | Connection = msgspec.convert(fields, FindingRow if "timeline" in fields else Connection)
+    row = msgspec.convert(fields, FindingRow) if "timeline" in fields else msgspec.convert(fields, Connection)
     row.client_ip, row.server_ip = _address(row.client_ip), _address(row.server_ip)
     if not 0 <= row.server_port <= 0xFFFF:
         raise ValueError(f"{row.server_port} is no port")

@@ -43,7 +43,7 @@ class _Open(Struct, gc=False):
 
 
 class ConnectionTracker:
-    """`suspect` is given the rows of servers that are worth a probe, and those of tunnels, to avoid."""
+    """`suspect` is given each found or suspected row, after the key of its server."""
 
     def __init__(
         self,
@@ -51,7 +51,7 @@ class ConnectionTracker:
         alerts: AlertTracker,
         max_open: int,
         day: int | None = None,
-        suspect: Callable[[Connection], None] | None = None,
+        suspect: Callable[[Hashable, Connection], None] | None = None,
     ) -> None:
         """`day`, counted from 1970, is the one up to which the detector's pool has aged."""
         self.detector, self.day = detector, day
@@ -104,6 +104,11 @@ class ConnectionTracker:
         while self._unconfirmed and next(iter(self._unconfirmed.values()))[0] <= now:
             due.append(self._unconfirmed.popitem(last=False)[1][1])
         self._judge(due, now)
+
+    def prove(self, server: Hashable, now: float) -> None:
+        """It has answered a DNS query, which settles its earlier connections too."""
+        self.detector.prove(server)
+        self._judge(list(self._by_server.get(server, {}).values()), now)
 
     def age(self, ts: float) -> None:
         """Once a day, let old evidence fade. `ts` is in seconds since 1970."""
@@ -163,7 +168,7 @@ class ConnectionTracker:
             candidate.verdict, before = decision[0], candidate.counted
             found = candidate.verdict in FOUND
             if self._suspect and (found or decision[-1] is SUSPICION):
-                self._suspect(detector.row(connection, decision))
+                self._suspect(detector.server_of(connection).key, detector.row(connection, decision))
             if not found:
                 candidate.found_at = None
                 self._unconfirmed.pop(connection.id, None)

@@ -26,14 +26,19 @@ def own_rows(rows: NDArray[np.void], listening: tuple[str, int], edges: Iterable
     return own
 
 
-def _is(host: str, address: bytes) -> bool:
+def is_local(address: bytes) -> bool:
+    """This sends nothing. A route to one of the machine's own addresses starts from that address."""
+    text = address_text(address)
     try:
-        if not ip_address(host).is_unspecified:
-            return packed(host) == address
-        text = address_text(address)
-        # This sends nothing. A route to one of the machine's own addresses starts from that address.
         with socket.socket(socket.AF_INET6 if ":" in text else socket.AF_INET, socket.SOCK_DGRAM) as probe:
             probe.connect((text, 1))
             return bool(probe.getsockname()[0] == text)
-    except (OSError, ValueError):  # no route, or a name
+    except OSError:  # no route
+        return False
+
+
+def _is(host: str, address: bytes) -> bool:
+    try:
+        return is_local(address) if ip_address(host).is_unspecified else packed(host) == address
+    except (OSError, ValueError):  # a name
         return False

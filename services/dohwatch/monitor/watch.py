@@ -3,10 +3,11 @@
 import asyncio
 import logging
 import socket
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Hashable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
+from math import inf
 from pathlib import Path
 from time import monotonic, time
 
@@ -24,6 +25,7 @@ from dohwatch.monitor.capture import Capture
 from dohwatch.monitor.connections import FLAWS, ConnectionTracker
 from dohwatch.monitor.live_store import LiveStore
 from dohwatch.monitor.plain_dns import PlainDnsTracker
+from dohwatch.monitor.probing import ProbeSettings, Probing
 from dohwatch.monitor.self_traffic import own_rows
 from dohwatch.monitor.status import LossWarnings, Status, WatchMetrics
 from dohwatch.monitor.store import SavedPool, StateFile
@@ -49,6 +51,7 @@ class WatchSettings:
     receivers: Receivers
     quiet_s: float
     per_minute: int
+    probe: ProbeSettings | None = None
 
 
 class Watch:
@@ -73,8 +76,13 @@ class Watch:
         self.store = LiveStore(file, self.alerts, lists.current.sanctions())
         self._alert_due = asyncio.Event()
         self._forget_allowed()
+        self._probing = Probing(settings.probe, self._proven) if settings.probe else None
         self._tracker = ConnectionTracker(
-            self._detector, self.alerts, MAX_FLOWS * settings.capture.workers, file.day()
+            self._detector,
+            self.alerts,
+            MAX_FLOWS * settings.capture.workers,
+            file.day(),
+            self._probing.offer if self._probing else None,
         )
         self._tracker.age(time())
         self._plain_dns = PlainDnsTracker(self._detector, self.alerts)
@@ -92,8 +100,9 @@ class Watch:
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
+        probes = [self._probing.queue.run()] if self._probing else []
         try:
-            async with background(*self._capture.loops(), self._keep_up(), self._keep_saving()):
+            async with background(*self._capture.loops(), self._keep_up(), self._keep_saving(), *probes):
                 await self._capture.start()
                 log.info("watching %s", ", ".join(self._settings.capture.interfaces))
                 if ANY in self._settings.capture.interfaces and self._settings.capture.promiscuous:
@@ -132,7 +141,10 @@ class Watch:
         if model.card != self._detector.rule.model:
             self._detector.use_model(model.card)
         edges = [name for name, usable in self._pipeline.edges.items() if usable]
-        if (own := own_rows(batch.rows, self._listening, edges)).any():
+        own = own_rows(batch.rows, self._listening, edges)
+        if self._probing:
+            own |= self._probing.own_rows(batch.rows)
+        if own.any():
             batch = batch.take(np.flatnonzero(~own))
         if not len(batch):
             return
@@ -146,6 +158,10 @@ class Watch:
 
         evidence = await loop.run_in_executor(self._scoring, record_evidence, model, score, slices)
         self._tracker.add(slices, unfilled, evidence, monotonic())
+        self._notice_alerts()
+
+    def _proven(self, server: Hashable) -> None:
+        self._tracker.prove(server, monotonic())
         self._notice_alerts()
 
     async def _keep_up(self) -> None:
@@ -201,6 +217,7 @@ class Watch:
             self._alert_due.set()
 
     async def _close(self) -> None:
+        self._tracker.settle(inf)  # no more evidence will come
         await self._save_and_alert(with_pool=True)
         await self._delivery.close()
         await asyncio.to_thread(self._scoring.shutdown)

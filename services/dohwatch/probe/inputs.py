@@ -26,7 +26,7 @@ class Selection:
     unusable: int = 0  # rows whose client asked a proxy for something that is no server
 
 
-class _Row(Struct):
+class ScanRow(Struct):
     server_ip: str
     server_port: Annotated[int, Meta(ge=0, le=65_535)]
     verdict: Verdict
@@ -96,13 +96,13 @@ def read_servers(source: str, *, tunnels: bool) -> Selection:
     """From a scan's JSONL or CSV, or a list with one server a line. `tunnels` lets their servers in."""
     with open_text(source) as text:
         if holds_json(text):
-            return _select(chain.from_iterable(read_jsonl(text, _Row)), tunnels)
+            return _select(chain.from_iterable(read_jsonl(text, ScanRow)), tunnels)
         if any("serverip" in folded(line.partition("#")[0]) and is_heading(line) for _, line in text.top()):
             return _select(_table_rows(text), tunnels)
         return Selection(list(dict.fromkeys(_listed_servers(text))))
 
 
-def _select(rows: Iterable[_Row], tunnels: bool) -> Selection:
+def _select(rows: Iterable[ScanRow], tunnels: bool) -> Selection:
     selection = Selection()
     wanted: dict[Server, None] = {}
     avoided: set[str] = set()
@@ -122,13 +122,13 @@ def _select(rows: Iterable[_Row], tunnels: bool) -> Selection:
     return selection
 
 
-def _table_rows(text: Text) -> Iterator[_Row]:
-    table = Table(text, _Row.__struct_fields__, required=("server_ip", "server_port", "verdict"))
+def _table_rows(text: Text) -> Iterator[ScanRow]:
+    table = Table(text, ScanRow.__struct_fields__, required=("server_ip", "server_port", "verdict"))
     for row in table.rows():
         cells: dict[str, object] = {name: row.text(name).lower() for name in row.cells if row.text(name)}
         cells["alpn"] = row.text("alpn").split("|")
         try:
-            yield msgspec.convert(cells, _Row, strict=False)
+            yield msgspec.convert(cells, ScanRow, strict=False)
         except msgspec.ValidationError as error:
             raise row.error(str(error)) from None
 

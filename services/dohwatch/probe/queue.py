@@ -2,14 +2,17 @@
 
 import asyncio
 import logging
+import math
 import time
-from collections import Counter, OrderedDict
+from collections import Counter, OrderedDict, deque
 from collections.abc import Callable
 
 from dohwatch.probe.prober import Prober
 from dohwatch.probe.servers import Proof, Server
 
 DAY = 86_400.0
+CAPACITY = 1 << 14
+_RECENT = 256
 _log = logging.getLogger(__name__)
 
 
@@ -17,7 +20,8 @@ class ProbeQueue:
     """Probes each server that it is offered at most once a day, one at a time, while `run` is running.
 
     `counts` has the servers that were "proven" and "unproven", the offers that were "dropped" for want of
-    room, and those that were "skipped" as a tunnel's.
+    room, and those that were "skipped" as a tunnel's. `recent` has the latest probes, with when each began
+    and ended, in seconds since 1970.
     """
 
     def __init__(
@@ -27,10 +31,11 @@ class ProbeQueue:
         tunnels: bool = False,
         rate: float = 1.0,
         timeout: float = 5.0,
-        capacity: int = 1 << 14,
+        capacity: int = CAPACITY,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self.counts: Counter[str] = Counter()
+        self.recent: deque[tuple[Server, float, float]] = deque(maxlen=_RECENT)
         self._on_proof, self._probes_tunnels = on_proof, tunnels
         self._capacity, self._clock = capacity, clock
         self._prober = Prober(rate=rate, timeout=timeout)
@@ -39,10 +44,8 @@ class ProbeQueue:
         self._probed_at: OrderedDict[Server, float] = OrderedDict()
         self._avoided: OrderedDict[str, None] = OrderedDict()
 
-    def offer(self, server: Server, *, tunnel: bool = False) -> None:
-        """Call this in the loop's thread. Offer tunnels' servers too, so that they are avoided."""
-        if tunnel and not self._probes_tunnels:
-            self._avoid(server)
+    def offer(self, server: Server) -> None:
+        """Call this in the loop's thread."""
         while self._probed_at and next(iter(self._probed_at.values())) <= self._clock() - DAY:
             self._probed_at.popitem(last=False)
         if server in self._queued or server in self._probed_at or self._skips(server):
@@ -73,13 +76,18 @@ class ProbeQueue:
         await self._waiting.join()
 
     async def _probe(self, server: Server) -> None:
-        outcome = await self._prober.probe(server)
+        self.recent.append((server, began := time.time(), math.inf))
+        try:
+            outcome = await self._prober.probe(server)
+        finally:
+            self.recent[-1] = server, began, time.time()
         self.counts["proven" if isinstance(outcome, Proof) else "unproven"] += 1
         if isinstance(outcome, Proof):
             self._on_proof(outcome)
 
-    def _avoid(self, server: Server) -> None:
-        for identity in server.identities():
+    def avoid(self, server: Server) -> None:
+        """It is a tunnel's, so neither it nor its operator's other servers are asked, unless `tunnels`."""
+        for identity in () if self._probes_tunnels else server.identities():
             self._avoided[identity] = None
             self._avoided.move_to_end(identity)
         while len(self._avoided) > 2 * self._capacity:

@@ -3,6 +3,7 @@
 import io
 from collections import Counter
 from functools import cache
+from math import inf
 
 import numpy as np
 
@@ -21,7 +22,7 @@ from harness.live_link import chunks_of
 from tests.flows.traffic import tls_connection
 from tests.flows.wire import merged, pcap
 
-DNS, TUNNEL, WEB = [80, -200], [300, -200], [80, -9000]
+DNS, TUNNEL, WEB = [80, -200], [250, -266], [80, -9000]
 
 
 @cache
@@ -34,7 +35,7 @@ def by_size(slices):
     evidence, flows = np.zeros(len(slices), EVIDENCE), slices.flows
     for row, sizes in enumerate(np.split(flows.sizes, flows.offsets[1:-1])):
         if len(sizes) > 1:
-            evidence[row]["records"] = len(sizes)
+            evidence[row]["records"], evidence[row]["http"] = len(sizes), -SURE
             evidence[row]["dns"] = -SURE if WEB[1] in sizes else SURE
             evidence[row]["tunnel"] = SURE if TUNNEL[0] in sizes else -SURE
     return evidence
@@ -51,7 +52,9 @@ def look_ups(clients, start):
 
 
 def scanned(capture, names=True):
-    return list(Scan(compact(), names=names).read([capture]).rows())
+    """The rows of TLS and QUIC, which are all that a `Follower` follows."""
+    rows = Scan(compact(), names=names).read([capture]).rows()
+    return [row for row in rows if row.protocol not in ("do53", "dnscrypt")]
 
 
 class Follower:
@@ -83,6 +86,8 @@ class Follower:
 
     def finish(self):
         self._add(self._meter.finish())
+        self.tracker.settle(inf)
+        self._add([])
         return self
 
     def _add(self, batches, unfilled=False):

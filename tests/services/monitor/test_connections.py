@@ -115,7 +115,7 @@ def test_a_verdict_near_the_threshold_raises_an_alert_only_if_it_holds(rest, ale
 
 def test_an_api_that_a_scan_finds_nothing_in_raises_no_alert(shared):
     (capture,) = (shared / "cases").glob("api-live.*")
-    assert (scanned(capture), said(Follower().follow(capture).finish().wait(CONFIRM_AFTER_S))) == ([], [])
+    assert (scanned(capture), said(Follower().follow(capture).finish())) == ([], [])
 
 
 def test_the_allow_list_silences_dns_but_not_a_tunnel():

@@ -16,9 +16,10 @@ def proven(resolver, *rounds, **options):
         for moment, names in rounds:
             now = moment
             for name in names.split():
-                queue.offer(
-                    Server(LOOPBACK, resolver.server_port, name.strip("!"), "tcp"), tunnel="!" in name
-                )
+                server = Server(LOOPBACK, resolver.server_port, name.strip("!"), "tcp")
+                if "!" in name:
+                    queue.avoid(server)
+                queue.offer(server)
             await queue.join()
         task.cancel()
         return queue.counts

@@ -82,3 +82,24 @@ def test_web_sites_behind_a_cover_name_do_not_outvote_its_resolver(cases, names)
 
 def test_a_page_load_from_a_resolvers_name_is_not_dns(cases):
     assert {row.verdict for row in dohwatch.scan(cases / "help-page.pcap", all=True)} == {"other"}
+
+
+@pytest.mark.parametrize(
+    ("name", "found"),
+    [
+        ("sign-in", set()),
+        ("api-node", set()),
+        ("api-live", set()),
+        ("lookups-blocklist", {"dns"}),
+        ("lookups-ordinary", {"dns"}),
+    ],
+)
+def test_apis_are_no_dns_and_block_lists_no_tunnel(cases, name, found):
+    assert {row.verdict for row in dohwatch.scan(*cases.glob(f"{name}.*"))} == found
+
+
+def test_each_host_of_an_office_gets_its_verdict(cases):
+    worst = {}
+    for row in sorted(dohwatch.scan(*cases.glob("office.*")), key=lambda row: row.verdict):
+        worst[int(row.client_ip.removeprefix("10.10.0."))] = row.verdict
+    assert worst == dict.fromkeys([*range(11, 18), 19], "tunnel") | dict.fromkeys([31, 32, 34, 35], "dns")

@@ -106,19 +106,19 @@ def one_query_each(count, **options):
         yield tls_connection(sizes[::2], times[::2], client=client, start=START + number, **options)
 
 
-def test_twenty_one_query_connections_make_a_finding_beside_a_web_site_on_the_same_address(model):
+def test_fifty_one_query_connections_make_a_finding_beside_a_web_site_on_the_same_address(model):
     site = [tls_connection(DOWNLOAD, sni="shop.example", client=("10.0.0.1", 50000 + at)) for at in range(30)]
-    report = scanned(model, *one_query_each(20, sni="cdn.example"), *site)
+    report = scanned(model, *one_query_each(50, sni="cdn.example"), *site)
     assert Counter((row.sni, row.verdict) for row in report.results) == {
-        ("cdn.example", "dns"): 20,
+        ("cdn.example", "dns"): 50,
         ("shop.example", "other"): 30,
     }
     assert scanned(model, *one_query_each(2, sni="cdn.example")).coverage.verdicts == {"undecided": 2}
 
 
 def test_without_names_a_changing_name_does_not_stop_pooling(model):
-    connections = [next(islice(one_query_each(20, sni=f"a{at}.example"), at, None)) for at in range(20)]
-    assert scanned(model, *connections, names=False).coverage.verdicts == {"dns": 20}
+    connections = [next(islice(one_query_each(50, sni=f"a{at}.example"), at, None)) for at in range(50)]
+    assert scanned(model, *connections, names=False).coverage.verdicts == {"dns": 50}
 
 
 def test_a_single_record_is_never_judged(model):
