@@ -12,13 +12,14 @@ def fits_an_api(counts: Counts) -> bool:
     """Whether an API explains these sizes at least as well as DNS does. Padding evens out sizes too."""
     queries, answers = counts.queries, counts.answers
     large = counts.long + counts.suspect >= 0.8 * queries
+    if counts.echoed >= _FEWEST_QUERIES and not large:
+        return False  # long queries get long answers and short ones do not, however many of them are alike
     padded_answers = counts.padded_answers >= answers / 2
     alike_answers = _are_alike(counts.answer_sizes, answers)
     if not _are_alike(counts.query_sizes, queries):
         # An answer repeats its question, so questions of many lengths do not get answers of one.
         varied = queries >= _FEWEST_QUERIES and peak(counts.query_sizes, 8) < 0.8 * queries
-        echoed = counts.echoed >= _FEWEST_QUERIES  # then it is a tool's answers that are alike
-        return varied and alike_answers and not (large or echoed or padded_answers)
+        return varied and alike_answers and not (large or padded_answers)
     # A tunnel's tool logs in, or moves something, with a request or an answer that is unlike the others.
     if counts.padded_queries >= queries / 2 or counts.medium + counts.flagged_answers >= 1:
         return False

@@ -9,6 +9,7 @@ from dohwatch.detect.result import Connection
 
 TOLERATED_SHARE = Fraction(1, 5)
 MAX_PLAIN_RESOLVERS = 10
+_HOW_TO_PROBE = "to ask their servers, pipe `scan --all --format jsonl` into `dohwatch probe --from -`"
 
 
 class Unexamined(Struct, frozen=True):
@@ -52,6 +53,7 @@ class ScanCoverage(Struct):
     marked: dict[str, int] = {}  # rows that marks silenced, by verdict
     names: bool = True  # false if what identifies a server as a resolver was ignored
     model: str = ""
+    suspected: int = 0  # undecided connections that fit DNS, and whose servers are worth a probe
 
     def __post_init__(self) -> None:
         packets, connections = sum(each.packets for each in self.traffic), sum(self.verdicts.values())
@@ -105,7 +107,8 @@ class ScanCoverage(Struct):
             f"Coverage: {verdicts.total():,} TLS and QUIC connections, {packets:,} packets",
             f"  judged: {verdicts.total() - verdicts['undecided']:,} ({judged}{allowed})",
             *([f"  silenced by marks: {marked}"] if marked else []),
-            f"  undecided: {verdicts['undecided']:,} (too short, or not captured whole)",
+            f"  undecided: {verdicts['undecided']:,} (too short, not captured whole, or ambiguous)",
+            *([f"    {self.suspected:,} of them fit DNS; {_HOW_TO_PROBE}"] if self.suspected else []),
             *([f"  met mid-stream, so without a name: {mid_stream:,}"] if mid_stream else []),
             *share("packets examined", [each for each in self.traffic if each.examined]),
             *share(

@@ -23,6 +23,7 @@ from dohwatch.detect.report import (
 )
 from dohwatch.detect.result import FOUND, Connection
 from dohwatch.detect.scored import ScoredConnections
+from dohwatch.detect.verdicts import SUSPICION
 from dohwatch.inference.slices import Scorer
 from dohwatch.scanning.columns import ColumnScoring
 from dohwatch.scanning.records import RecordScoring
@@ -77,7 +78,7 @@ class Scan:
         self._plain_verdicts: Counter[str] = Counter()
         self._last_id = -1
         self._relays: Counter[str] = Counter()
-        self._allowed = 0
+        self._allowed = self._suspected = 0
         self._notices: list[str] = []
 
     def read(self, sources: Iterable[Named], progress: Progress | None = None) -> Self:
@@ -112,6 +113,7 @@ class Scan:
         for connection, decision in chain.from_iterable(map(detector.decide, self._waiting())):
             verdicts[decision[0]] += 1
             found = decision[0] in FOUND
+            self._suspected += decision[-1] is SUSPICION
             if not found and (relay := detector.server_of(connection).names.relay):
                 self._relays[relay] += 1
             if found or self._all_rows:
@@ -160,6 +162,7 @@ class Scan:
             ],
             names=self._names,
             model=self._scoring.card.name,
+            suspected=self._suspected,
         )
 
     def report(self) -> Report:

@@ -195,7 +195,7 @@ def test_settings_come_from_the_environment(tmp_path):
     (tmp_path / "names").write_text("private.example\n")
     env = {"DOHWATCH_PORT": "0", "DOHWATCH_POLICY": "local", "DOHWATCH_RESOLVERS": str(tmp_path / "names")}
     with Process(SCRIPTS / "dohwatch", "agent", env=env) as agent:
-        (result,) = results(agent.address, [Flow(sizes=[90, -9000] * 4, sni="private.example")])
+        (result,) = results(agent.address, [Flow(sizes=[90, -200], sni="private.example")])
     assert (result.basis, result.schedule.reason) == ("name", "fixed policy")
 
 

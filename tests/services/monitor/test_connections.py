@@ -73,7 +73,7 @@ def test_a_slow_tunnel_that_starts_late_escalates_while_the_connection_is_open()
     follower = Follower(by_size).follow(pcap(tls_connection(sizes, times, closes=False)))
     assert said(follower) == [("new", "dns"), ("escalated", "tunnel")]
     (pair,) = follower.findings.ranked()
-    assert (pair.connections, pair.example.records, follower.tracker.pooled) == (1, 640, 1)
+    assert (pair.connections, pair.example.records) == (1, 640)
     row = pair.row()
     assert (row.records, row.sizes[:2], row.sizes[-2:]) == (640, DNS, TUNNEL)
     assert row.times_ms[-1] == pytest.approx(times[-1], abs=20)

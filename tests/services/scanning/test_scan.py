@@ -113,7 +113,9 @@ def test_fifty_one_query_connections_make_a_finding_beside_a_web_site_on_the_sam
         ("cdn.example", "dns"): 50,
         ("shop.example", "other"): 30,
     }
-    assert scanned(model, *one_query_each(2, sni="cdn.example")).coverage.verdicts == {"undecided": 2}
+    few = scanned(model, *one_query_each(2, sni="cdn.example")).coverage
+    assert (few.verdicts, few.suspected) == ({"undecided": 2}, 2)
+    assert "dohwatch probe" in "".join(few.lines())
 
 
 def test_without_names_a_changing_name_does_not_stop_pooling(model):
