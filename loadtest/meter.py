@@ -21,9 +21,11 @@ from dohwatch_flows.dohlyzer.meter import DohlyzerMeter
 from dohwatch_flows.meter import Meter
 
 FLOOD, ENDLESS = "one-packet flows", "one endless flow"
+NAMES, NAMES_AND_CLIENTS = "new DNS names", "new DNS names and clients"
 PACKET_COUNTS = (1_000_000, 10_000_000)
 CHUNK_PACKETS = 5000
 RAW_IP = 101
+PCAP_HEADER = struct.pack("<IHH8xII", 0xA1B2C3D4, 2, 4, 65535, RAW_IP)
 RECORD = b"\x17\x03\x03\0\x20" + bytes(32)
 IP = struct.pack("!BxH4xBBxx4x4B", 0x45, 40 + len(RECORD), 64, 6, 192, 0, 2, 1)
 FRAME = IP + struct.pack("!HH8xBB6x", 50000, 443, 5 << 4, 0x10) + RECORD
@@ -36,11 +38,31 @@ FIELDS = np.dtype(
         "itemsize": 16 + len(FRAME),
     }
 )
+QUERY = struct.pack("!6HB40xB3x", 1, 0x100, 1, 0, 0, 0, 40, 3) + b"\3com\0\0\x10\0\1"
+
+
+def queries(shape: str, packets: int) -> Iterator[bytes]:
+    """A pcap of TXT queries, 10 µs apart, each for 40 random letters under a domain of three."""
+    yield PCAP_HEADER
+    ip = struct.pack("!BxH4xBBxx8B", 0x45, 28 + len(QUERY), 64, 17, 10, 0, 0, 1, 192, 0, 2, 1)
+    frame = ip + struct.pack("!3H2x", 50000, 53, 8 + len(QUERY)) + QUERY
+    records = np.tile(
+        np.frombuffer(struct.pack("<8xII", len(frame), len(frame)) + frame, np.uint8), (CHUNK_PACKETS, 1)
+    )
+    chance, name_at = np.random.default_rng(0), 16 + 28 + 13
+    for first in range(0, packets, CHUNK_PACKETS):
+        numbers = np.arange(first, first + CHUNK_PACKETS)
+        records[:, :8].view("<u4")[:] = np.transpose(np.divmod(10 * numbers, 10**6))
+        if shape == NAMES_AND_CLIENTS:
+            records[:, 16 + 12 : 16 + 16].view(">u4")[:, 0] = numbers
+        for label in (records[:, name_at : name_at + 40], records[:, name_at + 41 : name_at + 44]):
+            label[:] = chance.integers(ord("a"), ord("z") + 1, label.shape, np.uint8)
+        yield records.tobytes()
 
 
 def chunks(shape: str, packets: int) -> Iterator[bytes]:
     """A pcap of one TLS record a packet, 10 µs apart."""
-    yield struct.pack("<IHH8xII", 0xA1B2C3D4, 2, 4, 65535, RAW_IP)
+    yield PCAP_HEADER
     chunk = bytearray((struct.pack("<8xII", len(FRAME), len(FRAME)) + FRAME) * CHUNK_PACKETS)
     fields = np.frombuffer(chunk, FIELDS)
     for first in range(0, packets, CHUNK_PACKETS):
@@ -63,7 +85,8 @@ class Generated(io.RawIOBase):
 
 def measure(name: str, packets: int | None, dohlyzer: bool) -> str:
     """One line of the table. It runs in a process of its own, start-up included."""
-    source: Source | Any = name if packets is None else Generated(chunks(name, packets))
+    generate = queries if name in (NAMES, NAMES_AND_CLIENTS) else chunks
+    source: Source | Any = name if packets is None else Generated(generate(name, packets))
     if dohlyzer:
         legacy = DohlyzerMeter()
         for step in (legacy.read(source), legacy.finish()):
@@ -85,7 +108,8 @@ def main(captures: list[str]) -> None:
     print(f"{'':36}{'packets':>12}{'CPU s':>8}{'packets/s':>12}{'MiB':>6}")
     with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as fresh:
         for dohlyzer in (False, True):
-            for name, packets in [*cases, *((shape, n) for shape in (FLOOD, ENDLESS) for n in PACKET_COUNTS)]:
+            shapes = (FLOOD, ENDLESS) if dohlyzer else (FLOOD, ENDLESS, NAMES, NAMES_AND_CLIENTS)
+            for name, packets in [*cases, *((shape, n) for shape in shapes for n in PACKET_COUNTS)]:
                 print(fresh.submit(measure, name, packets, dohlyzer).result(), flush=True)
 
 
