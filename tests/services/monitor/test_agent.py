@@ -27,7 +27,7 @@ from tests.flows.traffic import tls_connection
 from tests.services.command import run
 from tests.services.monitor.alerts.receiver import SECRET, receiver
 from tests.services.monitor.following import Follower
-from tests.services.scanning.test_plain_dns import exfiltration
+from tests.services.scanning.test_plain_dns import EVERY_KIND, every_kind, exfiltration, kinds_of
 from tests.services.scanning.test_plain_dns import look_up as plain_look_up
 
 DOT = ("192.0.2.1", 853)
@@ -264,6 +264,13 @@ def test_connections_to_the_agent_itself_are_left_out(network):
         send(look_up("10.0.0.1", ("127.0.0.1", port), sni="dns.google"))
         send(look_up("10.0.0.2", ("192.0.2.1", port), sni="dns.google"))
     assert [alert["client_ip"] for alert in agent.alerts()] == ["10.0.0.2"]
+
+
+def test_live_capture_finds_every_kind_of_plain_dns_that_a_scan_does(network):
+    with watching("--own-resolvers", "10.0.0.53") as agent:
+        send(every_kind())
+        agent.until(lambda: kinds_of(agent.get("/findings")["findings"]) == EVERY_KIND)
+    assert {alert["client_ip"] for alert in agent.alerts()} == {client for client, *_ in EVERY_KIND}
 
 
 def test_plain_dns_alerts_for_a_tunnel_and_for_an_outside_resolver(network, tmp_path):

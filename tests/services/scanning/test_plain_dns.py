@@ -5,15 +5,21 @@ import io
 import random
 
 import dns.message
+import msgspec
 import pytest
 
 import dohwatch
 from dohwatch.scanning.captures import Scan
 from dohwatch_models.bundle import load
 from tests.conftest import ROOT
-from tests.flows.traffic import START, tls_connection
+from tests.flows.plain_dns.designs import DOMAIN, QUICK
+from tests.flows.plain_dns.lookups import asked
+from tests.flows.plain_dns.ordinary import cloud_hosts
+from tests.flows.plain_dns.test_monitor import encrypted
+from tests.flows.plain_dns.test_tunnels import everyday
+from tests.flows.traffic import START, counted, tcp_connection, tls_connection
 from tests.flows.wire import Packet, merged, pcap
-from tests.services.command import run
+from tests.services.command import rows_of, run
 
 FOLDER = ROOT / "lab/port53"
 LABELS = list(csv.DictReader((FOLDER / "visits.csv").read_text().splitlines()))
@@ -27,15 +33,49 @@ def look_up(name, client="10.0.0.1", resolver="10.0.0.53", address="192.0.2.1", 
     return [Packet(ts_us, *ends, query.to_wire()), Packet(ts_us + 900, *reversed(ends), answer.to_wire())]
 
 
-def exfiltration(client="10.0.0.1", names=40, **options):
+def exfiltration(client="10.0.0.1", names=40, start=START, **options):
     chance = random.Random(1)
     labels = ([chance.randbytes(30).hex() for _ in range(3)] for _ in range(names))
     return merged(
         *(
-            look_up(".".join([*own, "out.example"]), client, at=START + number / 10, **options)
+            look_up(".".join([*own, "out.example"]), client, at=start + number / 10, **options)
             for number, own in enumerate(labels)
         )
     )
+
+
+def every_kind():
+    """Traffic for each rule of plain DNS. With 10.0.0.53 as the own resolver, it gives `EVERY_KIND`."""
+    chance, ends = random.Random(0), (("10.0.0.3", 4000), ("10.0.0.53", 53))
+    uploads = [counted(2, QUICK["hex in TXT"](chance, number).query()) for number in range(12)]
+    writes = [(START * 10**6 + 1000 * number, True, data) for number, data in enumerate(uploads)]
+    return merged(
+        exfiltration("10.0.0.4"),
+        exfiltration("10.0.0.53", resolver="198.51.100.53", start=START + 0.0001),
+        tcp_connection(writes, client=ends[0], server=ends[1]),
+        asked(everyday(cloud_hosts, 20), client="10.0.0.5"),
+        look_up("a.example", "10.0.0.2", "8.8.8.8"),
+        encrypted(3),
+        look_up("quiet.example", "10.0.0.6"),
+        tls_connection(
+            [80, -200], sni=None, client=("10.0.0.6", 4000), server=("192.0.2.1", 853), start=START + 4
+        ),
+    )
+
+
+EVERY_KIND = [
+    ("10.0.0.1", "dns", "dnscrypt", None, None),
+    ("10.0.0.2", "dns", "do53", None, None),
+    ("10.0.0.3", "tunnel", "do53", DOMAIN, None),
+    ("10.0.0.4", "tunnel", "do53", "out.example", None),
+    ("10.0.0.6", "dns", "dot", None, "quiet.example"),
+]
+
+
+def kinds_of(rows):
+    """Of rows or findings as JSON gives them."""
+    fields = "client_ip", "verdict", "protocol", "domain", "looked_up"
+    return sorted(tuple(map(row.get, fields)) for row in rows)
 
 
 def saved(tmp_path, *packets):
@@ -83,6 +123,12 @@ def test_a_connection_without_a_name_shows_the_one_that_was_looked_up():
     capture = io.BytesIO(pcap(merged(look_up("quiet.example"), connection)))
     (row,) = Scan(load(), all_rows=True).read_file(capture).rows()
     assert (row.sni, row.looked_up) == (None, "quiet.example")
+
+
+def test_the_command_the_api_and_an_agent_report_every_kind(url, tmp_path):
+    command = "scan", (capture := saved(tmp_path, every_kind())), "--own-resolvers", "10.0.0.53"
+    assert kinds_of(rows_of(*command)) == kinds_of(rows_of(*command, "--agent", url)) == EVERY_KIND
+    assert kinds_of(map(msgspec.to_builtins, dohwatch.scan(capture, own_resolvers="10.0.0.53"))) == EVERY_KIND
 
 
 def test_dnscrypt_is_reported(shared):
