@@ -43,6 +43,7 @@ class Graph:
         self._plan: dict[str, NDArray[Any]] = {}
         self.rows = rows
         self.width: int = output.shape[1]
+        self.last_input_width: int = self._session.get_inputs()[-1].shape[-1]
 
     def plans(self) -> dict[int, Self]:
         """By n, this graph for windows of at most n records: the same answers, for less work.

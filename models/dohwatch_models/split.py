@@ -49,6 +49,11 @@ class SplitModel:
         self._head = Graph(contents[head], rows=rows)
         self._tail = Graph(contents[tail], rows=rows)
         self._fuse = Graph(contents[fuse])
+        if self._fuse.last_input_width != features.LOCAL_WIDTHS[manifest.features]:
+            raise InputError(
+                f"bundle {manifest.name!r} is damaged: its manifest names version {manifest.features} "
+                f"of the record features, which {fuse} does not read"
+            )
         self._boost = Boost.from_files(contents)
         verify(dict(zip(parts, (self._head, self._tail, self._fuse), strict=True)), contents[CHECKS_FILE])
         heads, tails = self._head.plans(), self._tail.plans()

@@ -39,6 +39,7 @@ def test_thresholds_can_be_edited_without_changing_the_hash(folder):
         (lambda folder: (folder / manifest.FILE).write_text("{"), r"manifest\.json is damaged"),
         (lambda folder: edit(folder, format=99), "format 99"),
         (lambda folder: edit(folder, features=99), "version 99"),
+        (lambda folder: edit(folder, features=1), r"names version 1 .* fuse\.onnx does not read"),
         (lambda folder: edit(folder, files={}), "lists no head.onnx"),
         (lambda folder: edit(folder, thresholds={"dns": 7}), r"thresholds\.dns"),
         (shutil.rmtree, "give compact, paper, trees or a bundle's folder"),

@@ -35,6 +35,7 @@ __all__ = [
 # A bundle names the version that it was trained on. They differ in f_local only, which these compute.
 VERSIONS = {1: statistics_v1, 2: stretches, 3: stretches}
 VERSION = max(VERSIONS)
+LOCAL_WIDTHS = {version: len(names) for version, names in {1: statistics_v1.NAMES, **stretches.NAMES}.items()}
 LOCAL_NAMES = stretches.NAMES[VERSION]
 LOCAL_CHANNELS = len(LOCAL_NAMES)
 
