@@ -20,6 +20,7 @@ Row = TypeVar("Row")
 _OPENING = r"""[ "]*[=+\-@\t\r]"""
 _FORMULA = re.compile(f";{_OPENING}")
 _BEFORE_FORMULA = re.compile(f"(?:^|(?<=;))(?={_OPENING})")
+_BEYOND_ASCII = re.compile(r"[^\0-~]")
 _ROWS_AT_ONCE = 1024
 _PROGRESS_LINES = 5
 
@@ -82,7 +83,20 @@ def _cells(column: list[Any]) -> list[Any]:
 def write_jsonl(rows: Iterable[Any]) -> None:
     from msgspec.json import Encoder
 
-    sys.stdout.buffer.writelines(map(Encoder().encode_lines, batched(rows)))
+    sys.stdout.buffer.writelines(map(_escaped, map(Encoder().encode_lines, batched(rows))))
+
+
+def _escaped(lines: bytes) -> bytes:
+    """JSON may hold other controls than C0, and marks of direction, as they are. A terminal obeys them."""
+    if lines.isascii() and b"\x7f" not in lines:
+        return lines
+    return _BEYOND_ASCII.sub(_escape, lines.decode()).encode()
+
+
+def _escape(found: re.Match[str]) -> str:
+    import json
+
+    return found[0] if found[0].isprintable() else json.dumps(found[0])[1:-1]
 
 
 @contextmanager
