@@ -28,7 +28,7 @@ from dohwatch.runtime.security import roles
 from dohwatch.runtime.security.addresses import is_loopback
 from dohwatch.runtime.security.files import checked_secret, read_secret
 from dohwatch.schema import ClassifyResponse, Problem
-from dohwatch_common.errors import InputError
+from dohwatch_common.errors import InputError, filling
 from dohwatch_flows.flow import Flow
 
 Body = TypeVar("Body")
@@ -259,8 +259,9 @@ def _upload(capture: str | Path | BinaryIO, query: dict[str, bool | str]) -> Ite
         file: IO[bytes] = capture
         if not file.seekable():  # a retry must be able to start again
             file = stack.enter_context(TemporaryFile())
-            while file.tell() <= schema.MAX_CAPTURE_BYTES and (block := capture.read(_UPLOAD_BYTES)):
-                file.write(block)
+            with filling(file):
+                while file.tell() <= schema.MAX_CAPTURE_BYTES and (block := capture.read(_UPLOAD_BYTES)):
+                    file.write(block)
             file.seek(0)
         start = file.tell()
         if file.seek(0, SEEK_END) - start > schema.MAX_CAPTURE_BYTES:

@@ -62,8 +62,9 @@ def test_an_edit_to_a_callee_or_a_damaged_cache_brings_a_rebuild(package):
     (package / "callee.py").write_text(CALLEE.format(5))
     assert run(package) == "compiling 15 False"
     (saved,) = package.rglob("*.kernels")
-    saved.write_bytes(saved.read_bytes()[:-9])
-    assert run(package) == "compiling 15 False"
+    for damaged in (saved.read_bytes()[:-9], b"7"):
+        saved.write_bytes(damaged)
+        assert run(package) == "compiling 15 False"
 
 
 def test_the_users_cache_serves_when_the_package_cannot_be_written_to(package):

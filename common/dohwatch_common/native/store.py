@@ -20,7 +20,7 @@ BUILDER = "dohwatch_common.native.build"
 def saved(module: str) -> bytes | None:
     """The module's object code, if it is on disk, whole, and built from today's sources."""
     for path in _places(module):
-        with suppress(OSError, ValueError, KeyError, ImportError):
+        with suppress(OSError, ValueError, KeyError, TypeError, ImportError):
             packed = path.read_bytes()
             header, code = _split(packed)
             if packed == pack(checksums(json.loads(header)["sources"]), code):

@@ -10,7 +10,7 @@ from dohwatch.cli.finding_sources import FilterOptions, SourceOptions
 from dohwatch.cli.groups import grouped
 from dohwatch.cli.options import Captures
 from dohwatch.cli.output import notice, progress
-from dohwatch_common.errors import InputError
+from dohwatch_common.errors import InputError, filling
 
 if TYPE_CHECKING:
     from dohwatch.detect.finding import FindingRow
@@ -60,7 +60,7 @@ def extract(
     check_is_no_input(output, [*inputs, *filter(None, [from_file])])
     with TemporaryFile(dir=folder) as spool:  # beside the output, since /tmp may be memory
         extractor = Extractor(wanted, spool)
-        with progress("Reading", total_bytes(captures)) as advance:
+        with progress("Reading", total_bytes(captures)) as advance, filling(spool, folder):
             extractor.read(inputs, advance)
         for line in (*notices, *extractor.series.notices):
             notice(line)

@@ -28,6 +28,7 @@ from dohwatch.inference.slices import Scorer
 from dohwatch.scanning.columns import ColumnScoring
 from dohwatch.scanning.records import RecordScoring
 from dohwatch.scanning.scoring import Reading, Scoring
+from dohwatch_common.errors import filling
 from dohwatch_common.streams import STANDARD_INPUT, Named, Progress
 from dohwatch_flows.addresses import address_text
 from dohwatch_flows.meter import Meter
@@ -175,7 +176,8 @@ class Scan:
             if not self._all_rows:
                 self._verdicts += self._detector.count_dismissed(ended, ~possible)
                 ended = ended.take(possible)
-            pickle.dump(ended, self._spool)
+            with filling(self._spool):
+                pickle.dump(ended, self._spool)
             self._batches += 1
         return self
 
@@ -195,6 +197,6 @@ def _rereadable(sources: Iterable[Named]) -> Iterator[Iterable[Named]]:
             if total_bytes([source]) is None:
                 files[index] = copy = Path(folder, f"piped-{index}")
                 pipe = sys.stdin.buffer if source == STANDARD_INPUT else Path(source).open("rb")  # noqa: SIM115
-                with pipe, copy.open("wb") as kept:
+                with pipe, copy.open("wb") as kept, filling(kept):
                     shutil.copyfileobj(pipe, kept)
         yield files

@@ -23,6 +23,7 @@ from dohwatch.detect.report import (
     Unexamined,
 )
 from dohwatch.detect.result import Connection
+from dohwatch_common.errors import filling
 from dohwatch_common.streams import STANDARD_INPUT, UNNAMED, Named, name_of
 from dohwatch_flows.capture.batches import Batcher, Part, split
 from dohwatch_flows.sources import Ordered, in_order
@@ -76,7 +77,8 @@ def _of_several(upload: Upload, captures: Ordered) -> Report:
     def reports_of(batch: list[Part]) -> Iterator[Report]:
         try:
             with TemporaryFile() as file:
-                batcher.write(batch, file)
+                with filling(file):
+                    batcher.write(batch, file)
                 file.seek(0)
                 yield upload(file)
         except AgentError as error:  # only the agent can tell that an upload gives too many rows

@@ -30,7 +30,7 @@ from dohwatch.schema import (
     parse,
 )
 from dohwatch.web.metrics import Metrics
-from dohwatch_common.errors import InputError
+from dohwatch_common.errors import InputError, NoRoom, filling
 from dohwatch_flows.capture.reader import CAPTURE_MAGICS, TooLarge
 
 PATH = "/classify"
@@ -120,8 +120,9 @@ class ClassifyEndpoint:
         try:
             with TemporaryFile() as file:
                 async with aclosing(_chunks(scope, first, receive, MAX_CAPTURE_BYTES, "capture")) as chunks:
-                    async for chunk in chunks:
-                        file.write(chunk)
+                    with filling(file):
+                        async for chunk in chunks:
+                            file.write(chunk)
                 file.seek(0)
                 report = await self._scan(file, options, cancel)
             return await asyncio.to_thread(summarise, report) if options.grouped else report
@@ -147,6 +148,9 @@ def _refusal(error: Exception) -> _Answer:
         return _answer(400, problem)
     if isinstance(error, Overloaded):
         return _answer(429, problem, (b"retry-after", b"%d" % ceil(error.retry_s)))
+    if isinstance(error, NoRoom):
+        log.error("%s: %s", error.filename, error.strerror)
+        return _answer(500, Problem("the agent's temporary folder has no room for the capture"))
     log.error("a request failed", exc_info=error)
     return _answer(500, Problem("the agent failed; its log says why"))
 
