@@ -175,12 +175,20 @@ class Access(TypedDict, total=False):
 
 
 def caller_access(folder: str | Path | None) -> Access:
-    """The `key` and `ca` in a folder made by `dohwatch credentials`, as arguments for a client."""
+    """The `key` and `ca` in a folder made by `dohwatch credentials`, as arguments for a client.
+
+    For an agent on loopback, it may also be the agent's state folder, or a file that holds its key.
+    """
     if folder is None:
         return {}
     folder = Path(folder)
-    if (folder / roles.CLIENT_FOLDER).is_dir():
-        folder /= roles.CLIENT_FOLDER
+    try:
+        if folder.exists() and not folder.is_dir():
+            return Access(key=read_secret(folder))
+        if (folder / roles.CLIENT_FOLDER).is_dir():
+            folder /= roles.CLIENT_FOLDER
+    except PermissionError:
+        raise InputError(f"{folder} is closed to this user; ask its owner for a copy of the key") from None
     access = Access(key=read_secret(folder / roles.API_KEY))
     if (folder / roles.AUTHORITY).exists():
         access["ca"] = folder / roles.AUTHORITY
@@ -189,7 +197,9 @@ def caller_access(folder: str | Path | None) -> Access:
 
 def _settings(url: str, key: str | None, ca: str | Path | None, timeout_s: float) -> dict[str, Any]:
     try:
-        base = httpx.URL(url if "://" in url else f"{'https' if key else 'http'}://{url}")
+        base = httpx.URL(url if "://" in url else f"http://{url}")
+        if "://" not in url and key and (ca or not is_loopback(base.host)):
+            base = httpx.URL(f"https://{url}")
     except httpx.InvalidURL:
         # Not the parser's words: it may take a password for a port, and quote it.
         raise AgentError(f"the agent's URL is not valid; it should be like {DEFAULT_URL}") from None

@@ -4,6 +4,7 @@ import logging
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
@@ -28,11 +29,12 @@ from dohwatch.runtime.process import background, settle_heap
 from dohwatch.runtime.security.addresses import LOOPBACK
 from dohwatch.runtime.security.credentials import Credentials
 from dohwatch.runtime.security.listening import listen
+from dohwatch.runtime.security.local_users import local_access
 from dohwatch.runtime.security.roles import Role
 from dohwatch.runtime.security.rpc import Dialer
 from dohwatch.runtime.state import NoDefaultFolder, claimed, claimed_by_default
 from dohwatch.scanning.posted import CaptureScanner
-from dohwatch.web.app import create_app
+from dohwatch.web.app import PUBLIC, create_app
 from dohwatch.web.classify import ClassifyEndpoint
 from dohwatch.web.metrics import Metrics
 from dohwatch.web.routes import page_router
@@ -105,7 +107,9 @@ async def running_agent(settings: AgentSettings, dialer: Dialer | None = None) -
         )
         classify = ClassifyEndpoint(engine, scan, Metrics(pipeline, registry))
         app = create_app(engine, registry, classify, page_router(watch))
-        url = await stack.enter_async_context(serving_http(app, listener, settings.credentials, registry))
+        local = partial(local_access, state, settings.credentials, PUBLIC) if state and watch else None
+        serving = serving_http(app, listener, settings.credentials, registry, local)
+        url = await stack.enter_async_context(serving)
         if state and not settings.state:
             log.info("keeping state in %s", state)
         settle_heap()

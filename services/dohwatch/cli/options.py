@@ -64,7 +64,7 @@ CredentialsFolder = Annotated[
         "--credentials",
         envvar="DOHWATCH_CREDENTIALS",
         metavar="DIR",
-        help="A folder made by `dohwatch credentials`. Needed off loopback.",
+        help="A folder made by `dohwatch credentials`, needed off loopback. Or the key file of an --agent.",
     ),
 ]
 Port = Annotated[int, Option(envvar="DOHWATCH_PORT", min=0, max=65535, help="0 picks a free one.")]

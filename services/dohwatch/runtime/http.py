@@ -3,7 +3,7 @@
 import asyncio
 import socket
 import ssl
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from functools import partial
 from pathlib import Path
@@ -20,6 +20,7 @@ from dohwatch.runtime.security import roles
 from dohwatch.runtime.security.addresses import is_loopback, joined
 from dohwatch.runtime.security.credentials import Credentials, read_certificate
 from dohwatch.runtime.security.guard import Guard, Keys
+from dohwatch.runtime.security.local_users import LocalAccess
 from dohwatch.runtime.security.roles import Role
 from dohwatch_common.errors import InputError
 
@@ -37,8 +38,12 @@ async def serving_http(
     listener: socket.socket,
     credentials: Credentials | None,
     registry: CollectorRegistry,
+    local: Callable[[], LocalAccess] | None = None,
 ) -> AsyncIterator[str]:
-    """Yields the URL. On the way out, it answers the requests that it has accepted."""
+    """Yields the URL. On the way out, it answers the requests that it has accepted.
+
+    `local` is asked who may use the service, if it is served without TLS and so without its keys.
+    """
     host, port = listener.getsockname()[:2]
     keys = certificate = None
     if credentials and not is_loopback(host):
@@ -50,7 +55,7 @@ async def serving_http(
         ]
         name, meaning = "dohwatch_certificate_expiry_timestamp_seconds", "When the first one in use expires"
         Gauge(name, meaning, registry=registry).set(min(ends).timestamp())
-    guard = Guard(app, keys)
+    guard = Guard(app, keys, local() if local and not keys else None)
     registry.register(guard)
     unsent = UnsentAnswers(guard)
     config = uvicorn.Config(

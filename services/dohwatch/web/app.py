@@ -34,6 +34,10 @@ EXAMPLE = {
     ],
     "deadline_ms": 500,
 }
+# The first segments of the paths that name no watched host. On loopback, any user may use these.
+PUBLIC = frozenset(
+    {"classify", "scans", "healthz", "readyz", "metrics", "docs", "openapi.json", "static-offline-docs"}
+)
 _DEMO = "demo.pcap.gz"
 _REFUSALS = {
     "401": "Off loopback: the key is missing or wrong.",

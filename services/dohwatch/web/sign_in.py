@@ -20,7 +20,7 @@ def sign_in_form() -> Response:
 
 
 def session_router() -> APIRouter:
-    """The guard has checked the key or the cookie by now. On loopback there are no sessions."""
+    """The guard has checked the key or the cookie by now. A user who needs neither gets no session."""
     router = APIRouter(include_in_schema=False)
 
     @router.get(SESSION_PATH)
@@ -34,7 +34,7 @@ def session_router() -> APIRouter:
         if sessions := request.scope.get(SESSIONS):
             token = sessions.begin(time.time())
             answer.set_cookie(
-                sessions.cookie, token, SESSION_S, secure=True, httponly=True, samesite="strict"
+                sessions.cookie, token, SESSION_S, secure=sessions.over_tls, httponly=True, samesite="strict"
             )
         return answer
 
@@ -43,7 +43,7 @@ def session_router() -> APIRouter:
         answer = Response(status_code=204, headers=PRIVATE)
         if sessions := request.scope.get(SESSIONS):
             sessions.end(request.cookies.get(sessions.cookie, ""))
-            answer.delete_cookie(sessions.cookie, secure=True, httponly=True, samesite="strict")
+            answer.delete_cookie(sessions.cookie, secure=sessions.over_tls, httponly=True, samesite="strict")
         return answer
 
     return router

@@ -1,8 +1,8 @@
-"""What stands before every HTTP route: a key off loopback, and no way in for other web sites anywhere."""
+"""What stands before every HTTP route: a key for strangers, and no way in for other web sites."""
 
 import time
 from base64 import b64decode
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -18,6 +18,7 @@ from starlette.requests import cookie_parser
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from dohwatch.runtime.security.local_users import LocalAccess, connected_user
 from dohwatch.runtime.security.sessions import Sessions
 
 # Set in the scope of a request that is let in without a key: a probe, which must learn nothing but yes or no,
@@ -25,7 +26,7 @@ from dohwatch.runtime.security.sessions import Sessions
 ANONYMOUS = "dohwatch.anonymous"
 PROBES = ("/healthz", "/readyz")
 PAGE_PATH, SESSION_PATH = "/", "/session"
-SESSIONS = "dohwatch.sessions"  # in the scope of a request to SESSION_PATH, off loopback
+SESSIONS = "dohwatch.sessions"  # in the scope of a request to SESSION_PATH that needed the key
 
 # Some programs send a password only when challenged. A browser would show its own box, which has no sign-out.
 _PROGRAM_CHALLENGE = {"WWW-Authenticate": 'Basic realm="dohwatch: any user name, and the key as password"'}
@@ -39,6 +40,10 @@ class _Refusal(NamedTuple):
 
 
 _NO_KEY = _Refusal("key", 401, "this needs the key: send `Authorization: Bearer KEY`, or sign in at /")
+_OTHER_USER = _NO_KEY._replace(
+    detail="only the agent's own user, root and whoever started it with sudo may do this without the key in "
+    "its file `api-key`: give `--credentials FILE`, send `Authorization: Bearer KEY`, or sign in at /"
+)
 _OTHER_SITE = _Refusal("site", 403, "pages of other web sites may not use this service")
 _OTHER_HOST = _Refusal("host", 403, "on loopback, the Host header must be localhost or an IP address")
 
@@ -52,10 +57,13 @@ class Keys:
 
 
 class Guard(Collector):
-    def __init__(self, app: ASGIApp, keys: Keys | None) -> None:
+    def __init__(self, app: ASGIApp, keys: Keys | None, local: LocalAccess | None = None) -> None:
+        """Without `keys`, it lets in all of this machine's users, or those that `local` allows."""
         self._app = app
         self._keys = keys
-        self._sessions = Sessions()
+        self._local = local
+        # By local user, since a browser also sends its cookie to the loopback ports of other users.
+        self._sessions: defaultdict[int | None, Sessions] = defaultdict(lambda: Sessions(keys is not None))
         self._refused = Counter({refusal.reason: 0 for refusal in (_NO_KEY, _OTHER_SITE, _OTHER_HOST)})
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -66,7 +74,7 @@ class Guard(Collector):
         self._refused[refusal.reason] += 1
         challenge = _BROWSER_CHALLENGE if _from_a_browser(headers) else _PROGRAM_CHALLENGE
         answer = JSONResponse(
-            {"detail": refusal.detail}, refusal.status, challenge if refusal is _NO_KEY else None
+            {"detail": refusal.detail}, refusal.status, challenge if refusal.status == 401 else None
         )
         await answer(scope, receive, send)
 
@@ -81,27 +89,48 @@ class Guard(Collector):
         if _from_another_site(scope, headers):
             return _OTHER_SITE
         if self._keys is None:
-            # Browsers state the origin of every POST.
-            by_program = scope["method"] == "POST" and b"origin" not in headers
-            return None if _is_own_host(headers.get(b"host", b"localhost"), by_program) else _OTHER_HOST
+            return self._check_on_loopback(scope, headers)
         key = _presented(headers.get(b"authorization", b""))
-        if self._keys.api and (compare_digest(key, self._keys.api) or self._has_session(scope, headers)):
-            if scope["path"] == SESSION_PATH:
-                scope[SESSIONS] = self._sessions
+        if self._keys.api and self._signed_in(scope, headers, self._keys.api, None):
             return None
         if scope["path"] == "/metrics" and compare_digest(key, self._keys.metrics):
             return None
-        wants_form = self._keys.api and (scope["method"], scope["path"]) == ("GET", PAGE_PATH)
-        if scope["path"] in PROBES or (wants_form and _from_a_browser(headers)):
+        if scope["path"] in PROBES or (self._keys.api and _wants_form(scope, headers)):
             scope[ANONYMOUS] = True
             return None
         return _NO_KEY
 
-    def _has_session(self, scope: Scope, headers: dict[bytes, bytes]) -> bool:
-        if (scope["method"], scope["path"]) == ("POST", SESSION_PATH):
-            return False  # or a session could renew itself for ever
-        cookies = cookie_parser(headers.get(b"cookie", b"").decode("latin-1"))
-        return self._sessions.holds(cookies.get(self._sessions.cookie, ""), time.time())
+    def _check_on_loopback(self, scope: Scope, headers: dict[bytes, bytes]) -> _Refusal | None:
+        # Browsers state the origin of every POST.
+        by_program = scope["method"] == "POST" and b"origin" not in headers
+        if not _is_own_host(headers.get(b"host", b"localhost"), by_program):
+            return _OTHER_HOST
+        if self._local is None or scope["path"][1:].partition("/")[0] in self._local.public:
+            return None
+        user = connected_user(scope["client"], scope["server"]) if scope["client"] else None
+        if user in self._local.trusted_users or self._signed_in(scope, headers, self._local.key, user):
+            return None
+        if _wants_form(scope, headers):
+            scope[ANONYMOUS] = True
+            return None
+        return _OTHER_USER
+
+    def _signed_in(self, scope: Scope, headers: dict[bytes, bytes], key: bytes, user: int | None) -> bool:
+        """With the key, or with the cookie of a session."""
+        if not compare_digest(_presented(headers.get(b"authorization", b"")), key):
+            renews = (scope["method"], scope["path"]) == ("POST", SESSION_PATH)  # it could do so for ever
+            if renews or (sessions := self._sessions.get(user)) is None:
+                return False
+            cookies = cookie_parser(headers.get(b"cookie", b"").decode("latin-1"))
+            if not sessions.holds(cookies.get(sessions.cookie, ""), time.time()):
+                return False
+        if scope["path"] == SESSION_PATH:
+            scope[SESSIONS] = self._sessions[user]
+        return True
+
+
+def _wants_form(scope: Scope, headers: dict[bytes, bytes]) -> bool:
+    return (scope["method"], scope["path"]) == ("GET", PAGE_PATH) and _from_a_browser(headers)
 
 
 def _from_a_browser(headers: dict[bytes, bytes]) -> bool:

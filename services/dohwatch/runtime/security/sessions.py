@@ -8,9 +8,10 @@ MAX_SESSIONS = 1000  # beyond this, the oldest is signed out
 
 
 class Sessions:
-    def __init__(self) -> None:
+    def __init__(self, over_tls: bool = True) -> None:
+        self.over_tls = over_tls  # not every browser keeps a secure cookie from plain HTTP on loopback
         # Cookies take no notice of ports, so each agent of a machine needs its own name for one.
-        self.cookie = f"__Host-dohwatch-{secrets.token_hex(4)}"
+        self.cookie = f"{'__Host-' if over_tls else ''}dohwatch-{secrets.token_hex(4)}"
         self._ends: dict[bytes, float] = {}
 
     def begin(self, now: float) -> str:
