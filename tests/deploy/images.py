@@ -1,14 +1,10 @@
 """File systems for containers, without an engine.
 
-By default each image is this machine's system and Python environment, laid out as services/Dockerfile lays
-them out. To test what the Dockerfile really installs, first run its steps on a fresh Debian, as root:
-
-    python -m tests.deploy.images /var/tmp/images [TORCH_INDEX=URL]
-    DOHWATCH_IMAGES=/var/tmp/images pytest tests/deploy
+Each image is this machine's system and Python environment, laid out as services/Dockerfile lays them out.
+tests/containers builds and runs the real ones.
 """
 
 import json
-import os
 import re
 import shlex
 import shutil
@@ -64,23 +60,18 @@ def _line(words):
     return words if isinstance(words, str) else shlex.join(map(str, words))
 
 
-def _trees(root, *more):
-    return {f"/{name}": root / name for name in (*_SYSTEM, *more) if (root / name).exists()}
+def _system():
+    return {str(path): path for name in _SYSTEM if (path := Path("/", name)).exists()}
 
 
 def images(folder):
-    """By name. Redis and Prometheus are always this machine's."""
+    """By name."""
     found = stages()
     own_folders = re.search(r"for folder in (.*?);", str(found["python"]))[1].split()
-    built = os.environ.get("DOHWATCH_IMAGES")
-    stand_in = None if built else _stand_in(folder, found["serving"][1])
-    system = _trees(Path("/"))
+    stand_in = _stand_in(folder, found["serving"][1])
+    system = _system()
     return {"redis": Image(system, [], []), "prom/prometheus": Image(system, ["prometheus"], [])} | {
-        name: Image(
-            stand_in or _trees(Path(built, target), "opt"),
-            json.loads(dict(found[target][1])["ENTRYPOINT"]),
-            own_folders,
-        )
+        name: Image(stand_in, json.loads(dict(found[target][1])["ENTRYPOINT"]), own_folders)
         for name, target in TARGETS.items()
     }
 
@@ -89,6 +80,7 @@ def _stand_in(folder, last_steps):
     prefix = folder / "prefix"
     venv.create(prefix, symlinks=True)
     packages = next(prefix.glob("lib/*/site-packages"))
+    (packages / "checkout.pth").write_text("\n".join(each for each in sys.path if ROOT in Path(each).parents))
     (packages / "outer.pth").write_text(f"import site; site.addsitedir({sysconfig.get_path('purelib')!r})")
     for name in ("dohwatch", "locust"):
         script = Path(shutil.copy(SCRIPTS / name, prefix / "bin"))
@@ -100,51 +92,9 @@ def _stand_in(folder, last_steps):
         subprocess.run(command, check=True, stdout=flows, stderr=subprocess.DEVNULL)
 
     python = {str(path): Path(path) for path in (sys.base_prefix, sys.prefix, ROOT)}
-    trees = _trees(Path("/")) | python | {PREFIX: prefix}
+    trees = _system() | python | {PREFIX: prefix}
     (folder / "root").mkdir()
     for command in (argument for instruction, argument in last_steps if instruction == "RUN"):
         inside = rooted(folder / "root", trees, writable=[PREFIX])
         subprocess.run([*inside, "env", f"PATH={PATH}", "sh", "-ec", command], check=True)
     return trees
-
-
-def build(folder, arguments):
-    """Leaves a folder for each stage. Those that are there already are kept."""
-
-    def copy(source, target):
-        subprocess.run(["cp", "-aT", source, target], check=True)
-
-    context = folder / "context"
-    shutil.rmtree(context, ignore_errors=True)
-    for kept in re.findall(r"(?m)^!(.*)", (ROOT / ".dockerignore").read_text()):
-        (context / kept).parent.mkdir(parents=True, exist_ok=True)
-        copy(ROOT / kept, context / kept)
-    for cache in list(context.rglob("__pycache__")):
-        shutil.rmtree(cache)
-    # pip inside must reach the index as pip outside does.
-    inherited = {name: value for name, value in os.environ.items() if name.startswith("PIP_")}
-    borrowed = [value for value in inherited.values() if value.startswith("/")]
-    settings = {}
-    for name, (parent, steps) in stages().items():
-        root, env = folder / name, dict(settings.get(parent, inherited))
-        settings[name], done = env, root.exists()
-        if not done and parent in settings:
-            copy(folder / parent, root)
-        elif not done:
-            suite = parent.removeprefix("debian:").removesuffix("-slim")
-            subprocess.run(["debootstrap", "--variant=minbase", suite, root], check=True)
-            shutil.copy("/etc/hosts", root / "etc")
-        for instruction, argument in steps:
-            if instruction in ("ENV", "ARG"):
-                variable, _, value = argument.partition("=")
-                env[variable] = arguments.get(variable, value)
-            elif instruction == "COPY" and not done:
-                *stage, source, target = argument.removeprefix("--from=").split()
-                copy((folder / stage[0] if stage else context) / source.lstrip("/"), root / target[1:])
-            elif instruction == "RUN" and not done:
-                inside = rooted(root, {path: Path(path) for path in borrowed if "pip " in argument})
-                subprocess.run([*inside, "sh", "-c", argument], env=env | {"PATH": PATH}, check=True)
-
-
-if __name__ == "__main__":
-    build(Path(sys.argv[1]).resolve(), dict(argument.split("=", 1) for argument in sys.argv[2:]))

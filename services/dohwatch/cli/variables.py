@@ -9,8 +9,8 @@ from dohwatch.cli.output import notice
 from dohwatch_common.errors import InputError
 
 PREFIX = "DOHWATCH_"
-# A secret, the Compose file's folder of lists, and the folder of images for the tests.
-_WITHOUT_OPTION = {"WEBHOOK", "LISTS", "IMAGES"}
+# A secret, and the Compose file's folder of lists.
+_WITHOUT_OPTION = {"WEBHOOK", "LISTS"}
 # Kubernetes sets these for each service whose name starts with dohwatch.
 _SERVICE_LINK = re.compile(r"(.*_)?(SERVICE_HOST|SERVICE_PORT(_.+)?|PORT_\d+_(TCP|UDP|SCTP)(_[A-Z]+)?)")
 _LINKED_PORT = re.compile(r"(tcp|udp|sctp)://.*")
