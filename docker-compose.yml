@@ -42,12 +42,14 @@ x-settings: &settings
   DOHWATCH_HOST: 0.0.0.0
   DOHWATCH_CREDENTIALS: /credentials
   DOHWATCH_STATE: /var/lib/dohwatch/state
+  DOHWATCH_MODEL: ${DOHWATCH_MODEL:-paper} # the deep model, whose tail the edges run
 
 x-lists: &lists ${DOHWATCH_LISTS:-./k8s/base/lists}:/lists:ro
 
 x-edge: &edge
   <<: *service
   command: [edge]
+  cpus: 1 # as in k8s/. The limit also sets the number of threads
   environment:
     <<: *settings
     DOHWATCH_REDIS: rediss://redis:6379
@@ -58,6 +60,15 @@ x-loadtest: &loadtest
   <<: *locked-down
   image: dohwatch-loadtest
   pull_policy: never
+
+x-relay: &relay
+  <<: *serving
+  profiles: [monitoring]
+  entrypoint: [socat]
+  restart: unless-stopped
+  depends_on:
+    credentials: { condition: service_completed_successfully } # which builds the image
+  volumes: ["relay:/var/lib/dohwatch"]
 
 services:
   # Each role has a volume of its own, so that no service can read another's key. Renews what is about to expire.
@@ -119,7 +130,6 @@ services:
     volumes: ["redis:/credentials/redis:ro"]
 
   # Watches this machine's own traffic, by itself, with its page on https://localhost:8001. Linux only.
-  # It listens on every address, with TLS and the key, since Prometheus cannot reach this machine's loopback.
   watch:
     <<: *service
     profiles: [watch, monitoring]
@@ -127,7 +137,9 @@ services:
     command: [agent]
     environment:
       <<: *settings
+      DOHWATCH_HOST: 127.0.0.1
       DOHWATCH_PORT: "8001"
+      DOHWATCH_HTTPS: "true"
       DOHWATCH_INTERFACE: ${DOHWATCH_INTERFACE:-any}
       DOHWATCH_ALLOW: /lists/allow.csv
       DOHWATCH_RESOLVERS: /lists/resolvers.txt
@@ -172,6 +184,18 @@ services:
     cpuset: "0"
     cpu_shares: 4096 # containers otherwise share a core evenly, however many processes each has
 
+  # Prometheus cannot reach this machine's loopback. These two carry its TLS there through a Unix socket, so that
+  # `watch` needs no other address.
+  watch-relay-in:
+    <<: *relay
+    command: ["TCP-LISTEN:8001,fork,reuseaddr", "UNIX-CONNECT:/var/lib/dohwatch/relay.sock"]
+    networks: { default: { aliases: [watch] } }
+
+  watch-relay-out:
+    <<: *relay
+    command: ["UNIX-LISTEN:/var/lib/dohwatch/relay.sock,fork,unlink-early", "TCP:127.0.0.1:8001"]
+    network_mode: host
+
   prometheus:
     <<: *locked-down
     profiles: [monitoring]
@@ -179,7 +203,6 @@ services:
     command: [--config.file=/etc/prometheus/prometheus.yml, --storage.tsdb.path=/tmp/data]
     depends_on:
       credentials: { condition: service_completed_successfully }
-    extra_hosts: ["watch:host-gateway"]
     volumes: ["./monitoring:/etc/prometheus:ro", "monitor:/credentials/monitor:ro"]
 
   # To look at only, on http://localhost:3000. It has no accounts.
@@ -213,3 +236,4 @@ volumes:
   edge-2-state:
   cloud-state:
   watch-state:
+  relay:

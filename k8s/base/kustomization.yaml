@@ -15,6 +15,7 @@ configMapGenerator:
       - DOHWATCH_HOST=0.0.0.0 # or :: in an IPv6 cluster
       - DOHWATCH_CREDENTIALS=/credentials
       - DOHWATCH_STATE=/var/lib/dohwatch/state
+      - DOHWATCH_MODEL=paper # the deep model, whose tail the edges run. The overlay agent-only uses compact
       - DOHWATCH_LOG_FORMAT=json
   - name: lists
     files: [lists/allow.csv, lists/resolvers.txt]

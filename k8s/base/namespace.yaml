@@ -3,5 +3,5 @@ kind: Namespace
 metadata:
   name: dohwatch
   labels:
-    # Agents need the node's network and a folder of the node, and trainers that folder.
+    # Agents need the node's network and two folders of the node, and trainers those folders.
     pod-security.kubernetes.io/enforce: privileged

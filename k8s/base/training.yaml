@@ -21,23 +21,14 @@ spec:
           env:
             - { name: DOHWATCH_EDGE, value: "aggregator:50051" }
             - { name: DOHWATCH_EPSILON, value: "3" }
-            - name: NODE
-              valueFrom: { fieldRef: { fieldPath: spec.nodeName } }
           resources:
             requests: { cpu: 100m, memory: 512Mi }
             limits: { cpu: "1", memory: 1536Mi }
           volumeMounts:
-            # A certificate has one vote, so each node needs its own. The pod sees no other node's key.
-            - { name: identities, mountPath: /credentials/terminal/tls.crt, subPathExpr: $(NODE).crt, readOnly: true }
-            - { name: identities, mountPath: /credentials/terminal/tls.key, subPathExpr: $(NODE).key, readOnly: true }
-            - { name: authority, mountPath: /credentials/terminal/ca.crt, subPath: ca.crt, readOnly: true }
+            - { name: credentials, mountPath: /credentials/terminal, readOnly: true }
             - { name: state, mountPath: /var/lib/dohwatch }
             - { name: scratch, mountPath: /tmp }
-      volumes:
-        - name: identities
-          secret: { secretName: dohwatch-terminals, defaultMode: 0440 }
-        - name: authority
-          secret: { secretName: dohwatch-terminal, defaultMode: 0440 }
+      volumes: # `credentials` is in common/node-credentials.yaml
         - name: state # the agent's. It holds the ledger, whose loss would refund the privacy budget.
           hostPath: { path: /var/lib/dohwatch, type: Directory }
         - name: scratch

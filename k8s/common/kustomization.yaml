@@ -7,6 +7,7 @@ images: # name your registry here
   - { name: dohwatch-training, newName: dohwatch-training, newTag: 0.3.0 }
   - { name: dohwatch-loadtest, newName: dohwatch-loadtest, newTag: 0.3.0 }
 patches:
+  - { target: { kind: DaemonSet }, path: node-credentials.yaml }
   - target: { kind: DaemonSet|Deployment|StatefulSet|Job }
     patch: |
       - { op: add, path: /spec/template/spec/automountServiceAccountToken, value: false }

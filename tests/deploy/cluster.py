@@ -1,4 +1,4 @@
-"""A real Kubernetes control plane on loopback. It has no kubelet, so pods are bound but do not run."""
+"""A real control plane on loopback, or on a given host. Without kubelets, pods are bound but do not run."""
 
 import json
 import secrets
@@ -17,13 +17,14 @@ _PROGRAMS = ("etcd", "kube-apiserver", "kube-controller-manager", "kube-schedule
 # Not the node controller, which would soon taint nodes that no kubelet speaks for.
 _CONTROLLERS = (
     "daemonset,deployment,replicaset,statefulset,job,horizontalpodautoscaling,disruption,"
-    "persistentvolume-binder,serviceaccount"
+    "persistentvolume-binder,serviceaccount,endpointslice,garbagecollector"
 )
 
 
 class Cluster(ExitStack):
-    def __init__(self, folder):
+    def __init__(self, folder, host=None):
         super().__init__()
+        self._enter, self._address = (host.enter, host.address) if host else ([], "127.0.0.1")
         self._folder = folder
         self._config = f"--kubeconfig={folder}/config"
 
@@ -39,7 +40,10 @@ class Cluster(ExitStack):
                 serialization.Encoding.PEM, serialization.PublicFormat.SubjectPublicKeyInfo
             )
         )
-        server = {"server": f"https://127.0.0.1:{port}", "certificate-authority": f"{folder}/apiserver.crt"}
+        server = {
+            "server": f"https://{self._address}:{port}",
+            "certificate-authority": f"{folder}/apiserver.crt",
+        }
         config = {
             "clusters": [{"name": "test", "cluster": server}],
             "users": [{"name": "test", "user": {"token": token}}],
@@ -53,10 +57,11 @@ class Cluster(ExitStack):
         )
         self.api = self._start(
             f"kube-apiserver --etcd-servers={store} --cert-dir={folder} --token-auth-file={folder}/tokens",
-            f"--bind-address=127.0.0.1 --secure-port={port} --advertise-address=127.0.0.1",
+            f"--bind-address={self._address} --secure-port={port} --advertise-address={self._address}",
             "--endpoint-reconciler-type=none --service-cluster-ip-range=10.96.0.0/24",
             f"--service-account-issuer=test --service-account-signing-key-file={folder}/accounts.key",
-            f"--service-account-key-file={folder}/accounts.pub --authorization-mode=RBAC",
+            f"--service-account-key-file={folder}/accounts.pub --authorization-mode=Node,RBAC",
+            "--kubelet-preferred-address-types=InternalIP",
             "--disable-admission-plugins=TaintNodesByCondition",
             "--feature-gates=PodTopologyLabelsAdmission=true",  # the default from 1.35
         )
@@ -73,6 +78,14 @@ class Cluster(ExitStack):
         assert done.returncode == 0, done.stderr
         return done.stderr + done.stdout
 
+    def portable_config(self):
+        return self.kubectl("config", "view", "--raw", "--flatten")
+
+    def may_read(self, node, secret):
+        """Whether that node's kubelet may."""
+        kubelet = f"--as=system:node:{node}", "--as-group=system:nodes"
+        return self._kubectl(*kubelet, "-n", NAMESPACE, "get", "secret", secret).returncode == 0
+
     def create(self, kind, name, **fields):
         metadata = {"name": name, "labels": fields.pop("labels", {})}
         body = {"apiVersion": "v1", "kind": kind, "metadata": metadata, **fields}
@@ -84,8 +97,8 @@ class Cluster(ExitStack):
         return {item["metadata"]["name"]: item for item in items}
 
     def _start(self, *parts):
-        return self.enter_context(Process(*" ".join(parts).split()))
+        return self.enter_context(Process(*self._enter, *" ".join(parts).split()))
 
     def _kubectl(self, *arguments, stdin=None):
-        command = ["kubectl", self._config, f"--cache-dir={self._folder}/cache", *arguments]
+        command = [*self._enter, "kubectl", self._config, f"--cache-dir={self._folder}/cache", *arguments]
         return subprocess.run(command, input=stdin, cwd=ROOT, capture_output=True, text=True, check=False)

@@ -90,9 +90,9 @@ class Kubelet:
     def _container(self, pod, spec, volumes):
         security = pod["spec"]["securityContext"] | spec["securityContext"]
         assert security["capabilities"]["drop"] == ["ALL"]
-        assert security["runAsUser"] or not security["runAsNonRoot"]
+        assert security["runAsUser"] or not security.get("runAsNonRoot")
         image, env = self._engine.image(spec["image"]), self._env(pod, spec)
-        mounts = {mount["mountPath"]: self._source(mount, volumes, env) for mount in spec["volumeMounts"]}
+        mounts = {mount["mountPath"]: self._source(mount, volumes) for mount in spec["volumeMounts"]}
         return Container(
             image=image,
             command=spec.get("command", image.entrypoint) + spec.get("args", []),
@@ -101,7 +101,7 @@ class Kubelet:
             names=self._names(pod),
             user=security["runAsUser"],
             group=security["runAsGroup"],
-            more_groups=[security["fsGroup"]],
+            more_groups=[security.get("fsGroup", security["runAsGroup"])],
             capabilities=security["capabilities"].get("add", []),
             no_new_privileges=not security["allowPrivilegeEscalation"],
             read_only=security["readOnlyRootFilesystem"],
@@ -109,17 +109,16 @@ class Kubelet:
             writable=[mount["mountPath"] for mount in spec["volumeMounts"] if not mount.get("readOnly")],
         )
 
-    def _source(self, mount, volumes, env):
-        part = re.sub(r"\$\((\w+)\)", lambda name: env[name[1]], mount.get("subPathExpr", ""))
+    def _source(self, mount, volumes):
         volume = volumes[mount["name"]]
-        source = volume / mount.get("subPath", part)
+        source = volume / mount.get("subPath", "")
         if not source.exists():  # made with the volume's own mode
             source.mkdir()
             source.chmod(volume.stat().st_mode)
         return source
 
     def _volume(self, pod, volume):
-        group = pod["spec"]["securityContext"]["fsGroup"]
+        group = pod["spec"]["securityContext"].get("fsGroup", 0)
         if "hostPath" in volume:  # root's, whatever the group
             return self._node_folder((pod["spec"]["nodeName"], volume["hostPath"]["path"]))
         if "configMap" in volume:

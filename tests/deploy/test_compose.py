@@ -13,7 +13,7 @@ import pytest
 from harness.processes import ROOT
 from tests.deploy.containers import Container, request, status_of
 from tests.deploy.images import TARGETS
-from tests.deploy.use import NET_RAW, NOTHING, PUBLISH, Caller, finding_on
+from tests.deploy.use import NET_RAW, NOTHING, Caller, finding_on
 
 
 class Project:
@@ -26,8 +26,9 @@ class Project:
         assert (done.returncode, done.stderr) == (0, "")
         self.services = json.loads(done.stdout)["services"]
         self.volumes = {}
+        modes = {"none": network.isolated(), "host": network.host()}
         self.hosts = {
-            name: network.isolated() if service.get("network_mode") == "none" else network.host()
+            name: modes.get(service.get("network_mode")) or network.host()
             for name, service in self.services.items()
         }
         self._engine = engine
@@ -44,10 +45,14 @@ class Project:
 
         process.until(lambda: self.hosts[name].run("ss", "-Hltn") and healthy())
 
-    def _named_in(self, service):
-        """Compose names only what is on its own network. The machine itself is the host of `watch`."""
-        networked = [name for name, other in self.services.items() if "network_mode" not in other]
-        return networked + ["watch"] * ("watch=host-gateway" in service.get("extra_hosts", []))
+    def _names(self):
+        """Compose names only what is on its own network."""
+        return [
+            (self.hosts[name].address, alias)
+            for name, service in self.services.items()
+            for network in service.get("networks", {}).values()
+            for alias in [name, *(network or {}).get("aliases", [])]
+        ]
 
     def _container(self, name):
         service = self.services[name]
@@ -72,7 +77,7 @@ class Project:
             command=(service["entrypoint"] or image.entrypoint) + (service["command"] or []),
             env=service.get("environment", {}),
             host=self.hosts[name],
-            names=[(self.hosts[other].address, other) for other in self._named_in(service)],
+            names=self._names(),
             user=user,
             group=group,
             capabilities=service.get("cap_add", []),
@@ -101,12 +106,15 @@ def test_the_services_make_their_credentials_and_classify_through_an_edge(engine
         assert (status["Uid"], status["CapBnd"]) == (["10001"] * 4, [NET_RAW if name == "watch" else NOTHING])
 
     caller = Caller(project.hosts["agent"], project.volumes["client"], "https://localhost:8000")
-    engine.run(project.container("cloud"), PUBLISH)
-    caller.classify_through_an_edge([project.hosts["edge-1"], project.hosts["edge-2"]])
+    caller.classify_through_an_edge(project.hosts[edge].address for edge in ("edge-1", "edge-2"))
     assert request(caller.host, f"{caller.url}/findings") is None  # without the key
     assert "up to date" in engine.run(project.container("credentials"))  # as each later `up` runs it
 
-    if shutil.which("prometheus"):
+    assert project.hosts["watch"].run("ss", "-Hltn").split()[3::5] == ["127.0.0.1:8001"]
+
+    if shutil.which("prometheus") and shutil.which("socat"):
+        for relay in ("watch-relay-in", "watch-relay-out"):
+            project.start(relay)
         project.start("prometheus").until(lambda: scraped(project) == running.keys() - {"redis"})
 
     trainer, load = project.start("trainer"), project.start("locust")
@@ -131,6 +139,7 @@ def test_the_watch_profile_captures_without_root_and_keeps_its_findings(engine, 
     assert watch.address
     assert status_of(watch)["CapEff"] == [NET_RAW]
     finding_on(feed, caller)
+    assert request(caller.host, f"{caller.url}/findings") is None  # without the key
     watch.popen.terminate()
     assert watch.popen.wait(60) == 0
 

@@ -1,14 +1,16 @@
 """k8s/, applied to a real control plane as docs/deployment.md says, and its pods then run as containers."""
 
+import json
 import re
 from collections import defaultdict
+from dataclasses import replace
 
 import pytest
 
 from tests.deploy.cluster import NAMESPACE, Cluster
 from tests.deploy.containers import request, status_of
 from tests.deploy.kubelet import Kubelet, app_of
-from tests.deploy.use import NET_RAW, NOTHING, PUBLISH, Caller, finding_on
+from tests.deploy.use import NET_RAW, NOTHING, Caller, finding_on
 from tests.services.command import run
 
 ZONE = "topology.kubernetes.io/zone"
@@ -32,6 +34,7 @@ PODS = {
     "aggregator": 1,
     "trainer": 1,
     "locust": 1,
+    "credentials": 3,
 }
 
 
@@ -58,9 +61,12 @@ def cluster(tmp_path_factory, credentials):
         made.create("PersistentVolume", "disk", spec=volume)
         made.kubectl("label", "node", TRAINS, "dohwatch/training=true")
         assert "Warning" not in made.kubectl("apply", "-k", "k8s")
-        for options in (("--host", "agent"), ("--terminal", TRAINS)):
-            secrets = run("credentials", credentials, *options, "--kubernetes").stdout
-            made.kubectl("apply", "--server-side", "-n", NAMESPACE, "-f", "-", stdin=secrets)
+        nodes = [f"--terminal={name}" for name, (role, _) in NODES.items() if role in ("terminal", "sensor")]
+        objects = run("credentials", credentials, "--host", "agent", *nodes, "--kubernetes").stdout
+        for _ in range(2):  # as a renewal repeats it
+            assert "Warning" not in made.kubectl(
+                "apply", "--server-side", "-n", NAMESPACE, "-f-", stdin=objects
+            )
         assert "daemonset.apps/agent unchanged" in made.kubectl("apply", "-k", "k8s/mirror-port")
         made.kubectl("apply", "-k", "k8s/locust")
         yield made
@@ -99,9 +105,23 @@ def test_only_pods_that_need_the_node_fall_short_of_the_restricted_standard(clus
     label = "pod-security.kubernetes.io/enforce=restricted"
     warnings = cluster.kubectl("label", "--dry-run=server", "--overwrite", "namespace", NAMESPACE, label)
     named = set(re.findall(r"Warning: ([a-z]+)-", warnings))
-    assert {"agent", "trainer"} <= named <= {"agent", "sensor", "trainer"}
+    assert {"agent", "trainer"} <= named <= {"agent", "sensor", "trainer", "credentials"}
     for pod in (own[0] for own in pods.values()):
         assert pod["spec"]["containers"][0]["resources"]["limits"].keys() == {"cpu", "memory"}
+
+
+def test_a_nodes_kubelet_can_read_no_other_terminals_credentials(cluster, pods):
+    secrets = [name for name in cluster.get("secrets") if "terminal" in name]
+    assert [name for name in secrets if cluster.may_read(TRAINS, name)] == [f"dohwatch-terminal-{TRAINS}"]
+
+
+def test_the_agent_only_overlay_has_agents_on_compact_that_look_for_no_edge(cluster):
+    applied = cluster.kubectl("apply", "--dry-run=server", "--output=json", "-k", "k8s/agent-only")
+    items = json.loads(applied)["items"]
+    (workload,) = (item for item in items if "template" in item.get("spec", {}))
+    assert workload["metadata"]["name"] == "agent"
+    assert '"DOHWATCH_MODEL": "compact"' in applied
+    assert not re.search("DOHWATCH_(EDGE|REDIS|TAKE_BUNDLES)", json.dumps(workload["spec"]))
 
 
 def test_the_pods_run_capture_and_classify_through_an_edge(cluster, pods, credentials, engine, network):
@@ -109,6 +129,8 @@ def test_the_pods_run_capture_and_classify_through_an_edge(cluster, pods, creden
     agent, sensor, trainer, locust = (pods[app][0] for app in ("agent", "sensor", "trainer", "locust"))
     kubelet = Kubelet(cluster, engine, network, [*first, agent, sensor, trainer, locust])
     feeds = {app_of(pod): network.mirror(kubelet.host_of(pod), "eth1") for pod in (agent, sensor)}
+    for job in pods["credentials"]:
+        assert kubelet.start(job)[0].popen.wait(60) == 0
     running = [(pod, *kubelet.start(pod)) for pod in (*first, agent, sensor)]
     training, _ = kubelet.start(trainer)
     for pod, process, container in running:
@@ -121,12 +143,22 @@ def test_the_pods_run_capture_and_classify_through_an_edge(cluster, pods, creden
             assert container.env["DOHWATCH_ZONE"] == NODES[pod["spec"]["nodeName"]][1]
 
     # As through `kubectl port-forward`.
-    callers = {app_of(pod): Caller(kubelet.host_of(pod), credentials / "client") for pod in (agent, sensor)}
-    engine.run(next(container for pod, _, container in running if app_of(pod) == "cloud"), PUBLISH)
+    callers = {
+        app_of(pod): Caller(kubelet.host_of(pod), credentials / "terminals" / pod["spec"]["nodeName"])
+        for pod in (agent, sensor)
+    }
+    for other in (callers["sensor"].credentials, credentials / "client"):
+        assert replace(callers["agent"], credentials=other).ask("/findings") is None
+    assert (
+        replace(callers["agent"], credentials=callers["sensor"].credentials).ask(
+            "/classify", json={"flows": []}
+        )
+        is None
+    )
     node = kubelet.host_of(agent)
     for _ in range(PROBES):
         assert request(node, f"https://{node.address}:8000/healthz")
-    callers["agent"].classify_through_an_edge(map(kubelet.host_of, pods["edge"]))
+    callers["agent"].classify_through_an_edge(kubelet.host_of(edge).address for edge in pods["edge"])
     for app, feed in feeds.items():
         finding_on(feed, callers[app])
 

@@ -16,9 +16,7 @@ from tests.services.agent.helpers import judge, some_flows
 NET_RAW, NOTHING = f"{1 << 13:016x}", f"{0:016x}"  # as /proc shows a set of capabilities
 PATIENCE_S = 60
 CALLERS = 8
-# On an idle machine the scheduler rightly keeps the small model local.
 MODEL = "paper"
-PUBLISH = ["dohwatch", "rollout", "publish", MODEL]
 
 
 @dataclass(frozen=True)
@@ -32,8 +30,8 @@ class Caller:
         return reply and reply.json()
 
     def classify_through_an_edge(self, edges):
-        """Waits for `PUBLISH` to reach the agent and these edges, then queues work until some moves."""
-        wanted = {"ready": True, "model": MODEL, "edges": {f"{edge.address}:50051": True for edge in edges}}
+        """Waits until the agent has edges at these addresses, then queues work until some moves."""
+        wanted = {"ready": True, "model": MODEL, "edges": {f"{edge}:50051": True for edge in edges}}
         wait_for(lambda: wanted.items() <= self.ask("/readyz").items(), str(wanted), PATIENCE_S)
         flows = some_flows(300)
         body = msgspec.json.encode({"flows": flows, "deadline_ms": 60_000})

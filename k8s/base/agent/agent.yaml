@@ -72,9 +72,7 @@ spec:
             - { name: state, mountPath: /var/lib/dohwatch }
             - { name: lists, mountPath: /lists, readOnly: true }
             - { name: uploads, mountPath: /tmp }
-      volumes:
-        - name: credentials
-          secret: { secretName: dohwatch-terminal, defaultMode: 0440 }
+      volumes: # `credentials` is in common/node-credentials.yaml
         # Findings and the privacy ledger stay with the node when a pod is replaced.
         - name: state
           hostPath: { path: /var/lib/dohwatch, type: DirectoryOrCreate }
@@ -83,7 +81,8 @@ spec:
         - name: uploads
           emptyDir: { sizeLimit: 2Gi }
 ---
-# For /classify from inside the cluster. Each agent has its own findings, so open a page by its pod.
+# For /classify from inside the cluster, with the key in the Secret dohwatch-client, which opens nothing else.
+# Each agent has its own findings and its own key to them, so open a page by its pod.
 apiVersion: v1
 kind: Service
 metadata:

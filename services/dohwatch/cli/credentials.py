@@ -8,7 +8,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from dohwatch.cli.output import notice
-from dohwatch.runtime.security.roles import AUTHORITY, AUTHORITY_FOLDER
+from dohwatch.runtime.security.roles import AUTHORITY, AUTHORITY_FOLDER, Role
 from dohwatch_common.errors import InputError
 
 # Applied on the client, a Secret would get a second copy of its keys in an annotation.
@@ -33,9 +33,19 @@ def credentials(
     kubernetes: Annotated[
         bool, Option("--kubernetes", help=f"Write them as Secrets too, for a pipe into `{_APPLY}`.")
     ] = False,
+    image: Annotated[
+        str | None,
+        Option(
+            metavar="NAME",
+            show_default="dohwatch:VERSION",
+            help="With --kubernetes: the image of the Jobs that take credentials to nodes.",
+        ),
+    ] = None,
 ) -> None:
     """Create the certificates, keys and passwords that services need off loopback. Safe to run again."""
-    from dohwatch.runtime.security.issuing import issue, kubernetes_secrets
+    from dohwatch import __version__
+    from dohwatch.runtime.security.issuing import issue, named_folders
+    from dohwatch.runtime.security.kubernetes import kubernetes_objects
 
     if kubernetes and sys.stdout.isatty():
         raise InputError(f"--kubernetes writes private keys: pipe it into `{_APPLY}`")
@@ -49,4 +59,6 @@ def credentials(
     elif existed and authority in written:
         notice(f"{AUTHORITY} now covers other names; give browsers, callers and Prometheus the new one")
     if kubernetes:
-        print(json.dumps(kubernetes_secrets(folder)))
+        if not named_folders(folder, Role.TERMINAL):
+            notice("no agent will start yet: give --terminal NODE for each node that runs one")
+        print(json.dumps(kubernetes_objects(folder, image or f"dohwatch:{__version__}")))

@@ -21,6 +21,7 @@ from dohwatch.cli.options import (
 )
 from dohwatch.cli.watching import WatchOptions
 from dohwatch.runtime.security.roles import Role
+from dohwatch_common.errors import InputError
 from dohwatch_models.federated.plan import MOST_MEMBERS
 from dohwatch_scheduler.decision import Policy, Settings
 from dohwatch_scheduler.edges import DEFAULT_GAMMA_S
@@ -138,6 +139,12 @@ class AgentOptions:
             help="Keep up to N connections in the state folder, to train on.",
         ),
     ] = 0
+    https: Annotated[
+        bool,
+        Option(
+            "--https", envvar="DOHWATCH_HTTPS", help="Use TLS and the key of --credentials on loopback too."
+        ),
+    ] = False
     service: ServiceOptions
     watching: WatchOptions
     scheduling: SchedulingOptions
@@ -148,6 +155,9 @@ class AgentOptions:
         from dohwatch.runtime.security.credentials import load_credentials
 
         scheduling, allow = self.scheduling, self.watching.allow if self.watching.interface else None
+        credentials = load_credentials(self.service.credentials, Role.TERMINAL)
+        if self.https and credentials is None:
+            raise InputError("--https needs --credentials; `dohwatch credentials DIR` makes them")
         return AgentSettings(
             self.model,
             self.port,
@@ -155,7 +165,7 @@ class AgentOptions:
             threads=self.threads,
             lists=ListSources(self.resolvers, allow, self.proxy or (), self.own_resolvers or ()),
             host=self.service.host,
-            credentials=load_credentials(self.service.credentials, Role.TERMINAL),
+            credentials=credentials and replace(credentials, https_on_loopback=self.https),
             state=self.service.state,
             keep_flows=self.keep_flows,
             watch=self.watching.settings(),

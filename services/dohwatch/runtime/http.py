@@ -46,7 +46,7 @@ async def serving_http(
     """
     host, port = listener.getsockname()[:2]
     keys = certificate = None
-    if credentials and not is_loopback(host):
+    if credentials and (credentials.https_on_loopback or not is_loopback(host)):
         keys, certificate = _protection(credentials)
     if credentials:
         ends = [
@@ -94,7 +94,9 @@ def _protection(credentials: Credentials) -> tuple[Keys, Path]:
     if credentials.identity.role is not Role.TERMINAL:
         return Keys(metrics_key, None), credentials.folder / roles.CERTIFICATE
     api_key = credentials.secret(roles.API_KEY).encode()
-    return Keys(metrics_key, api_key), credentials.folder / roles.WEB_CERTIFICATE
+    shared = (credentials.folder / roles.CLASSIFY_KEY_HASH).exists()
+    classify_hash = credentials.secret(roles.CLASSIFY_KEY_HASH).encode() if shared else b""
+    return Keys(metrics_key, api_key, classify_hash), credentials.folder / roles.WEB_CERTIFICATE
 
 
 def _tls(certificate: Path) -> ssl.SSLContext:

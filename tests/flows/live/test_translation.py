@@ -11,8 +11,9 @@ from dohwatch_flows.live.rings import HANDOVER_US, Rings
 from dohwatch_flows.live.sockets import ANY, CaptureSettings, Sockets
 from dohwatch_flows.meter import Meter
 from tests.deploy.network import Network
+from tests.flows.live.wiring import play
 from tests.flows.metering import connections_of
-from tests.flows.traffic import CLIENT, quic_connection, tls_connection
+from tests.flows.traffic import quic_connection, tls_connection
 
 SIZES = [80, -200, 4000, -3000] * 3
 RING_BYTES = 4 << 20
@@ -69,32 +70,18 @@ class Site(ExitStack):
             client = socket.socket(self.family, kind)
         with self.outside.entered():
             server = socket.socket(self.family, kind)
-        with client, server, ExitStack() as stack:
+        with client, server:
             for end in (client, server):
-                end.settimeout(30)
                 end.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
             server.bind((served_by or self.server_ip, 443))
             client.bind(("", port))
             if kind == socket.SOCK_STREAM:
                 server.listen()
-            client.connect((to or self.server_ip, 443))
-            if kind == socket.SOCK_STREAM:
-                server, options = stack.enter_context(server.accept()[0]), {"mss": 9000}
-                sizes = SIZES
+                packets = protocol(SIZES, sni=name, mss=9000)
             else:
-                options, sizes = {}, [max(min(size, 1200), -1200) for size in SIZES]
-            for number, packet in enumerate(
-                each for each in protocol(sizes, sni=name, **options) if each.payload
-            ):
-                source, target = (client, server) if packet.source == CLIENT else (server, client)
-                source.sendall(packet.payload)
-                left = len(packet.payload)
-                while left:
-                    received, sender = target.recvfrom(left)
-                    left -= len(received)
-                if number == 0 and kind == socket.SOCK_DGRAM:
-                    server.connect(sender)
-            return server.getpeername()[0]
+                packets = protocol([max(min(size, 1200), -1200) for size in SIZES], sni=name)
+            client.connect((to or self.server_ip, 443))
+            return play(packets, client, server)
 
     def seen(self):
         """Each connection's name, client, server and number of records."""

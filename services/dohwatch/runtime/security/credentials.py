@@ -23,6 +23,7 @@ class Credentials:
     authority: bytes = field(repr=False)
     certificate: bytes = field(repr=False)
     private_key: bytes = field(repr=False)
+    https_on_loopback: bool = False
 
     def secret(self, name: str) -> str:
         return read_secret(self.folder / name)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
+from hashlib import sha256
 from hmac import compare_digest
 from ipaddress import ip_address
 from typing import NamedTuple
@@ -54,6 +55,7 @@ class Keys:
 
     metrics: bytes = field(repr=False)
     api: bytes | None = field(repr=False)
+    classify_hash: bytes = b""  # of a key that opens /classify alone: SHA-256, in hexadecimal
 
 
 class Guard(Collector):
@@ -94,6 +96,8 @@ class Guard(Collector):
         if self._keys.api and self._signed_in(scope, headers, self._keys.api, None):
             return None
         if scope["path"] == "/metrics" and compare_digest(key, self._keys.metrics):
+            return None
+        if scope["path"] == "/classify" and sha256(key).hexdigest().encode() == self._keys.classify_hash:
             return None
         if scope["path"] in PROBES or (self._keys.api and _wants_form(scope, headers)):
             scope[ANONYMOUS] = True

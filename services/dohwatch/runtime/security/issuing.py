@@ -4,7 +4,6 @@ import fcntl
 import os
 import re
 import secrets
-from base64 import b64encode
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime, timedelta
 from hashlib import sha256
@@ -53,37 +52,12 @@ def issue(
         for role in Role:
             tree.service(root / role, role, role, () if terminals else web_hosts)
         for role, names in named.items():
-            for name in sorted(names | {folder.name for folder in _named_folders(root, role)}):
+            for name in sorted(names | {folder.name for folder in named_folders(root, role)}):
                 tree.service(root / f"{role}s" / name, role, name, web_hosts if name in names else ())
         tree.callers()
         return tree.written
     finally:
         os.close(lock)
-
-
-def kubernetes_secrets(root: Path) -> dict[str, object]:
-    """A `List` with a Secret for each folder but the authority's, which no pod needs."""
-    contents = {
-        name: {file.name: file for file in (root / name).iterdir() if file.is_file()}
-        for name in (*Role, CLIENT_FOLDER, MONITOR_FOLDER)
-    }
-    # A DaemonSet can name only one Secret. Each pod mounts its own node's two files out of this one.
-    if named := _named_folders(root, Role.TERMINAL):
-        contents["terminals"] = {
-            folder.name + Path(file).suffix: folder / file
-            for folder in named
-            for file in (roles.CERTIFICATE, roles.PRIVATE_KEY)
-        }
-    items = [
-        {
-            "apiVersion": "v1",
-            "kind": "Secret",
-            "metadata": {"name": f"dohwatch-{name}"},
-            "data": {key: b64encode(file.read_bytes()).decode() for key, file in sorted(files.items())},
-        }
-        for name, files in contents.items()
-    ]
-    return {"apiVersion": "v1", "kind": "List", "items": items}
 
 
 class _Tree:
@@ -184,7 +158,7 @@ class _Tree:
         self.written.append(path)
 
 
-def _named_folders(root: Path, role: Role) -> list[Path]:
+def named_folders(root: Path, role: Role) -> list[Path]:
     return sorted(path.parent for path in root.glob(f"{role}s/*/{roles.CERTIFICATE}"))
 
 

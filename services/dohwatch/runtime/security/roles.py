@@ -13,6 +13,7 @@ AUTHORITY = "ca.crt"
 CERTIFICATE, PRIVATE_KEY = "tls.crt", "tls.key"
 WEB_CERTIFICATE = "web.crt"
 API_KEY, METRICS_KEY = "api-key", "metrics-key"
+CLASSIFY_KEY_HASH = "classify-key.sha256"  # optional: of a key that opens /classify alone
 REDIS_PASSWORD, REDIS_CONFIG = "redis-password", "redis.conf"
 
 

@@ -14,6 +14,7 @@ from dohwatch.client import Client
 from dohwatch.runtime.security import certificates
 from dohwatch.runtime.security.credentials import load_credentials, read_certificate
 from dohwatch.runtime.security.issuing import RENEW_WITHIN, issue
+from dohwatch.runtime.security.kubernetes import kubernetes_objects
 from dohwatch.runtime.security.listening import listen
 from dohwatch.runtime.security.redis import connect_redis
 from dohwatch.runtime.security.roles import Identity, Role
@@ -36,13 +37,41 @@ def test_the_command_makes_private_files_and_secrets_without_the_authority(tmp_p
     done = run("credentials", tmp_path / "c", "--terminal", "node-1", "--kubernetes")
     assert done.returncode == 0, done.stderr
     assert all(path.stat().st_mode & 0o077 == 0 for path in (tmp_path / "c").glob("*/*"))
-    secrets = {item["metadata"]["name"]: item["data"] for item in json.loads(done.stdout)["items"]}
+    secrets = {
+        item["metadata"]["name"]: item["data"]
+        for item in json.loads(done.stdout)["items"]
+        if item["kind"] == "Secret"
+    }
     files = contents(tmp_path / "c")
     assert b64decode(secrets["dohwatch-edge"]["tls.key"]) == files["edge/tls.key"]
-    assert b64decode(secrets["dohwatch-terminals"]["node-1.crt"]) == files["terminals/node-1/tls.crt"]
+    assert b64decode(secrets["dohwatch-terminal-node-1"]["tls.crt"]) == files["terminals/node-1/tls.crt"]
     assert files["authority/ca.key"] not in [b64decode(v) for data in secrets.values() for v in data.values()]
     assert files["edge/redis-password"] not in files["redis/redis.conf"]
     assert files["client/api-key"].decode() not in done.stderr
+
+
+def test_a_nodes_secret_holds_no_key_of_another_agent_and_a_change_makes_a_new_job(tmp_path):
+    def objects(kind):
+        items = kubernetes_objects(tmp_path, "registry.example/dohwatch")["items"]
+        return {item["metadata"]["name"]: item for item in items if item["kind"] == kind}
+
+    issue(tmp_path, terminals=["a", "b"])
+    secrets, jobs = objects("Secret"), objects("Job")
+    held = {b64decode(value) for value in secrets["dohwatch-terminal-a"]["data"].values()}
+    private = {
+        name: content for name, content in contents(tmp_path).items() if name.endswith((".key", "api-key"))
+    }
+    assert {name for name in private if private[name] in held} == {
+        f"terminals/a/{name}" for name in ("tls.key", "web.key", "api-key")
+    }
+    pods = [job["spec"]["template"]["spec"] for job in jobs.values()]
+    assert [(pod["nodeName"], pod["volumes"][0]["secret"]["secretName"]) for pod in pods] == [
+        ("a", "dohwatch-terminal-a"),
+        ("b", "dohwatch-terminal-b"),
+    ]
+    (tmp_path / "terminals/b/api-key").unlink()
+    issue(tmp_path)
+    assert [name in jobs for name in objects("Job")] == [True, False]
 
 
 def test_another_run_changes_only_what_is_asked_for_or_missing(tmp_path):
