@@ -69,7 +69,8 @@ def test_every_route_refuses_a_missing_or_wrong_key(site, root):
         method = "POST" if path == "/classify" else "GET"
         for given in wrong:
             assert fetch(root, site.url + path, given, method=method).status_code == 401, path
-        assert fetch(root, site.url + path, key, method=method, json={"flows": []}).status_code == 200, path
+        status = fetch(root, site.url + path, key, method=method, json={"flows": []}).status_code
+        assert status in ((404, 405) if "{" in path else (200,)), path  # no finding, mark or scan has that id
 
 
 @pytest.mark.parametrize(
