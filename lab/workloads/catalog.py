@@ -8,7 +8,7 @@ from random import Random
 from lab.clients.session import Session
 from lab.scenario import Label
 from lab.site import Site
-from lab.workloads import dialogues, dummy, exfiltration, git, lookups, scripts, tunnels, web
+from lab.workloads import dialogues, dummy, exfiltration, git, lookups, scripts, tunnels, unseen, web
 
 Step = Callable[[Site], Awaitable[None]]
 Requests = Callable[[Session, Random], Awaitable[None]]
@@ -56,6 +56,7 @@ _WEB = (
     *(web.polling, web.long_poll, web.autocomplete, web.telemetry, web.beacons, web.small_objects),
     *(web.revalidation, web.page_load, web.api, web.transfer, web.event_stream, web.call, web.proxy),
     *(web.small_calls, web.downloader),
+    *(unseen.stock_checks, unseen.tills, unseen.job_queue),
 )
 _SCRIPTS = (
     *(scripts.imap, scripts.smtp, scripts.sql, scripts.chat, scripts.push, scripts.shell, scripts.ticker),

@@ -15,7 +15,7 @@ from lab.workloads.connecting import connect_as_told
 _SMALLEST_MESSAGE = 8  # without a path, the origin knows a request by its body
 
 
-class _App:
+class App:
     """One application's way of calling its server."""
 
     def __init__(self, session: Session, rng: Random, headers: HeaderSource | None = None) -> None:
@@ -47,7 +47,7 @@ def _variation(rng: Random) -> float:
 
 
 async def polling(session: Session, rng: Random) -> None:
-    app = _App(session, rng)
+    app = App(session, rng)
     calls = [
         (app.path(), rng.choice((0, 0, size(rng, 20, 900))), size(rng, 2, 3000))
         for _ in range(size(rng, 1, 3))
@@ -67,7 +67,7 @@ async def polling(session: Session, rng: Random) -> None:
 
 
 async def long_poll(session: Session, rng: Random) -> None:
-    app = _App(session, rng)
+    app = App(session, rng)
     path, hold, empty, event = (
         app.path(size(rng, 8, 200)),
         spread(rng, 2, 20),
@@ -84,7 +84,7 @@ async def long_poll(session: Session, rng: Random) -> None:
 
 
 async def autocomplete(session: Session, rng: Random) -> None:
-    app = _App(session, rng)
+    app = App(session, rng)
     path, suggestions, posts = app.path(size(rng, 1, 200)), size(rng, 150, 2500), rng.random() < 0.25
     while not session.site.is_over:
         typed = word(rng, 4, 22)
@@ -97,7 +97,7 @@ async def autocomplete(session: Session, rng: Random) -> None:
 
 
 async def telemetry(session: Session, rng: Random) -> None:
-    app = _App(session, rng)
+    app = App(session, rng)
     path, report = app.path(rng.choice((0, size(rng, 8, 150)))), size(rng, 80, 5000)
     receipt, variation = rng.choice((0, 2, size(rng, 10, 400))), rng.choice((0.02, 0.2, 0.8))
     period, jitter = spread(rng, 0.3, 10), rng.choice((0, 0.2, 1.2))
@@ -108,7 +108,7 @@ async def telemetry(session: Session, rng: Random) -> None:
 
 async def beacons(session: Session, rng: Random) -> None:
     """Tracking pixels: the news is in the URL, and the reply is next to nothing."""
-    app, query, pixel = _App(session, rng), size(rng, 20, 900), rng.choice((0, 35, 43, 68))
+    app, query, pixel = App(session, rng), size(rng, 20, 900), rng.choice((0, 35, 43, 68))
     while not session.site.is_over:
         for _ in range(size(rng, 1, 5)):
             session.meanwhile(app.call(app.path(round(min(near(rng, query, 0.4), 2000))), 0, pixel))
@@ -117,7 +117,7 @@ async def beacons(session: Session, rng: Random) -> None:
 
 
 async def _objects(session: Session, rng: Random, typical: float, variation: float, most: int) -> None:
-    app, name_length = _App(session, rng), rng.choice((0, size(rng, 6, 80)))
+    app, name_length = App(session, rng), rng.choice((0, size(rng, 6, 80)))
     bytes_left = 250_000.0
     while bytes_left > 0 and not session.site.is_over:
         sizes = [min(near(rng, typical, variation), 80_000) for _ in range(size(rng, 2, most))]
@@ -145,7 +145,7 @@ async def page_load(session: Session, rng: Random) -> None:
 
 async def api(session: Session, rng: Random) -> None:
     """An application in use: several endpoints, some calls waiting for others."""
-    app, largest = _App(session, rng), rng.choice((400, 1500, 1500, 12_000))
+    app, largest = App(session, rng), rng.choice((400, 1500, 1500, 12_000))
     endpoints = [
         (
             app.path(rng.choice((0, size(rng, 4, 90)))),
@@ -166,15 +166,15 @@ async def api(session: Session, rng: Random) -> None:
         await session.pause(near(rng, gap, 1.4))
 
 
-def _script(session: Session, rng: Random) -> _App:
+def script(session: Session, rng: Random) -> App:
     """It sends its library's default headers, and a short key at most."""
     key = {"authorization": f"Bearer {token(rng, size(rng, 8, 48))}"} if rng.random() < 0.3 else {}
-    return _App(session, rng, lambda: key)
+    return App(session, rng, lambda: key)
 
 
 async def small_calls(session: Session, rng: Random) -> None:
     """A script that posts events or fetches records, of about the sizes of DNS messages."""
-    app, variation = _script(session, rng), rng.choice((0.03, 0.1, 0.3, 0.6))
+    app, variation = script(session, rng), rng.choice((0.03, 0.1, 0.3, 0.6))
     path, numbered = app.path(), rng.random() < 0.5
     up, down = rng.choice((0, size(rng, 25, 400))), size(rng, 10, 600)
     gap, jitter = spread(rng, 0.2, 5), rng.choice((0, 0.3, 1))
@@ -186,7 +186,7 @@ async def small_calls(session: Session, rng: Random) -> None:
 
 async def downloader(session: Session, rng: Random) -> None:
     """A script whose API tells it where to connect next, as a package index or a tracker does."""
-    app, by_name, told_share = _script(session, rng), rng.random() < 0.6, rng.uniform(0.3, 1)
+    app, by_name, told_share = script(session, rng), rng.random() < 0.6, rng.uniform(0.3, 1)
     path, down, gap = app.path(), size(rng, 80, 1500), spread(rng, 0.5, 6)
     while not session.site.is_over:
         await app.call(f"{path}/{word(rng, 3, 20)}", 0, near(rng, down, 0.3))
@@ -197,7 +197,7 @@ async def downloader(session: Session, rng: Random) -> None:
 
 async def transfer(session: Session, rng: Random) -> None:
     """A download or an upload, whole or in equal parts."""
-    app, parts, is_upload = _App(session, rng), size(rng, 1, 8), rng.random() < 0.35
+    app, parts, is_upload = App(session, rng), size(rng, 1, 8), rng.random() < 0.35
     part, other_way = size(rng, 30_000, 250_000) / parts, size(rng, 2, 500)
     for _ in range(parts):
         await app.call(app.path(30), *((part, other_way) if is_upload else (0, near(rng, part, 0.1))))
@@ -206,7 +206,7 @@ async def transfer(session: Session, rng: Random) -> None:
 
 async def event_stream(session: Session, rng: Random) -> None:
     """One response that trickles in: generated text, prices or notifications."""
-    app, piece, gap = _App(session, rng), size(rng, 20, 600), spread(rng, 0.03, 2)
+    app, piece, gap = App(session, rng), size(rng, 20, 600), spread(rng, 0.03, 2)
     while not session.site.is_over:
         count = max(1, min(size(rng, 8, 100), round(session.site.seconds_left / gap / 2)))
         later = [(near(rng, gap, 0.7), round(near(rng, piece, 0.2))) for _ in range(count)]
@@ -216,7 +216,7 @@ async def event_stream(session: Session, rng: Random) -> None:
 
 async def call(session: Session, rng: Random) -> None:
     """Voice or a game, with a QUIC stream for each frame."""
-    app, period, variation = _App(session, rng), rng.choice((0.02, 0.04, 0.06, 0.1)), rng.uniform(0.02, 0.4)
+    app, period, variation = App(session, rng), rng.choice((0.02, 0.04, 0.06, 0.1)), rng.uniform(0.02, 0.4)
     up, down = size(rng, 40, 900), size(rng, 40, 900)
     while await session.pause(period):
         if rng.random() < 0.02:
