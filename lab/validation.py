@@ -1,34 +1,31 @@
-"""Picks the flows on which a cloud tries each new bundle by default: `python -m lab.validation`."""
+"""Writes the flows on which the gate tries each new bundle: `python -m lab.validation RUNS`.
 
-import gzip
-import json
-import random
+RUNS is a recording of lab/validation.toml.
+"""
+
+import sys
 from pathlib import Path
 
-from dohwatch_models.features import MIN_JUDGED, STRETCH
-from dohwatch_models.federated.gate import PUBLIC_FLOWS
+import msgspec
 
-FLOWS = Path(__file__).with_name("flows.jsonl.gz")
-COUNTS = {"other": 700, "dns": 500, "tunnel": 300}
+from dohwatch.evaluate.gate import VALIDATION_FLOWS
+from lab.export import rows_of
+from lab.recorded import captures_in, outcomes_in, replace_compressed
+
+KEPT = ("label", "protocol", "tool", "transport", "sizes", "times_ms")
 
 
-def main() -> None:
-    with gzip.open(FLOWS) as lines:
-        brief = (flow for flow in map(json.loads, lines) if not flow["id"].startswith("lasting-"))
-        flows = [flow for flow in brief if len(flow["sizes"]) >= MIN_JUDGED]
-    draw, picked = random.Random(0), []
-    for label, count in COUNTS.items():
-        for flow in draw.sample([flow for flow in flows if flow["label"] == label], count):
-            times = [round(time, 1) for time in flow["times_ms"][:STRETCH]]
-            kept = {name: flow[name] for name in ("label", "protocol", "transport")}
-            picked.append(
-                json.dumps(
-                    kept | {"sizes": flow["sizes"][:STRETCH], "times_ms": times}, separators=(",", ":")
-                )
-                + "\n"
-            )
-    PUBLIC_FLOWS.write_bytes(gzip.compress("".join(picked).encode(), mtime=0))
+def main(runs: Path) -> None:
+    """Each run becomes a host of one capture, which one detector can then judge."""
+    flows = [
+        {"source": "lab/validation", "host": host, "server": host}
+        | {name: value for name in KEPT if (value := getattr(row, name))}
+        for host, run in enumerate(captures_in(runs, outcomes_in(runs)))
+        for row in rows_of(*run)
+        if not row.slice
+    ]
+    replace_compressed(VALIDATION_FLOWS, msgspec.json.Encoder().encode_lines(flows))
 
 
 if __name__ == "__main__":
-    main()
+    main(Path(sys.argv[1]))

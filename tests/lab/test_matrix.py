@@ -27,9 +27,8 @@ def of_matrix(name):
 
 
 def test_every_stack_and_workload_is_drawn(visits):
-    visits = visits + [
-        visit for each in of_matrix("hosts.toml") + of_matrix("port53.toml") for visit in each.visits
-    ]
+    others = (each for name in ("hosts.toml", "port53.toml", "unseen.toml") for each in of_matrix(name))
+    visits = visits + [visit for each in others for visit in each.visits]
     assert {visit.client for visit in visits} >= CLIENTS.keys()
     assert {visit.server for visit in visits} == SERVERS.keys()
     assert WORKLOADS.keys() - {visit.workload for visit in visits} == {"plain-dns"}  # the demo's

@@ -1,6 +1,6 @@
 """Floors for the shipped bundles, on the lab's data. They catch a broken or badly retrained bundle.
 
-The bundles were trained on like data, so these figures say nothing of other networks.
+The split models never saw these flows, but were trained on like data, so these figures say nothing of other networks.
 """
 
 import numpy as np
@@ -8,10 +8,10 @@ import pytest
 
 from dohwatch.datasets.reading import read_dataset
 from dohwatch.datasets.sheets import read_sheets
+from dohwatch.evaluate.gate import VALIDATION_FLOWS
 from dohwatch_flows.dohlyzer.columns import STATISTICS
 from dohwatch_models import bundle
 from dohwatch_models.evidence import logit, weigh
-from dohwatch_models.federated.gate import PUBLIC_FLOWS
 from dohwatch_models.metrics import measure
 from tests.conftest import ROOT
 
@@ -28,14 +28,14 @@ def both_decisions(model, label, dns, tunnel):
     ("name", "least_auc", "least_recall"), [("compact", 0.96, 0.5), ("paper", 0.94, 0.3)]
 )
 def test_a_split_model_finds_dns_and_tunnels_with_few_false_alarms(name, least_auc, least_recall):
-    model, examples = bundle.load(name), read_dataset([PUBLIC_FLOWS]).examples
+    model, examples = bundle.load(name), read_dataset([VALIDATION_FLOWS]).examples
     examples = examples[examples.judged]
     windows = model.windows(examples.flows)
     evidence = weigh(windows, model.score(windows), len(examples))
     for found in both_decisions(model, examples.label, evidence["dns"], evidence["tunnel"]):
         assert found.roc_auc > least_auc
         assert found.recall > least_recall
-        assert found.specificity > 0.98
+        assert found.specificity > 0.97
 
 
 def test_trees_finds_dns_and_tunnels_with_few_false_alarms():

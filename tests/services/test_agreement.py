@@ -10,9 +10,9 @@ from dohwatch.client import Client
 from dohwatch.datasets.flows import read_flows
 from dohwatch.datasets.reading import read_dataset
 from dohwatch.evaluate import runs
+from dohwatch.evaluate.gate import VALIDATION_FLOWS
 from dohwatch_common.text.lines import open_text
 from dohwatch_flows.addresses import packed
-from dohwatch_models.federated.gate import PUBLIC_FLOWS
 from harness import processes
 from tests.flows.traffic import START, quic_connection, tls_connection
 from tests.flows.wire import merged, pcap
@@ -26,8 +26,8 @@ LEAST_DATAGRAM = 30
 @pytest.fixture(scope="module")
 def recorded():
     """The lab's flows of under a minute."""
-    with open_text(PUBLIC_FLOWS) as text:
-        return [flow for flow in read_flows(text) if flow.times_ms[-1] < 60_000]
+    with open_text(VALIDATION_FLOWS) as text:
+        return [flow for flow in read_flows(text) if len(flow.sizes) >= 8 and flow.times_ms[-1] < 60_000]
 
 
 @pytest.fixture(scope="module")

@@ -1,4 +1,4 @@
-"""`dohwatch rollout`: see, publish and take back the bundles that a cloud hands out."""
+"""`dohwatch rollout`: see, publish and take back the bundles of a cloud or an agent."""
 
 from datetime import UTC, datetime
 from pathlib import Path
@@ -16,44 +16,63 @@ rollout = Typer(
 )
 
 State = Annotated[
-    Path,
-    Option(envvar="DOHWATCH_STATE", metavar="DIR", help="The --state of the cloud, or of an edge or agent."),
+    Path | None,
+    Option(
+        envvar="DOHWATCH_STATE",
+        metavar="DIR",
+        show_default="the agent's, ~/.local/state/dohwatch",
+        help="The --state of the cloud, or of an edge or agent.",
+    ),
 ]
 
 
 @rollout.command()
-def status(state: State) -> None:
+def status(state: State = None) -> None:
     """List the bundle in force, and those that `back` would return to."""
     _show(_store(state))
 
 
 @rollout.command()
 def publish(
-    model: Annotated[str, Argument(metavar="M", help="compact, paper or a bundle's folder.")], state: State
+    model: Annotated[str, Argument(metavar="M", help="compact, paper or a bundle's folder.")],
+    state: State = None,
+    validation: Annotated[
+        Path | None,
+        Option(
+            envvar="DOHWATCH_VALIDATION",
+            metavar="FILE",
+            show_default="flows from the lab",
+            help="Labelled flows for the gate.",
+        ),
+    ] = None,
+    force: Annotated[bool, Option("--force", help="Publish it even if the gate would refuse it.")] = False,
 ) -> None:
-    """Put a bundle in force. It must load and run, but skips the cloud's validation gate."""
+    """Put a bundle in force, unless it finds less DNS or fewer tunnels than those before it."""
+    from dohwatch.evaluate.gate import objection_to_release
+    from dohwatch.rollout.store import checked
     from dohwatch_models import bundle
 
-    store = _store(state)
-    store.publish(bundle.locate(model))
+    store, folder = _store(state), bundle.locate(model)
+    if not force and (objection := objection_to_release(checked(folder), store.in_force(), validation)):
+        raise InputError(f"the gate refuses {model}: {objection}. --force publishes it all the same")
+    store.publish(folder)
     _show(store)
 
 
 @rollout.command()
-def back(state: State) -> None:
+def back(state: State = None) -> None:
     """Return to the bundle before the one in force."""
     store = _store(state)
     store.roll_back()
     _show(store)
 
 
-def _store(state: Path) -> "BundleStore":
+def _store(state: Path | None) -> "BundleStore":
     from dohwatch.rollout.store import FOLDER, BundleStore
+    from dohwatch.runtime.state import existing_folder
 
     # A mistyped folder would take the release, and no service would ever see it.
-    if not state.is_dir():
-        raise InputError(f"--state {state} is not a folder")
-    return BundleStore(state / FOLDER)
+    return BundleStore(existing_folder(state) / FOLDER)
 
 
 def _show(store: "BundleStore") -> None:

@@ -5,11 +5,10 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from dohwatch.datasets.federated import read_data
+from dohwatch.evaluate.gate import Figures, Gate, read_validation
 from dohwatch.rollout.store import FOLDER, BundleStore
 from dohwatch_models import bundle, manifest
 from dohwatch_models.federated.aggregators import Vector
-from dohwatch_models.federated.gate import PUBLIC_FLOWS, DetectionRates, Gate
 from dohwatch_models.federated.trainable import Trainable
 
 LATEST = "latest"  # within the state: the last bundle that passed
@@ -21,7 +20,7 @@ _STEP_FRACTIONS = (1.0, 0.5, 0.25)
 
 class Ruling(NamedTuple):
     step_fraction: float  # 0 if nothing passed
-    figures: dict[str, DetectionRates]
+    figures: Figures
     objection: str | None
 
 
@@ -32,8 +31,8 @@ class Publisher:
         self.bundles, self._state, self._start = BundleStore(state / FOLDER), state, start
         self._first = bundle.load(model)
         self._split = start.manifest.kind == "records"  # no others are rolled out
-        validation = validation or (PUBLIC_FLOWS if self._split else None)
-        self._validation, self._tolerance = read_data([validation]) if validation else None, tolerance
+        self._validation = read_validation(validation) if validation or self._split else None
+        self._tolerance = tolerance
         self._gate(self._first)  # so that unusable data is refused before any round
         if self._split and self.bundles.current is None:
             self.bundles.publish(bundle.locate(model))

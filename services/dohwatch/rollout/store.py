@@ -7,7 +7,7 @@ import re
 import shutil
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
@@ -79,7 +79,14 @@ class BundleStore:
         return self.folder / release.digest
 
     def load(self, digest: str) -> SplitModel:
-        return _checked(self.folder / digest)
+        return checked(self.folder / digest)
+
+    def in_force(self) -> SplitModel | None:
+        """None too if it is damaged, which must not keep another from being published."""
+        if current := self.current:
+            with suppress(InputError):
+                return self.load(current.digest)
+        return None
 
     def files(self, digest: str) -> Files:
         """Verified, with the manifest first."""
@@ -132,7 +139,7 @@ class BundleStore:
             for name, content in files.items():
                 (incoming / name).write_bytes(content)
                 durable.sync(incoming / name)
-            model = _checked(incoming)
+            model = checked(incoming)
             place.mkdir(exist_ok=True)
             for name in files:  # singly, since a copy that is there already may be in use
                 (incoming / name).replace(place / name)
@@ -174,7 +181,7 @@ def _digest(files: Files) -> str:
     return hashlib.sha256(files[manifest.FILE]).hexdigest()
 
 
-def _checked(folder: Path) -> SplitModel:
+def checked(folder: Path) -> SplitModel:
     """Loading verifies each file's hash and the recorded answers. The trial shows that the parts fit."""
     try:
         model = bundle.require_split(bundle.load(folder), "a roll-out")

@@ -34,6 +34,18 @@ def agent_folders() -> list[Path]:
     return [first, *(first / f"agent-{number}" for number in range(2, MAX_AGENTS + 1))]
 
 
+def existing_folder(given: Path | None) -> Path:
+    """The state that a command works on: the one that was named, or else the default agent's."""
+    folder = given or default_folder()
+    if folder.is_dir():
+        return folder
+    if given:
+        raise InputError(f"--state {given} is not a folder")
+    raise InputError(
+        f"no agent has kept its state in {folder}: give --state, or run this as its user"
+    )
+
+
 @contextmanager
 def claimed(folder: Path | None, service: str) -> Iterator[None]:
     """Makes the folder, for its owner alone. Two services of a kind would overwrite each other's files."""

@@ -7,12 +7,11 @@ import msgspec
 import numpy as np
 import pytest
 
-from dohwatch.datasets.federated import read_data
+from dohwatch.evaluate.gate import Gate, read_validation
 from dohwatch.federation.publisher import Publisher
 from dohwatch_common.errors import InputError
 from dohwatch_models import bundle
 from dohwatch_models.evidence import HTTP
-from dohwatch_models.federated.gate import PUBLIC_FLOWS, Gate
 from dohwatch_models.federated.plan import Layers
 from dohwatch_models.federated.trainable import Trainable
 from dohwatch_models.manifest import Thresholds
@@ -54,7 +53,7 @@ def test_a_shift_of_all_logits_moves_the_threshold_and_no_alarm(publisher):
     START.layers[-1].of(shifted)[-1, 0] += 2
     ruling = publisher.consider(shifted, "new", {})
     start = bundle.load("compact")
-    before = Gate(read_data([PUBLIC_FLOWS]), start, 0).trial(start)[1]
+    before = Gate(read_validation(), start, 0).trial(start)[1]
     assert ruling.step_fraction == 1
     assert ruling.figures["dns"] == pytest.approx(before["dns"], abs=0.005)
     assert bundle.load(publisher.in_force).manifest.thresholds.dns > start.manifest.thresholds.dns
