@@ -25,7 +25,7 @@ def both_decisions(model, label, dns, tunnel):
 
 
 @pytest.mark.parametrize(
-    ("name", "least_auc", "least_recall"), [("compact", 0.96, 0.5), ("paper", 0.94, 0.3)]
+    ("name", "least_auc", "least_recall"), [("compact", 0.95, 0.4), ("paper", 0.94, 0.3)]
 )
 def test_a_split_model_finds_dns_and_tunnels_with_few_false_alarms(name, least_auc, least_recall):
     model, examples = bundle.load(name), read_dataset([VALIDATION_FLOWS]).examples

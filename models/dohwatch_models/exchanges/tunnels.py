@@ -147,7 +147,7 @@ def _grounds(counts: Counts, seconds: float) -> tuple[Ground, ...]:
     health_check = repeats and seconds > _SLOW_POLL * counts.queries
     long_names = _has_long_names(counts)
     if counts.misfits >= _MISFIT_SHARE * counts.queries:
-        return (Ground.LONG_NAMES,) * long_names  # the other grounds suppose that all of it is DNS
+        return (Ground.LONG_NAMES,) if long_names else ()  # the other grounds suppose that all of it is DNS
     holds = {
         Ground.LONG_NAMES: long_names,
         Ground.LARGE_QUERIES: not (long_names or health_check)
