@@ -1,6 +1,6 @@
 """Floors for the shipped bundles, on the lab's data. They catch a broken or badly retrained bundle.
 
-The split models never saw these flows, but were trained on like data, so these figures say nothing of other networks.
+The split models never saw these flows, but learned like ones, so the figures say nothing of other networks.
 """
 
 import numpy as np
