@@ -41,9 +41,7 @@ def existing_folder(given: Path | None) -> Path:
         return folder
     if given:
         raise InputError(f"--state {given} is not a folder")
-    raise InputError(
-        f"no agent has kept its state in {folder}: give --state, or run this as its user"
-    )
+    raise InputError(f"no agent has kept its state in {folder}: give --state, or run this as its user")
 
 
 @contextmanager
