@@ -7,6 +7,7 @@ from math import ceil
 
 import numpy as np
 import torch
+from msgspec.structs import replace
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
@@ -39,6 +40,7 @@ class Learner:
     seed: int = 0
     advance: fit.Advance = lambda _: None  # told of each step
     simulated_share: float = 0.0  # of the windows drawn
+    pretraining: int = 0  # steps on simulated flows alone, taken once: every model starts from them
 
     @staticmethod
     def steps_for(examples: Examples, epochs: float) -> int:
@@ -46,17 +48,29 @@ class Learner:
 
     @cached_property
     def _simulated(self) -> Examples | None:
-        count = min(ceil(self.simulated_share * self.steps * fit.BATCH / _DRAWS_EACH), _MOST_SIMULATED)
+        steps = self.pretraining + self.simulated_share * self.steps
+        count = min(ceil(steps * fit.BATCH / _DRAWS_EACH), _MOST_SIMULATED)
         return simulated(count, self.seed) if count else None
+
+    @cached_property
+    def _pretrained(self) -> dict[str, Tensor]:
+        """It has seen no source, so it suits every fold. So many flows need no dropout."""
+        assert self._simulated is not None
+        torch.manual_seed(self.seed)
+        network = Network(replace(self.architecture, dropout=0.0))
+        sampler = Sampler(self._simulated, self.seed)
+        fit.pretrain(network, sampler, self.pretraining, self.advance)
+        return network.state_dict()
 
     def sampler(self, examples: Examples) -> Sampler:
         return Sampler(examples, self.seed, self._simulated, self.simulated_share)
 
     def model(self, examples: Examples) -> Trained:
         """What a bundle holds: the TCN, and trees if the architecture has any."""
+        start = self._pretrained if self.pretraining else None
         torch.manual_seed(self.seed)
         network, sampler = Network(self.architecture), self.sampler(examples)
-        fit.fit(network, sampler, self.steps, self.advance)
+        fit.fit(network, sampler, self.steps, self.advance, start)
         trees = self.architecture.trees
         return Trained.blend(network, self._boost(sampler, trees) if trees else Boost({}))
 
@@ -94,7 +108,7 @@ class Learner:
         return lambda windows: boost.add(np.zeros((len(windows), OUTPUTS), np.float32), windows.local)
 
     def _boost(self, sampler: Sampler, trees: int) -> Boost:
-        count = min(self.steps * fit.BATCH // _FEWER_FOR_TREES, _MOST_FOR_TREES)
+        count = min((self.pretraining + self.steps) * fit.BATCH // _FEWER_FOR_TREES, _MOST_FOR_TREES)
         return fit_boost(sampler.statistics(count), trees, self.seed)
 
 

@@ -21,6 +21,7 @@ ARCHITECTURES = {
         cut_levels=7,
         dropout=0.2,
         int8=True,
+        trees=TREES,
     ),
 }
 

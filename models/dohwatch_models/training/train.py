@@ -70,6 +70,7 @@ def train(
             training={
                 "flows": dict(Counter(learned.label)),
                 "steps": learner.steps,
+                "pretraining_steps": learner.pretraining,
                 "simulated": learner.simulated_share,
                 "seed": learner.seed,
                 "folds": len(numbers),

@@ -42,6 +42,15 @@ def train(
         ),
     ] = None,
     simulated: Simulated = labelled.DEFAULT_SIMULATED,
+    pretrain: Annotated[
+        int,
+        Option(
+            envvar="DOHWATCH_PRETRAIN",
+            min=0,
+            max=100_000,
+            help="Epochs on simulated flows alone, which all folds share. It suits `paper`.",
+        ),
+    ] = 0,
     seed: Seed = 0,
     fold_bundles: Annotated[
         Path | None,
@@ -66,6 +75,7 @@ def train(
             "--epochs": epochs != labelled.DEFAULT_EPOCHS,
             "--folds": folds != labelled.DEFAULT_FOLDS,
             "--simulated": simulated != labelled.DEFAULT_SIMULATED,
+            "--pretrain": pretrain != 0,
             "--fold-bundles": fold_bundles is not None,
         }
         for option in (option for option, given in for_flows.items() if given):
@@ -76,7 +86,9 @@ def train(
         raise InputError("a bundle for flows is always a TCN; `evaluate --hold-out` compares other learners")
     else:
         shape = _shape(architecture, k)
-        _train_tcn(found.examples, out, shape, epochs, folds, false_alarms, simulated, seed, fold_bundles)
+        _train_tcn(
+            found.examples, out, shape, epochs, folds, false_alarms, simulated, pretrain, seed, fold_bundles
+        )
     notice(f"wrote the bundle; use it with --model {out.absolute()}")
 
 
@@ -99,6 +111,7 @@ def _train_tcn(
     folds: int,
     false_alarms: float | None,
     simulated: float,
+    pretrain: int,
     seed: int,
     fold_bundles: Path | None,
 ) -> None:
@@ -114,8 +127,9 @@ def _train_tcn(
     steps, models = Learner.steps_for(examples, epochs), len(set(fold.tolist())) + 1
     notice(f"training {models} models of {steps:,} steps on {len(examples):,} flows; the last one is kept")
     rates = Rates() if false_alarms is None else Rates(dns=false_alarms)
-    with long_progress("Training", models * steps, "training step") as advance:
-        learner = Learner(shape, steps, seed, advance, simulated)
+    pretraining = Learner.steps_for(examples, pretrain) if pretrain else 0
+    with long_progress("Training", pretraining + models * steps, "training step") as advance:
+        learner = Learner(shape, steps, seed, advance, simulated, pretraining)
         written = train(examples, out, learner, fold, rates, shares_called, fold_bundles)
     held_out = written.training["held_out"]
     for case, share in held_out.items():

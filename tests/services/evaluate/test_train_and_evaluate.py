@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from dohwatch.evaluate import shortcuts
+from dohwatch_models import bundle
 from dohwatch_models.examples import Examples
 from tests.flows.traffic import START, tls_connection
 from tests.flows.wire import pcap
@@ -28,7 +29,8 @@ def data(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def trained(data):
-    done = run("train", data, "--out", data.parent / "ours", "--k", 2, "--folds", 2, "--epochs", 100)
+    options = "--k", 2, "--folds", 2, "--epochs", 100, "--fold-bundles", data.parent / "folds"
+    done = run("train", data, "--out", data.parent / "ours", "--pretrain", 1, *options)
     assert done.returncode == 0, done.stderr
     assert re.search(r"training step ([\d,]+) of \1\n", done.stderr)
     return data.parent / "ours"
@@ -45,6 +47,16 @@ def test_a_trained_bundle_classifies_new_flows_without_torch(trained, tmp_path):
     assert np.mean([verdict == row.label for verdict, row in zip(verdicts, fresh, strict=True)]) > 0.9
     manifest = json.loads((trained / "manifest.json").read_text())
     assert (manifest["architecture"]["k"], manifest["sources"]) == (2, ["net-0", "net-1", "net-2", "net-3"])
+
+
+def test_fold_bundles_leave_out_each_source_once_and_record_their_pretraining(trained):
+    left_out = json.loads((trained.parent / "folds/sources.json").read_text())
+    every = ["net-0", "net-1", "net-2", "net-3"]
+    assert sorted(left_out["0"] + left_out["1"]) == every
+    for number, sources in left_out.items():
+        manifest = bundle.load(trained.parent / "folds" / number).manifest
+        assert sorted(manifest.sources + sources) == every
+        assert manifest.training["pretraining_steps"] == 40
 
 
 def test_evaluate_reports_per_source_draws_pictures_and_warns(data, trained, tmp_path):
