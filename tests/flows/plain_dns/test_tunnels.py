@@ -8,6 +8,7 @@ import pytest
 from dohwatch_flows.addresses import address_text
 from dohwatch_flows.meter import Meter
 from dohwatch_flows.plain_dns.tunnels import DnsTunnel, earliest_clients
+from harness.processes import ROOT
 from tests.flows.plain_dns.designs import (
     DOMAIN,
     FIXED,
@@ -254,3 +255,9 @@ def test_live_capture_waits_for_the_answers_to_a_burst():
     for part, now in ((packets[:60], START + 0.4), (packets[60:], START + 10)):
         list(meter.read(io.BytesIO(pcap(part))))
         assert meter.plain_dns.changed_tunnels(now) == []
+
+
+def test_a_name_counts_once_though_its_answer_does_not_repeat_the_flags():
+    """iodine's server clears the bit that asks for recursion."""
+    (tunnel,) = tunnels_in(ROOT / "lab/port53/iodine-download-forwarder-0000.pcap.xz")
+    assert tunnel.evidence[0].startswith("32 queries (TXT) in 2.7 seconds asked for 32 different names")

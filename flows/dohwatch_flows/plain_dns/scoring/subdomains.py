@@ -61,7 +61,7 @@ def _chosen_case(state: Scoring, subdomain_labels: int) -> int:
     """A resolver that changes case at random changes the domain's too, and people capitalise hosts' names."""
     name, text = state.message.name, state.message.name.data[:]
     domain_at = u8(name.starts[:], subdomain_labels)
-    if state.message.type in HOST_TYPES or not state.message.flags & RECURSION_DESIRED:
+    if state.message.type in HOST_TYPES:
         return 0
     count, places = capitals(text, 0, domain_at)
     return places if count >= MIN_ENCODED_CAPITALS and not capitals(text, domain_at, name.size)[0] else 0
@@ -176,7 +176,8 @@ def _measure_tokens(state: Scoring, domain_key: int, first_label: int) -> None:
             measure.has_digit |= is_digit(byte)
             at_break = after == end or u8(text, after) == HYPHEN
             if at_break and (characters >= MIN_TOKEN or (after == end and index == labels - 1)):
-                count, places = capitals(text, start, after) if state.split.case_hash else (0, 0)
+                chosen = state.split.case_hash != 0 and state.message.flags & RECURSION_DESIRED != 0
+                count, places = capitals(text, start, after) if chosen else (0, 0)
                 if _is_new_token(state, domain_key, hash_text(text, start, after) ^ places):
                     mixed_case = MIN_ENCODED_CAPITALS <= count < characters
                     measure.new_characters += characters
