@@ -10,7 +10,7 @@ from dohwatch_common.native import Bytes
 from dohwatch_common.streams import Named, Progress, Source
 from dohwatch_flows.capture.merging import MAX_OVERLAP_US, Merge
 from dohwatch_flows.capture.reader import Packets, read_packets
-from dohwatch_flows.capture.times import end_of, last_times, start_of
+from dohwatch_flows.capture.times import end_of, lag_of, last_times, start_of
 from dohwatch_flows.packets import SECOND_US
 from dohwatch_flows.sources import in_order, is_pipe
 
@@ -28,7 +28,7 @@ class Series:
         self._notices: list[str] = []
         self._flaws: list[str] = []
         self._skipped_as_broken = 0
-        self._began_us = 0
+        self._began_us = self._lag_us = 0
         self._last_times_us: list[int] = []
 
     @property
@@ -66,8 +66,9 @@ class Series:
                 start_us = start_of(packets)
                 pause_us = start_us - end_of(self._last_times_us)
                 starts_over = pause_us < 0 and start_us <= self._began_us
-                unrelated |= starts_over or not -MAX_OVERLAP_US <= pause_us <= MAX_PAUSE_US
+                unrelated |= starts_over or not -MAX_OVERLAP_US - self._lag_us <= pause_us <= MAX_PAUSE_US
                 self._began_us, self._last_times_us = start_us, []
             self._last_times_us = last_times(packets, self._last_times_us)
+            self._lag_us = max(0 if unrelated else self._lag_us, lag_of(packets))
             yield Chunk(buffer, packets, unrelated)
             first = unrelated = False
