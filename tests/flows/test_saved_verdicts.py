@@ -69,7 +69,7 @@ def saved_at_random(frames, folder, chance):
 
 # The seeds at the end once failed: rotated files with a late direction or with strays among zeros, and
 # a stray timestamp soon after the start.
-@pytest.mark.parametrize("seed", [*range(50), 125, 151, 162, 168, 684, 1063, 1363])
+@pytest.mark.parametrize("seed", [*range(50), 125, 151, 162, 168, 684, 1063, 1686, 1794])
 def test_random_combinations_of_every_way_give_the_clean_verdicts(lab, seed, tmp_path):
     frames, verdicts = lab
     ways = saved_at_random(frames, tmp_path, random.Random(f"every way {seed}"))

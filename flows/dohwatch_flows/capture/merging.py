@@ -87,17 +87,21 @@ class Merge:
         self._series_read: set[object] = set()
         self._series_put_off: set[object] = set()
 
-    def stretches(self) -> Iterator[Iterator[Packets]]:
-        """The packets of each group of files that overlap, which must be used up before the next."""
+    def stretches(self) -> Iterator[tuple[object, Iterator[Packets]]]:
+        """The packets of each group of files that overlap, which must be used up before the next.
+
+        Each comes with a token of its round. The groups of one round follow each other in time.
+        """
         for _ in range(MAX_ROUNDS):
+            round_ = object()
             self._waiting.extend(sorted(self._later, key=lambda file: file.start_us))
             self._later = []
             while self._waiting:
-                yield self._stretch()
+                yield round_, self._stretch()
             self._series_read, self._series_put_off = set(), set()
         for file in sorted(self._later, key=lambda file: (file.series, file.start_us)):
             self._waiting.append(file)
-            yield self._stretch()
+            yield object(), self._stretch()
 
     def _stretch(self) -> Iterator[Packets]:
         self._admit()

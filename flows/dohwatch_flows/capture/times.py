@@ -38,13 +38,6 @@ def _late_start(packets: NDArray[np.void], start_us: int) -> int:
     return int(min(start_us + lag_us, stored_us[np.argmax(2 * lags_us >= lag_us)]))
 
 
-def lag_of(packets: NDArray[np.void]) -> int:
-    """About how late one direction is stored: the longest step back among the last packets."""
-    times_us = packets["ts_us"][-LAG_PACKETS:]
-    steps_us = times_us[:-1] - times_us[1:]
-    return int(steps_us.max(initial=0, where=steps_us < MAX_LAG_US))
-
-
 def last_times(packets: NDArray[np.void], before_us: list[int]) -> list[int]:
     times_us: list[int] = packets["ts_us"][-LAST_PACKETS:].tolist()
     return (before_us + times_us)[-LAST_PACKETS:]
