@@ -112,6 +112,15 @@ class Client(_Caller[httpx.Client]):
         with _upload(capture, _query(all, names, samples, own_resolvers, proxies)) as post:
             return self._send(post, Report)
 
+    def request(self, method: str, path: str, kind: type[Body], body: object = None, /, **query: str) -> Body:
+        """Any other route, once. `body` goes as JSON, and the answer is decoded as `kind`."""
+        content = None if body is None else msgspec.json.encode(body)
+        headers = {} if body is None else {"Content-Type": "application/json"}
+        with _reaching(self._http.base_url):
+            return _read(
+                self._http.request(method, path, params=query, content=content, headers=headers), kind
+            )
+
     def _send(self, post: _Post, kind: type[Body]) -> Body:
         retries = self._retries
         while True:
@@ -119,7 +128,7 @@ class Client(_Caller[httpx.Client]):
             with _reaching(self._http.base_url):
                 reply = self._http.post("classify", content=content, headers=post.headers, params=post.params)
             if reply.status_code != httpx.codes.TOO_MANY_REQUESTS or not retries:
-                return _read(reply, kind, post)
+                return _read(reply, kind, post.earlier_flows)
             retries -= 1
             time.sleep(_pause_s(reply))
 
@@ -164,7 +173,7 @@ class AsyncClient(_Caller[httpx.AsyncClient]):
                     "classify", content=content, headers=post.headers, params=post.params
                 )
             if reply.status_code != httpx.codes.TOO_MANY_REQUESTS or not retries:
-                return _read(reply, kind, post)
+                return _read(reply, kind, post.earlier_flows)
             retries -= 1
             await asyncio.sleep(_pause_s(reply))
 
@@ -312,12 +321,13 @@ def _pause_s(reply: httpx.Response) -> float:
     return min(float(asked) if asked.isdecimal() else 1.0, LONGEST_PAUSE_S) * random.uniform(1, 1.25)
 
 
-def _read(reply: httpx.Response, kind: type[Body], post: _Post) -> Body:
+def _read(reply: httpx.Response, kind: type[Body], earlier_flows: int = 0) -> Body:
     try:
         if reply.is_success:
-            return msgspec.json.decode(reply.content, type=kind)
+            empty = reply.status_code == httpx.codes.NO_CONTENT
+            return msgspec.json.decode(b"null" if empty else reply.content, type=kind)
         detail = msgspec.json.decode(reply.content, type=Problem).detail
     except (msgspec.DecodeError, UnicodeError):
         detail = "its answer is not a dohwatch agent's"
-    detail = _FLOW_INDEX.sub(lambda index: str(int(index[0]) + post.earlier_flows), detail)
+    detail = _FLOW_INDEX.sub(lambda index: str(int(index[0]) + earlier_flows), detail)
     raise AgentError(f"the agent answered {reply.status_code}: {detail}", reply.status_code)

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from time import time
-from typing import TYPE_CHECKING, Annotated, NamedTuple
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
@@ -16,9 +16,7 @@ from dohwatch_common.errors import InputError
 
 if TYPE_CHECKING:
     from dohwatch.cli.agent_findings import AgentFindings
-    from dohwatch.detect.finding import FindingRow
     from dohwatch.detect.finding_filter import FindingFilter
-    from dohwatch.detect.lists import Sanctions
     from dohwatch.monitor.state_folders import StateFolders
 
 
@@ -90,18 +88,6 @@ class FilterOptions:
             # An unset variable in a script must not select everything.
             raise InputError(f"--{name.replace('_', '-')} is empty")
         return parse_filter((name, value) for name, value in given.items() if value)
-
-
-class Selected(NamedTuple):
-    findings: "list[FindingRow]"  # open ones first, then by severity, then the latest first
-    sanctions: "Sanctions"  # the agent's own resolvers, and what its allow-list and its marks sanction
-
-
-def selected_findings(source: SourceOptions, filters: FilterOptions) -> Selected:
-    """Of every status, unless the filters name some."""
-    wanted = filters.parsed()
-    with source.opened() as stored:
-        return Selected(stored.select(wanted).findings, stored.sanctions())
 
 
 def absolute_time(text: str | None, direction: int) -> str | None:

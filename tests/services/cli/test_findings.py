@@ -7,9 +7,9 @@ import pytest
 from typer.testing import CliRunner
 
 import dohwatch
-from dohwatch.cli.finding_sources import FilterOptions, SourceOptions, selected_findings
 from dohwatch.cli.main import application
 from dohwatch.detect.finding import finding_id
+from dohwatch.monitor.state_folders import StateFolders
 from dohwatch_common.errors import InputError
 from tests.flows.traffic import START, tls_connection
 from tests.services.command import run
@@ -66,8 +66,10 @@ def test_a_wider_mark_reaches_every_agent_and_is_undone(agents, by_id):
     findings("mark", "192.0.2.0/24", "sanctioned", "--tunnels", "--until", "7d")
     (mark,) = listed(command="marks")
     assert mark["until"] - mark["ts"] == pytest.approx(7 * 24 * 3600, abs=600)
-    rows, sanctions = selected_findings(SourceOptions(), FilterOptions(status=["sanctioned"]))
-    assert (len(rows), sanctions.servers) == (3, ["192.0.2.0/24"])
+    assert (len(listed("--status", "sanctioned")), StateFolders(None).sanctions().servers) == (
+        3,
+        ["192.0.2.0/24"],
+    )
     findings("mark", mark["id"] if by_id else "192.0.2.0/24", "open")
     assert (len(listed("--status", "open")), listed(command="marks")) == (3, [])
 
