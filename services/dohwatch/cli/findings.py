@@ -199,9 +199,8 @@ def _write_csv(rows: "list[FindingRow]") -> None:
     fields = ["alert_id", "status", *(name for name in FindingRow.__struct_fields__ if name not in left_out)]
 
     def flat(row: FindingRow) -> SimpleNamespace:
-        values = {
-            name: tuple(value) if isinstance(value := getattr(row, name), list) else value for name in fields
-        }
+        values = {name: getattr(row, name) for name in fields}
+        values |= {name: tuple(map(str, each)) for name, each in values.items() if isinstance(each, list)}
         ids = dict.fromkeys(each for period in row.timeline for each in period.community_ids)
         return SimpleNamespace(**values, community_ids=tuple(ids))
 

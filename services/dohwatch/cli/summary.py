@@ -63,6 +63,7 @@ def _cells(row: FindingRow) -> tuple[str, ...]:
     )
     through = row.target and f"{row.target} via"
     remarks = [
+        row.owners and f"held by {', '.join(map(str, row.owners))}",
         row.allowed and "allowed",
         row.until and f"marked until {time_text(row.until)} UTC",
         row.note and f"note: {row.note}",

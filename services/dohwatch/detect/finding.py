@@ -21,10 +21,25 @@ STATUSES: tuple[Status, ...] = get_args(Status)
 
 MAX_COMMUNITY_IDS = 256  # for each verdict of a finding: half are its first, and half its latest
 MAX_NAMES = 16
+MAX_OWNERS = 8
 MAX_GROUPS = 50_000  # of each verdict, so that a flood of one cannot push out another
 MAX_FINDINGS = 20_000  # in a summary
 
 _WORST_FIRST: tuple[Verdict, ...] = (*FOUND, "undecided", "other")
+
+
+class Owner(Struct, frozen=True, gc=False):
+    """Who held a connection on the agent's own machine. The last three need the permission to see them."""
+
+    uid: int
+    user: str | None
+    pid: int | None = None
+    process: str | None = None
+    executable: str | None = None
+
+    def __str__(self) -> str:
+        user = f"user {self.user}" if self.user else f"uid {self.uid}"
+        return user if self.pid is None else f"{self.process} (pid {self.pid}, {user})"
 
 
 class Period(Struct, gc=False):
@@ -38,6 +53,13 @@ class Period(Struct, gc=False):
     bytes_down: int
     community_ids: list[str]
     last_start_ts: float = 0.0  # when its latest connection began
+    owners: list[Owner] = []
+
+    def add_owner(self, owner: Owner) -> None:
+        """A program that is started again and again keeps one entry, with its latest pid."""
+        same = (at for at, each in enumerate(self.owners) if replace(each, pid=owner.pid) == owner)
+        if (at := next(same, len(self.owners))) < MAX_OWNERS:
+            self.owners[at : at + 1] = [owner]
 
 
 class Counted(NamedTuple):
@@ -92,6 +114,7 @@ class FindingRow(Struct, kw_only=True, gc=False):
     timeline: list[Period]
     records: int = 0  # of the example connection, of which `sizes` may hold only some
     suspected: bool = False
+    owners: list[Owner] = []
     status: Status = "open"
     note: str = ""
     until: float | None = None  # when its mark expires
@@ -196,6 +219,7 @@ class Finding(Struct, gc=False):
             times_ms=times_ms,
             records=records_behind(example.sample or b""),
             alert_id=self.id if self.verdict in FOUND else None,
+            owners=period.owners,
             names=self.names,
             transports=self.transports,
             timeline=sorted(self.periods.values(), key=lambda each: each.first_ts),

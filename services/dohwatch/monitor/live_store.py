@@ -14,6 +14,7 @@ from dohwatch.detect.finding_filter import FindingFilter
 from dohwatch.detect.lists import Sanctions
 from dohwatch.monitor.alerts.tracker import AlertTracker
 from dohwatch.monitor.finding_tables import joined, select_in_memory
+from dohwatch.monitor.owners import OwnerFinder
 from dohwatch.monitor.store import Overview, SavedPool, StateFile, StoreError
 
 Answer = TypeVar("Answer")
@@ -30,7 +31,7 @@ class LiveStore:
         self.sanctions = self._saved_sanctions = sanctions
         self._unsaved: dict[str, bytes | None] = {}
         self._unsaved_pool: SavedPool | None = None
-        self._saving = asyncio.Lock()
+        self._saving, self._owners = asyncio.Lock(), OwnerFinder()
         # Threads of its own: uploads can occupy all of the loop's, and a long answer must not delay alerts.
         self._writer, self._reader = ThreadPoolExecutor(1, "state"), ThreadPoolExecutor(1, "findings")
         file.save_sanctions(sanctions, time())
@@ -44,8 +45,11 @@ class LiveStore:
         self._unsaved_pool = pool or self._unsaved_pool
         async with self._saving:
             changed = self._alerts.take_unsaved()
-            encoded = {key: encode(each) if each else None for key, each in changed.items()}
-            self._unsaved = self._unsaved | encoded
+            try:  # here, since an alert waits until its finding is saved
+                await self._owners.name(each.finding for each in changed.values() if each)
+            finally:  # a cancelled save leaves them to the next
+                encoded = {key: encode(each) if each else None for key, each in changed.items()}
+                self._unsaved = self._unsaved | encoded
             pool, sanctions = self._unsaved_pool, self.sanctions
             try:
                 self._use(await self._on(self._writer, self._write, self._unsaved, pool, sanctions))
@@ -94,6 +98,7 @@ class LiveStore:
         return answer
 
     async def close(self) -> None:
+        self._owners.close()
         for threads in (self._reader, self._writer):
             await asyncio.to_thread(threads.shutdown)
 

@@ -8,7 +8,7 @@ from typing import Any
 from msgspec import DecodeError
 from msgspec.json import decode, encode
 
-from dohwatch.monitor.alerts.records import FIELDS, Alert, signature
+from dohwatch.monitor.alerts.records import FIELDS, Alert, owner_texts, signature
 from dohwatch.runtime.security.addresses import joined
 from dohwatch.runtime.text import did_you_mean
 from dohwatch_common.errors import InputError
@@ -17,7 +17,7 @@ SHIPPED = Path(__file__).with_name("templates")
 MAX_TEMPLATE_BYTES = 1 << 16
 MAX_VALUE_LENGTH = 400  # or a long name could make a chat service refuse the alert about it
 
-_TEMPLATE_FIELDS = FIELDS | {"headline", "text", "server", "name"}
+_TEMPLATE_FIELDS = FIELDS | {"headline", "text", "explanation", "server", "name"}
 # dohwatch spells these itself. Any other field may hold text from traffic.
 _OWN_SPELLING = frozenset(["time", "sensor", "client_ip", "server_ip", "community_id"])
 _PLACEHOLDER = re.compile(r"\$\{([^{}]*)\}|\$\{")
@@ -92,8 +92,13 @@ def _shown(alert: Alert, field: str) -> str:
         case "server":
             return joined(alert["server_ip"], alert["server_port"])
         case "text":
-            headline, server, reason = (_shown(alert, each) for each in ("headline", "server", "reason"))
-            return f"{headline}: {alert['client_ip']} to {server}; {reason}"
+            headline, server, why = (_shown(alert, each) for each in ("headline", "server", "explanation"))
+            return f"{headline}: {alert['client_ip']} to {server}; {why}"
+        case "explanation":
+            held = f"; held by {_shown(alert, 'owners')}" if alert.get("owners") else ""
+            return _shown(alert, "reason") + held
+        case "owners":
+            value: object = "; ".join(owner_texts(alert))
         case "name":
             value = next(filter(None, map(alert.get, ("domain", "sni", "target", "looked_up"))), None)
         case _:

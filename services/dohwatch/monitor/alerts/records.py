@@ -3,10 +3,10 @@
 from datetime import UTC, datetime
 from typing import Any
 
-from msgspec import Struct, to_builtins
+from msgspec import Struct, convert, to_builtins
 from msgspec.json import encode
 
-from dohwatch.detect.finding import SEVERITIES, Finding, Severity
+from dohwatch.detect.finding import SEVERITIES, Finding, Owner, Severity
 from dohwatch.detect.result import Connection, table_fields
 from dohwatch.monitor.alerts.tracker import Event, PendingAlert
 
@@ -44,6 +44,7 @@ class _FindingFields(Struct, kw_only=True):
     last_ts: float
     connections: int
     vlan: int | None
+    owners: list[Owner]
 
 
 FIELDS = frozenset([*_FindingFields.__struct_fields__, *table_fields(Connection)])
@@ -64,6 +65,7 @@ def alert_of(finding: Finding, alert: PendingAlert, now: float, sensor: str) -> 
         last_ts=period.last_ts if period else row.last_ts,
         connections=finding.connections,
         vlan=row.vlan,
+        owners=period.owners if period else [],
     )
     own: Alert = to_builtins(fields)
     return own | {name: value for name, value in to_builtins(row).items() if name not in (*own, "sample")}
@@ -77,6 +79,10 @@ def signature(alert: Alert) -> tuple[int, str]:
     if alert["protocol"] == "do53":
         return _PLAIN_SIGNATURES + severity, _PLAIN_HEADLINES[alert["severity"]]
     return _SIGNATURES + severity, _HEADLINES[alert["severity"]]
+
+
+def owner_texts(alert: Alert) -> list[str]:
+    return list(map(str, convert(alert.get("owners", []), list[Owner])))
 
 
 def json_line(alert: Alert) -> bytes:
@@ -102,6 +108,8 @@ def eve_line(alert: Alert) -> bytes:
         "domain",
         "model",
     )
+    metadata = {name: [str(alert[name])] for name in ours if alert[name] is not None}
+    metadata["owners"] = owner_texts(alert)
     record = {
         "timestamp": datetime.fromisoformat(alert["time"]).strftime(_EVE_TIME),
         "event_type": "alert",
@@ -121,7 +129,7 @@ def eve_line(alert: Alert) -> bytes:
             "signature": f"DOHWATCH {headline}",
             "category": _BAD if alert["verdict"] == "tunnel" else _POLICY,
             "severity": severity,
-            "metadata": {f"dohwatch_{name}": [str(alert[name])] for name in ours if alert[name] is not None},
+            "metadata": {f"dohwatch_{name}": values for name, values in metadata.items() if values},
         },
         "app_proto": application,
         application: {"sni": alert["sni"]} if alert["sni"] and application in ("tls", "quic") else None,

@@ -33,7 +33,9 @@ function findingFacts(finding) {
     "Line for --allow": allowLine(finding),
     "Probe": probeCommand(finding),
   };
+  const owners = ownerTexts(finding).map((text, at) => block("", text, block("mono quiet", finding.owners[at].executable)));
   return facts({
+    "Held by": owners.length > 0 && owners,
     "Domain": domain && span("mono", domain),
     [names.length > 1 ? "Server names" : "Server name"]: names.length > 0 && names.map((name) => block("mono", name)),
     "Looked up as": lookedUp && [span("mono", lookedUp), small(" in plain DNS; the connection showed no name")],

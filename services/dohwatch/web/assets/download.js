@@ -3,7 +3,7 @@
 const CSV_FIELDS = [
   "alert_id", "status", "verdict", "protocol", "client_ip", "server_ip", "server_port", "transports", "names", "target",
   "domain", "looked_up", "vlan", "listed", "first_seen", "last_seen", "connections", "bytes_up", "bytes_down", "reason",
-  "evidence", "note", "community_ids",
+  "evidence", "note", "owners", "community_ids",
 ];
 
 function saveFile(name, type, content) {
@@ -20,7 +20,8 @@ function downloadJson() {
 
 function downloadCsv() {
   const cells = (finding) => {
-    const derived = { first_seen: moment(finding.first_ts), last_seen: moment(finding.last_ts), community_ids: communityIds(finding) };
+    const times = { first_seen: moment(finding.first_ts), last_seen: moment(finding.last_ts) };
+    const derived = { ...times, owners: ownerTexts(finding), community_ids: communityIds(finding) };
     return CSV_FIELDS.map((field) => csvCell(derived[field] ?? finding[field]));
   };
   const lines = [CSV_FIELDS, ...matchingFindings().map(cells)].map((row) => `${row.join(",")}\r\n`);

@@ -43,6 +43,6 @@ function addressesOf(entry) {
 
 function wordsOf(entry) {
   const { verdict, protocol, names, looked_up: lookedUp, reason, evidence, note, alert_id: id } = entry.finding;
-  const parts = [verdict, protocol, entry.host, entry.server, names, lookedUp, reason, evidence, note, id];
+  const parts = [verdict, protocol, entry.host, entry.server, names, lookedUp, reason, evidence, note, id, ownerTexts(entry.finding)];
   return (entry.words ??= parts.flat().join(" ").toLowerCase());
 }

@@ -9,7 +9,7 @@ const OUT_OF_SIGHT = "out of sight of the network's DNS controls";
 const KINDS = {
   tunnel: {
     label: "Tunnels",
-    advice: "Data may be travelling inside DNS queries. Find the program on this host that sends them.",
+    advice: "Data may be travelling inside DNS queries. Check the program on this host that sends them.",
   },
   unlisted: {
     label: "DNS to unlisted servers",
@@ -36,6 +36,14 @@ const serverAddress = (finding) => endpoint(finding.server_ip, finding.server_po
 const serverName = (finding) => finding.domain ?? finding.sni ?? finding.target;
 const serverTitle = (finding) => serverName(finding) ?? serverAddress(finding);
 const communityIds = (finding) => finding.timeline.flatMap((period) => period.community_ids);
+
+/** Who held its connections, on the agent's own machine. */
+function ownerTexts({ owners }) {
+  return owners.map(({ uid, user, pid, process }) => {
+    const account = user ? `user ${user}` : `uid ${uid}`;
+    return pid === null ? account : `${process} (pid ${pid}, ${account})`;
+  });
+}
 
 function serverNote(finding) {
   if (serverName(finding)) return (finding.target || finding.domain ? "via " : "") + serverAddress(finding);
