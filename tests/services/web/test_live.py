@@ -1,12 +1,18 @@
 """The page of an agent that watches a link, reached from another host with TLS and the key."""
 
 import shlex
+import shutil
 import time
 from itertools import pairwise
 from types import SimpleNamespace
 
 import pytest
 from playwright.sync_api import expect
+from selenium import webdriver
+from selenium.common import StaleElementReferenceException
+from selenium.webdriver.common.by import By
+from selenium.webdriver.common.keys import Keys
+from selenium.webdriver.support.wait import WebDriverWait
 
 from dohwatch.runtime.security.issuing import issue
 from harness.processes import SCRIPTS, Process
@@ -15,7 +21,16 @@ from tests.flows.plain_dns.lookups import asked
 from tests.flows.plain_dns.test_tunnels import upload as exfiltration
 from tests.flows.traffic import tls_connection
 from tests.services.command import rows_of
-from tests.services.web.browser import DEMO, HOSTILE_NAMES, chromium, chromium_path, opened, top_of, upload
+from tests.services.web.browser import (
+    DEMO,
+    HOSTILE_NAMES,
+    PATIENCE_MS,
+    chromium,
+    chromium_path,
+    opened,
+    top_of,
+    upload,
+)
 
 
 @pytest.fixture(scope="module")
@@ -32,7 +47,9 @@ def site(tmp_path_factory):
         launcher.write_text(f'#!/bin/sh\nexec {shlex.join([*analyst.enter, chromium_path()])} "$@"\n')
         launcher.chmod(0o755)
         browser, key = network.enter_context(chromium(launcher)), (folder / "client/api-key").read_text()
-        yield SimpleNamespace(browser=browser, url=agent.address, key=key, sensor=sensor, feed=feed)
+        yield SimpleNamespace(
+            browser=browser, url=agent.address, key=key, sensor=sensor, analyst=analyst, feed=feed
+        )
         assert "Traceback" not in agent.log
 
 
@@ -166,6 +183,62 @@ def test_a_tunnel_shows_from_another_tab_and_its_mark_is_set_found_and_undone(si
     expect(page.locator("h1")).not_to_have_text(headline)
     page.locator("#marks").get_by_role("button", name="Undo").click()
     expect(page.locator("h1")).to_have_text(headline)
+
+
+@pytest.fixture
+def firefox(site):
+    """Through WebDriver, since Playwright drives only its own build. From this host it cannot call home."""
+    program, driver = map(shutil.which, ("firefox-esr", "geckodriver"))
+    if not (program and driver):
+        pytest.skip("needs firefox-esr and geckodriver on PATH")
+    options = webdriver.FirefoxOptions()
+    options.binary_location, options.accept_insecure_certs = program, True
+    options.add_argument("-headless")
+    with site.analyst.entered(), webdriver.Firefox(options, webdriver.FirefoxService(driver)) as browser:
+        yield browser
+
+
+def test_firefox_signs_in_holds_still_marks_scans_and_signs_out(site, firefox):
+    wait = WebDriverWait(firefox, PATIENCE_MS / 1000, 0.1, [StaleElementReferenceException])
+
+    def every(selector):
+        return firefox.find_elements(By.CSS_SELECTOR, selector)
+
+    def one(selector, text=""):
+        return wait.until(lambda _: next((each for each in every(selector) if text in each.text), None))
+
+    def top(node):
+        return firefox.execute_script("return arguments[0].getBoundingClientRect().top", node)
+
+    firefox.get(site.url)
+    one("#key").send_keys(site.key.strip(), Keys.ENTER)
+    one("#status", "eth1")
+    for number in range(1, 21):
+        site.feed.send(lookups(f"10.4.0.{number}", HOSTILE_NAMES[0]))
+    wait.until(lambda _: one("#search").is_displayed())
+    one("#search").send_keys("10.4.0.0/16")
+    wait.until(lambda _: len(every(".row")) == 20)
+
+    line = every(".row")[12]
+    line.click()
+    finding = line.find_element(By.XPATH, "..")
+    finding.find_element(By.NAME, "note").send_keys("<b>a poller")
+    before = top(line)
+    site.feed.send(asked(exfiltration(), client="10.4.1.1"))
+    one("#arrived button", "with 1 tunnel")
+    assert top(line) == pytest.approx(before, abs=1)
+    finding.find_element(By.CSS_SELECTOR, "button[value=false]").click()
+    one(".mark", "Marked false: <b>a poller")
+
+    line.send_keys("/", "10.4.0.1")
+    assert [each.text for each in every("#list h2 .mono")] == ["10.4.0.1"]
+    assert (one(".who .mono").text, firefox.execute_script("return window.ran")) == (HOSTILE_NAMES[0], None)
+
+    one("input[type=file]").send_keys(str(DEMO))
+    one("#sources", DEMO.name)
+    assert (one("h1").text, len(every(".tunnel .bars rect"))) == ("1 likely tunnel, from 1 host", 64)
+    one("#actions button", "Sign out").click()
+    one("h1", "Sign in")
 
 
 def test_a_dead_link_shows(site, page):
