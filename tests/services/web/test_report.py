@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 from dohwatch.detect import finding
 from dohwatch.detect.sample import SAMPLE_RECORDS
 from dohwatch.detect.verdicts import SUSPICION
-from dohwatch.web.report import ReportFile
+from dohwatch.web.report import ReportFile, report_html
 from dohwatch_common.errors import InputError
 from tests.flows.plain_dns.designs import DOMAIN
 from tests.flows.plain_dns.lookups import A, Lookup, address, asked
@@ -119,6 +119,22 @@ def test_a_suspected_server_is_no_bypass_and_no_all_clear_and_comes_with_its_pro
         expect(page.locator("h1")).to_have_text("Nothing certain; 1 server may be answering DNS")
         expect(page.locator(".badge")).to_have_text("Suspected")
         expect(page.locator(".detail")).to_contain_text(f"dohwatch probe '{row.sni}:853 at {row.server_ip}'")
+    unlisted = structs.replace(demo, coverage=structs.replace(demo.coverage, suspected=2))
+    with opened(browser, written(tmp_path / "out.html", unlisted, [])) as page:
+        expect(page.locator("h1")).to_have_text("Nothing certain; 2 connections may be DNS")
+        expect(page.locator("#notices")).to_contain_text("--all")
+
+
+def test_the_owners_of_a_finding_are_shown_as_text_and_found_by_the_filter(browser, demo, tmp_path):
+    summary = finding.summarise(demo)
+    name, path = HOSTILE_NAMES[:2]
+    summary.findings[0].owners = [finding.Owner(1000, "mallory", 77, name, path), finding.Owner(1001, None)]
+    (report := tmp_path / "out.html").write_bytes(report_html([], summary))
+    with opened(browser, report.as_uri(), viewport={"width": 320, "height": 640}) as page:
+        page.locator("#search").fill("mallory")
+        expect(page.locator(".who small").last).to_have_text(f"{name} (pid 77, user mallory)")
+        expect(page.locator("dd[data-key='Held by']")).to_contain_text(f"user mallory){path}uid 1001")
+        assert (len(server_names(page)), overflows(page)) == (1, False)
 
 
 def test_findings_that_do_not_fit_are_counted(browser, demo, tmp_path, monkeypatch):

@@ -17,6 +17,7 @@ function coveragePanel(coverage) {
     facts({
       "Connections judged": number(judgedIn(coverage)),
       "Undecided": number(verdicts.undecided ?? 0),
+      "Of those, like DNS": coverage.suspected > 0 && number(coverage.suspected),
       "Met mid-stream": flawed.mid_stream > 0 && number(flawed.mid_stream),
       "Allowed": allowed > 0 && number(allowed),
       "Packets": number(packets),
@@ -38,14 +39,18 @@ function plainResolversPanel(resolvers) {
 function showScan({ findings, left_out: leftOut, coverage }) {
   const { incomplete, notices, names, model, plain_resolvers: resolvers } = coverage;
   const judged = judgedIn(coverage);
-  const blind = !judged && !resolvers.length;
+  const blind = !judged && !resolvers.length && !coverage.suspected;
   const queries = resolvers.length > 0 ? " and the plain DNS" : "";
   const explanation = blind
     ? "There was no plain DNS, and no TLS or QUIC connection was long and whole enough to judge, so this is no all-clear."
     : `Of ${counted(judged, "connection")} judged${queries}, nothing is to be reported.`;
+  const unlisted = findings.some((finding) => finding.suspected) ? 0 : coverage.suspected;
+  const doubt = unlisted > 0 && `${counted(unlisted, "connection")} may be DNS`;
+  const howToSettle = doubt && `${doubt}. To see which, and how to probe the servers, scan with "List everything" or --all.`;
   showSource({
-    ...{ findings, leftOut, incomplete, notices, names, model },
-    whyEmpty: blind ? "Nothing could be judged" : null,
+    ...{ findings, leftOut, incomplete, names, model },
+    notices: [...notices, howToSettle],
+    whyEmpty: doubt ? `Nothing certain; ${doubt}` : blind ? "Nothing could be judged" : null,
     whenEmpty: () => paragraph(`${explanation} Coverage says what was not examined.`),
     howToSeeAll: "dohwatch scan --format jsonl lists every one.",
   });
