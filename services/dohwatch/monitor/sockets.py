@@ -50,7 +50,8 @@ def open_sockets(out_of_time: Callable[[], bool]) -> Iterator[Socket]:
 
 def processes_holding(inodes: Collection[int], out_of_time: Callable[[], bool]) -> dict[int, Process]:
     """By the socket's inode. Other users' processes are missing unless this one may inspect them."""
-    wanted, found = {f"socket:[{inode}]": inode for inode in inodes}, {}
+    wanted = {f"socket:[{inode}]": inode for inode in inodes}
+    found: dict[int, Process] = {}
     pids = (int(entry.name) for entry in Path("/proc").iterdir() if entry.name.isdecimal())
     for pid in sorted(pids, reverse=True):  # mostly the newest first: a child, not the parent that forked it
         with suppress(OSError), os.scandir(f"/proc/{pid}/fd") as files:

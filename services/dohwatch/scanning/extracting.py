@@ -24,7 +24,8 @@ def packets_of(findings: Iterable[FindingRow], notices: list[str]) -> tuple[list
 
     A TLS or QUIC finding has its own connections only, since a CDN or a proxy carries others too.
     """
-    patterns, community_ids = [], set()
+    patterns: list[Pattern] = []
+    community_ids: set[str] = set()
     for row in findings:
         client = ip_network(row.client_ip)
         pair = Pattern(client, ip_network(row.server_ip), row.server_port)
