@@ -4,7 +4,7 @@ The visit's seed sets the application. What it is asked differs in every recordi
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable, Coroutine
 from random import Random
 
 from dohwatch_models.simulation.draw import near, size, spread
@@ -13,7 +13,7 @@ from lab.workloads.web import script
 
 _TILLS = 12
 
-Ask = Callable[[], Awaitable[None]]
+Ask = Callable[[], Coroutine[None, None, None]]
 
 
 def _search(session: Session, application: Random, today: Random) -> Ask:

@@ -90,8 +90,12 @@ async def running_agent(settings: AgentSettings, dialer: Dialer | None = None) -
             )
         engine: Engine = pipeline or Unscheduled(model, lambda: lists.current)
         await stack.enter_async_context(background(lists.keep_current(), *engine.upkeep()))
-        if state and pipeline and settings.take_bundles:
-            await stack.enter_async_context(following(_follower(settings, state, pipeline), registry))
+        if state and pipeline:
+            follower = _follower(settings, state, pipeline)
+            if settings.take_bundles:
+                await stack.enter_async_context(following(follower, registry))
+            else:  # only `dohwatch rollout` on this machine changes its model
+                await stack.enter_async_context(background(follower.run()))
 
         watch = None
         if state and pipeline and settings.watch:
@@ -139,9 +143,14 @@ def _edge_sources(settings: AgentSettings, dialer: Dialer, registry: CollectorRe
 
 def _follower(settings: AgentSettings, state: Path, pipeline: Pipeline) -> Follower:
     store = bundle_store.BundleStore(state / bundle_store.FOLDER)
-    return Follower(
-        store, pipeline.channels, lambda models: pipeline.use(models[0]), settings.credentials, both=False
+    sources = pipeline.channels if settings.take_bundles else dict
+    given = pipeline.model
+    follower = Follower(
+        store, sources, lambda models: pipeline.use(models[0]), settings.credentials, both=False
     )
+    if settings.model != bundle.DEFAULT and pipeline.model.manifest != given.manifest:
+        log.warning("the release in %s replaces --model; `dohwatch rollout publish` changes it", store.folder)
+    return follower
 
 
 def _state_folder(settings: AgentSettings, stack: AsyncExitStack) -> Path | None:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 
 from typer import Argument, Option, Typer
 
+from dohwatch.cli.adapt import AFTER_TRAINING
 from dohwatch.cli.export import export
 from dohwatch.cli.finding_sources import FilterOptions, SourceOptions, absolute_time
 from dohwatch.cli.groups import grouped
@@ -119,12 +120,18 @@ def mark(
                 print(f"{printable(target)} is no longer marked.")
             else:
                 _show_marks([made])
+                taught = (
+                    "" if made.domain else f" Each finding that it covers is also a label. {AFTER_TRAINING}"
+                )
+                notice(f"Alerts stop now.{taught}")
         elif client or at:
             raise InputError("--client and --at go with an address, a name or a domain, not with an id")
         else:
             own = _checked(said | {"scope": (scope or Scope.PAIR).value}, FindingMarking)
             try:
-                show_stored([stored.mark_finding(id_, own)])
+                show_stored([marked := stored.mark_finding(id_, own)])
+                if marked.status != "open":
+                    notice(f"Its alerts stop now. {_lesson(marked)}")
             except InputError:
                 # It may be the id of a wider mark, or of one that has outlasted its finding.
                 if status is not Status.OPEN or scope or id_ not in (each.id for each in stored.marks()):
@@ -152,6 +159,16 @@ def marks(*, output_format: OutputFormat = Format.TABLE, source: SourceOptions) 
 
 
 findings.command()(export)
+
+
+def _lesson(row: "FindingRow") -> str:
+    from dohwatch.detect.marks import is_known_resolver, label_of
+
+    if not row.sizes:
+        return "No model judges such traffic, so none learns from this."
+    if label := label_of(row.status, row.verdict, known_resolver=is_known_resolver(row)):
+        return f"Its connections now have the label `{label}`. {AFTER_TRAINING}"
+    return "Its server is known to be a resolver, so no model learns from this."
 
 
 def _aimed_at(target: str, scope: Scope | None, at: str | None) -> dict[str, str | None]:

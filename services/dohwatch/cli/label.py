@@ -1,6 +1,7 @@
-"""`dohwatch label`: an operator's corrections to the labels of the flows that an agent keeps."""
+"""`dohwatch label`: an operator's corrections to the labels of the connections that an agent keeps."""
 
 import re
+from collections import Counter
 from enum import StrEnum
 from ipaddress import ip_address
 from pathlib import Path
@@ -8,6 +9,8 @@ from typing import TYPE_CHECKING, Annotated, cast
 
 from typer import Argument, Option, Typer
 
+from dohwatch.cli.adapt import AFTER_TRAINING
+from dohwatch.cli.options import FindingsState
 from dohwatch.runtime.text import printable
 from dohwatch_common.errors import InputError
 
@@ -15,8 +18,6 @@ if TYPE_CHECKING:
     from dohwatch.federation.flow_store.store import Correction
 
 label = Typer(help="See and correct the labels of the flows that an agent keeps.", no_args_is_help=True)
-
-State = Annotated[Path, Option(envvar="DOHWATCH_STATE", metavar="DIR", help="The agent's --state.")]
 
 
 class Choice(StrEnum):
@@ -29,7 +30,7 @@ class Choice(StrEnum):
 @label.command("set")
 def set_(
     what: Annotated[Choice, Argument(metavar="LABEL", help="other, dns, tunnel, or unknown for no label.")],
-    state: State,
+    state: FindingsState = None,
     client_ip: Annotated[str | None, Option(metavar="ADDRESS")] = None,
     server_ip: Annotated[str | None, Option(metavar="ADDRESS")] = None,
     server_port: Annotated[int | None, Option(min=0, max=65535)] = None,
@@ -53,31 +54,60 @@ def set_(
             "say which connections: --client-ip, --server-ip, --server-port, --sni or --community-id"
         )
     chosen = None if what is Choice.UNKNOWN else cast(Label, what.value)
-    print(_line(store.correct(state / store.FOLDER, chosen, ends)))
+    folder = _agent_folder(state)
+    store.create(folder / store.FOLDER)
+    made = store.correct(folder / store.FOLDER, chosen, ends)
+    print(_line(made, _counts(folder)))
+    print(f"No alert changes now; `dohwatch findings mark` stops a finding's alerts. {AFTER_TRAINING}")
 
 
 @label.command()
 def remove(
     number: Annotated[int, Argument(min=1, max=1 << 62, help="As `dohwatch label list` shows it.")],
-    state: State,
+    state: FindingsState = None,
 ) -> None:
     """Withdraw a correction."""
     from dohwatch.federation.flow_store import store
 
-    store.withdraw(state / store.FOLDER, number)
+    folder = _agent_folder(state) / store.FOLDER
+    if not (folder / store.FILE).exists():
+        raise InputError(f"there is no correction {number}")
+    store.withdraw(folder, number)
 
 
 @label.command("list")
-def list_(state: State) -> None:
+def list_(state: FindingsState = None) -> None:
     """Count the kept connections by what labels them, and list the corrections."""
     from dohwatch.federation.flow_store import labels, store
 
-    counts = labels.tally(state / store.FOLDER)
-    print(f"{counts.total():9,}  connections kept")
+    folder = _agent_folder(state)
+    flows, corrected = folder / store.FOLDER, _counts(folder)
+    has_store = (flows / store.FILE).exists()
+    if counts := labels.tally(flows) if has_store else Counter[str]():
+        print(f"{counts.total():9,}  connections kept")
     for basis, count in counts.most_common():
         print(f"{count:9,}  {basis}")
-    for correction in store.corrections(state / store.FOLDER):
-        print(_line(correction))
+    print(f"{corrected.total():9,}  for `train --from` to learn, {corrected[None]:,} of them by marks")
+    for correction in store.corrections(flows) if has_store else ():
+        print(_line(correction, corrected))
+
+
+def _agent_folder(state: Path | None) -> Path:
+    from dohwatch.federation.flow_store import store
+    from dohwatch.monitor.store import FILE
+    from dohwatch.runtime.state import existing_folder
+
+    folder = existing_folder(state)
+    if not ((folder / FILE).exists() or (folder / store.FOLDER / store.FILE).exists()):
+        raise InputError(f"{folder} holds no connections: start the agent with --interface or --keep-flows")
+    return folder
+
+
+def _counts(folder: Path) -> Counter[int | None]:
+    """The connections that each correction labels, and under None those that marks do."""
+    from dohwatch.federation.flow_store.corrected import corrected_in
+
+    return Counter(each.correction for each in corrected_in(folder))
 
 
 def _address(text: str | None) -> str | None:
@@ -90,11 +120,11 @@ def _address(text: str | None) -> str | None:
         raise InputError(f"{text!r} is not an IP address") from None
 
 
-def _line(correction: "Correction") -> str:
+def _line(correction: "Correction", counts: Counter[int | None]) -> str:
     picks = ", ".join(
         f"{end} {value}" for end, value in correction.ends._asdict().items() if value is not None
     )
     return printable(
         f"correction {correction.number}: {correction.label or Choice.UNKNOWN} for {picks} "
-        f"(connections: {correction.connections:,})"
+        f"(connections: {max(correction.connections, counts[correction.number]):,})"
     )

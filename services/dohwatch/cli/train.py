@@ -3,10 +3,11 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 from dohwatch.cli import labelled
-from dohwatch.cli.labelled import Architecture, Data, Epochs, Folds, LabelsFile, Seed, Simulated, Size
+from dohwatch.cli.adapt import adapt
+from dohwatch.cli.labelled import Architecture, Epochs, Folds, LabelsFile, Seed, Simulated, Size
 from dohwatch.cli.output import long_progress, notice
 from dohwatch_common.errors import InputError
 
@@ -18,9 +19,32 @@ _LITTLE = 0.2
 
 
 def train(
-    data: Data,
+    data: Annotated[
+        list[str] | None,
+        Argument(
+            metavar="DATA",
+            help="Labelled flows as JSONL, captures with --labels, or labelled DoHLyzer CSV. "
+            "With --from it may be left out, for the agent's corrections.",
+        ),
+    ] = None,
+    *,
     out: Annotated[Path, Option(envvar="DOHWATCH_OUT", metavar="DIR", help="Where to write the bundle.")],
     labels: LabelsFile = None,
+    start: Annotated[
+        str | None,
+        Option(
+            "--from", metavar="MODEL", help="Adapt this bundle, and keep what it knows. It takes seconds."
+        ),
+    ] = None,
+    state: Annotated[
+        Path | None,
+        Option(
+            envvar="DOHWATCH_STATE",
+            metavar="DIR",
+            show_default="~/.local/state/dohwatch, unless DATA is given",
+            help="With --from: the agent whose marks and labels to learn.",
+        ),
+    ] = None,
     architecture: Architecture = Size.COMPACT,
     k: Annotated[int, Option("--k", envvar="DOHWATCH_K", min=1, help="Blocks that run on the agent.")] = 1,
     epochs: Epochs = labelled.DEFAULT_EPOCHS,
@@ -58,6 +82,23 @@ def train(
     ] = None,
 ) -> None:
     """Train a model on labelled traffic, and write it as a bundle."""
+    for_flows = {
+        "--k": k != 1,
+        "--architecture": architecture is not Size.COMPACT,
+        "--epochs": epochs != labelled.DEFAULT_EPOCHS,
+        "--folds": folds != labelled.DEFAULT_FOLDS,
+        "--simulated": simulated != labelled.DEFAULT_SIMULATED,
+        "--pretrain": pretrain != 0,
+        "--fold-bundles": fold_bundles is not None,
+    }
+    if start is not None:
+        for_new = for_flows | {"--false-alarms": false_alarms is not None, "--learner": learner is not None}
+        for option in (option for option, given in for_new.items() if given):
+            notice(f"{option} has no effect with --from")
+        adapt(start, data or [], labels, state, out, seed)
+        return
+    if not data:
+        raise InputError("give DATA to train a new model on, or --from MODEL to adapt one")
     labelled.require("train", "torch", "sklearn", "xgboost")
     from dohwatch.datasets.reading import read
     from dohwatch_models import manifest
@@ -69,15 +110,6 @@ def train(
     if isinstance(found, list):
         from dohwatch_models.training.columns.train import DEFAULT_LEARNER, train_columns
 
-        for_flows = {
-            "--k": k != 1,
-            "--architecture": architecture is not Size.COMPACT,
-            "--epochs": epochs != labelled.DEFAULT_EPOCHS,
-            "--folds": folds != labelled.DEFAULT_FOLDS,
-            "--simulated": simulated != labelled.DEFAULT_SIMULATED,
-            "--pretrain": pretrain != 0,
-            "--fold-bundles": fold_bundles is not None,
-        }
         for option in (option for option, given in for_flows.items() if given):
             notice(f"{option} has no effect on a model of DoHLyzer's columns")
         chosen = learner or DEFAULT_LEARNER

@@ -21,16 +21,19 @@ def trainer(
     edge: Annotated[
         str, Option(envvar="DOHWATCH_EDGE", metavar="HOST:PORT", help="The one edge to report to.")
     ],
-    state: Annotated[
-        Path,
-        Option(
-            envvar="DOHWATCH_STATE", metavar="DIR", help="The agent's. It holds the flows and the ledger."
-        ),
-    ],
     epsilon: Epsilon,
     data: Annotated[
         list[str] | None,
         Argument(metavar="DATA", help="Labelled flows or DoHLyzer CSV, in place of the agent's flows."),
+    ] = None,
+    state: Annotated[
+        Path | None,
+        Option(
+            envvar="DOHWATCH_STATE",
+            metavar="DIR",
+            show_default="~/.local/state/dohwatch",
+            help="The agent's. It holds the flows and the ledger.",
+        ),
     ] = None,
     delta: Delta = DEFAULT_DELTA,
     noise: Annotated[
@@ -58,17 +61,17 @@ def trainer(
     from dohwatch.runtime.process import background, serve
     from dohwatch.runtime.security.credentials import load_credentials
     from dohwatch.runtime.security.rpc import Dialer
-    from dohwatch.runtime.state import claimed
+    from dohwatch.runtime.state import claimed, default_folder
     from dohwatch_models import bundle
     from dohwatch_models.federated.ledger import Budget
 
     budget, dialer = Budget(epsilon, delta), Dialer(Role.EDGE, load_credentials(credentials, Role.TERMINAL))
-    address = dialer.address(edge)
+    address, folder = dialer.address(edge), state or default_folder()
     if data:
         given = read_data(data)
         source = Refreshed(lambda: given, bundle.load(model))
     else:
-        read = partial(from_store, state / FOLDER, private=math.isfinite(epsilon))
+        read = partial(from_store, folder / FOLDER, private=math.isfinite(epsilon))
         source = Refreshed(read, bundle.load(model), STORE_REFRESH_S)
 
     @asynccontextmanager
@@ -77,7 +80,7 @@ def trainer(
 
         sensitivity = 1 if data else STORE_SENSITIVITY
         terminal = Terminal(
-            TerminalSettings(address, dialer, model, state, budget, noise, sensitivity), source
+            TerminalSettings(address, dialer, model, folder, budget, noise, sensitivity), source
         )
 
         async def train() -> None:
@@ -87,5 +90,5 @@ def trainer(
         async with background(train()):
             yield address
 
-    with claimed(state, "trainer"):
+    with claimed(folder, "trainer"):
         serve("trainer", running, log_format)

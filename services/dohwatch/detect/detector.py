@@ -71,6 +71,17 @@ class Detector:
         """The pooled evidence stays, since every bundle's scores are calibrated alike."""
         self.rule = Rule(model)
 
+    def forget_servers(self, rows: Iterable[Connection]) -> None:
+        """Drop what has been pooled about the servers of these rows, for all their clients."""
+        if unwanted := {(packed(row.server_ip), row.server_port, row.target) for row in rows}:
+
+            def is_unwanted(server: tuple[object, ...]) -> bool:
+                address, port, _, target = server
+                return (address, port, target) in unwanted
+
+            self.pool.servers.clear(is_unwanted)
+            self.pool.pairs.clear(lambda pair: is_unwanted(pair[1]))
+
     def prove(self, key: Hashable) -> None:
         """The server with this key has answered a DNS query."""
         self._proven[key] = None

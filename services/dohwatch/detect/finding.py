@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple, get_args
 from msgspec import Struct
 from msgspec.structs import replace
 
+from dohwatch.detect.excerpt import Excerpt, keep
 from dohwatch.detect.report import Report, ScanCoverage
 from dohwatch.detect.result import FOUND, Basis, Connection, Protocol, Transport, Verdict
 from dohwatch.detect.sample import records_behind, records_of
@@ -135,6 +136,7 @@ class Finding(Struct, gc=False):
     transports: list[Transport] = []
     # Each different `sni` and `looked_up` of its connections. With over MAX_NAMES, some are missing.
     namings: list[tuple[str | None, str | None]] = []
+    excerpts: dict[Verdict, list[Excerpt]] = {}  # to train on; only an agent keeps them
 
     @property
     def verdict(self) -> Verdict:
@@ -183,6 +185,11 @@ class Finding(Struct, gc=False):
         if _shows_better(row, self.examples.get(row.verdict)):
             self.examples[row.verdict] = row
 
+    def keep_records(self, row: Connection, packed: bytes) -> None:
+        """Of a connection that has been added."""
+        excerpt = Excerpt(row.community_id, row.sni, row.transport == "quic", packed)
+        keep(self.excerpts.setdefault(row.verdict, []), excerpt)
+
     def remove(self, community_id: str, counted: Counted) -> None:
         """Take back a connection whose verdict did not last."""
         if (period := self.periods.get(counted.verdict)) is None:
@@ -192,8 +199,11 @@ class Finding(Struct, gc=False):
         period.bytes_down = max(period.bytes_down - counted.bytes_down, 0)
         if community_id in period.community_ids:
             period.community_ids.remove(community_id)
+        kept = [each for each in self.excerpts.pop(counted.verdict, ()) if each.community_id != community_id]
         if not period.connections:
             del self.periods[counted.verdict], self.examples[counted.verdict]
+        elif kept:
+            self.excerpts[counted.verdict] = kept
 
     def representatives(self) -> list[Connection]:
         """A rule that covers all these rows covers the finding: one for each name, with the latest times."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Container, Iterable
 from hashlib import sha256
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from msgspec import Meta, Struct
 from msgspec.json import encode
@@ -17,9 +17,13 @@ from dohwatch.detect.matching import (
     parse_range,
     range_text,
 )
-from dohwatch.detect.result import Connection
+from dohwatch.detect.names import DNS_PORT
+from dohwatch.detect.result import Connection, Verdict
 from dohwatch.detect.times import parse_time, time_text
 from dohwatch_common.errors import InputError
+
+if TYPE_CHECKING:
+    from dohwatch_models.examples import Label
 
 Scope = Literal["pair", "server", "name", "domain"]
 
@@ -169,6 +173,10 @@ class Marks:
         mark = self.of_finding(finding, now)
         return mark is not None and mark.status != "open"
 
+    def says_false(self, finding: Finding, now: float) -> bool:
+        mark = self.of_finding(finding, now)
+        return mark is not None and mark.status == "false"
+
     def handled_at(self, finding: Finding, now: float) -> float:
         """When it was last marked `handled`, whatever has happened since; 0 if never."""
         covering = self._covering(finding.example, now)
@@ -183,6 +191,24 @@ class Marks:
     def _covering(self, row: Connection, now: float) -> list[Mark]:
         covering = self._matcher.covering(row, self.proxies) if self._matcher else ()
         return [mark for mark in covering if mark.until is None or now < mark.until]
+
+
+def label_of(status: Status, verdict: Verdict, *, known_resolver: bool) -> "Label | None":
+    """What a mark teaches about its finding's connections.
+
+    What goes to a known resolver is DNS whatever a mark says: to learn otherwise would hide real DNS.
+    """
+    if status == "open":
+        return None
+    if status != "false":
+        return "tunnel" if verdict == "tunnel" else "dns"
+    if not known_resolver:
+        return "other"
+    return "dns" if verdict == "tunnel" else None
+
+
+def is_known_resolver(row: Connection | FindingRow) -> bool:
+    return bool(row.listed) or row.server_port == DNS_PORT or row.basis not in ("model", "name")
 
 
 def _precedence(mark: Mark) -> tuple[float, bool]:

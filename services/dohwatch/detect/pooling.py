@@ -5,7 +5,7 @@ connections that could be DNS are summed, so that page loads from the same addre
 """
 
 from collections import OrderedDict
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from itertools import repeat
 from typing import Any, Literal
 
@@ -64,6 +64,11 @@ class Tallies:
         np.subtract.at(self.sums, rows, sums)
         self.sums[rows] = self.sums[rows].clip(_least())  # they may have faded or made room meanwhile
         self.sums[NOWHERE] = 0
+
+    def clear(self, unwanted: Callable[[Any], bool]) -> None:
+        """Empty the tallies of those keys."""
+        rows = [row for key, row in self._rows.items() if unwanted(key)]
+        self.sums[rows], self.spans[rows] = 0, 0
 
     def fade(self, share: float) -> None:
         """Means, shares and rates stay as they are."""

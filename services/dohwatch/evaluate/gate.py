@@ -35,7 +35,7 @@ _FOLLOWED = 16
 _MARGIN = 1e-3  # of a logit; more than rounding can move it
 
 Validation = Dataset | list[Sheet]
-Numbers = NDArray[np.float64]
+Numbers = NDArray[np.floating]
 
 
 class DetectionRates(NamedTuple):
@@ -78,7 +78,7 @@ class Gate:
         self._reference = self._answers(reference, self._thresholds)
         if not self._reference.keys() & STAGES:
             raise InputError("the validation data needs both answers to a question, such as DNS and other")
-        self._tried = {reference.hash: _figures(self._reference)}
+        self._tried = {reference.manifest.hash: _figures(self._reference)}
 
     def figures(self, model: Model) -> Figures:
         """At its own thresholds."""
@@ -103,9 +103,9 @@ class Gate:
     def objection(self, figures: Figures, rivals: Iterable[Model]) -> str | None:
         """The rivals are tried at the reference's false alarms."""
         for rival in rivals:
-            if rival.hash not in self._tried:
-                self._tried[rival.hash] = self.trial(rival)[1]
-            if found := shortfall(figures, self._tried[rival.hash], rival.name, self._tolerance):
+            if (key := rival.manifest.hash) not in self._tried:
+                self._tried[key] = self.trial(rival)[1]
+            if found := shortfall(figures, self._tried[key], rival.name, self._tolerance):
                 return found
         return None
 

@@ -7,6 +7,7 @@ import numpy as np
 from msgspec import Struct
 
 from dohwatch.detect.detector import Detector
+from dohwatch.detect.excerpt import pack_records, records_in
 from dohwatch.detect.finding import Counted
 from dohwatch.detect.result import FOUND, Connection, Verdict
 from dohwatch.detect.sample import join_samples, sample_at
@@ -34,6 +35,7 @@ class _Candidate(Struct, gc=False):
     verdict: Verdict | None = None
     counted: Counted | None = None  # in its finding
     found_at: float | None = None  # since when its verdict has been DNS
+    records: bytes = b""  # of its longest slice, or of the latest among equals
 
 
 class _Open(Struct, gc=False):
@@ -86,6 +88,9 @@ class ConnectionTracker:
                 candidate.row = rows.only(at)
             else:
                 candidate = _Candidate(rows.only(at))
+            own = slice(flows.offsets[at], flows.offsets[at + 1])
+            if own.stop - own.start >= records_in(candidate.records):
+                candidate.records = pack_records(flows.sizes[own], flows.times_ms[own])
             if state:
                 state.candidate = candidate
             changed.append(candidate)
@@ -187,7 +192,7 @@ class ConnectionTracker:
                 continue
             mid_stream = bool(connection.flags & Flag.MID_STREAM.value)
             candidate.counted = self._alerts.note(
-                detector.row(connection, decision), before, mid_stream=mid_stream
+                detector.row(connection, decision), before, mid_stream=mid_stream, records=candidate.records
             )
 
     def _keep(self, server: Hashable, number: int, candidate: _Candidate) -> dict[int, _Candidate]:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from msgspec.json import Decoder, encode
 
-from dohwatch.detect.finding import SEVERITIES, STATUSES, Finding, FindingRow, Severity, Summary
+from dohwatch.detect.finding import SEVERITIES, STATUSES, Finding, FindingRow, Severity, Status, Summary
 from dohwatch.detect.finding_filter import FindingFilter
 from dohwatch.detect.marks import Mark, Marks
 from dohwatch.detect.matching import SUBDOMAINS, Network, destination_of, parse_range
@@ -74,6 +74,11 @@ class FindingTables:
 
     def everything(self) -> list[TrackedFinding]:
         return [decode_tracked(text) for (text,) in self._database.execute("SELECT tracked FROM findings")]
+
+    def with_statuses(self, *, marked_only: bool) -> list[tuple[Finding, Status]]:
+        query = "SELECT tracked, rank FROM listing JOIN findings USING (number) WHERE rank >= ?"
+        rows = self._database.execute(query, [len(SEVERITIES) * marked_only])
+        return [(decode_tracked(text).finding, STATUSES[rank // len(SEVERITIES)]) for text, rank in rows]
 
     def get(self, id_: str) -> Finding | None:
         found = self._database.execute("SELECT tracked FROM findings WHERE id = ?", [id_]).fetchone()

@@ -3,12 +3,15 @@
 import sqlite3
 
 import msgspec
+import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
+from dohwatch.detect.excerpt import pack_records
 from dohwatch.detect.finding import Finding, Period
 from dohwatch.detect.marks import Marks
 from dohwatch.detect.result import Connection, Verdict
+from dohwatch.detect.sample import records_of
 from dohwatch.monitor.alerts.tracker import Event, PendingAlert, TrackedFinding
 from dohwatch.monitor.finding_tables import FindingTables
 
@@ -55,5 +58,8 @@ def _tracked(pair: _PairOfFormat1) -> TrackedFinding:
                 verdict, pair.first_ts, pair.last_ts, count, 0, 0, shown, pair.last_ts
             )
             finding.examples[verdict] = replace(row, verdict=verdict)
+    if pair.sample and row.verdict in finding.periods:  # its records were consecutive then
+        sizes, times_ms = records_of(pair.sample)
+        finding.keep_records(row, pack_records(np.array(sizes), np.array(times_ms, np.float64)))
     pending = PendingAlert(pair.due, finding.severity, row) if pair.due and finding.periods else None
     return TrackedFinding(finding, pair.last_ts, pair.told, pair.told_at, pending)

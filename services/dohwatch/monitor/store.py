@@ -17,7 +17,7 @@ import msgspec
 from msgspec.json import decode, encode
 from msgspec.structs import replace
 
-from dohwatch.detect.finding import Finding, FindingRow, Severity
+from dohwatch.detect.finding import Finding, FindingRow, Severity, Status
 from dohwatch.detect.finding_filter import FindingFilter
 from dohwatch.detect.lists import Ranges, Sanctions
 from dohwatch.detect.marks import FindingMarking, Mark, Marks, WideMarking
@@ -148,6 +148,10 @@ class StateFile:
     def select(self, wanted: FindingFilter, now: float) -> Selection:
         with self._current(now) as database:
             return FindingTables(database).select(wanted)
+
+    def with_statuses(self, now: float, *, marked_only: bool) -> list[tuple[Finding, Status]]:
+        with self._current(now) as database:
+            return FindingTables(database).with_statuses(marked_only=marked_only)
 
     def finding(self, id_: str, now: float) -> FindingRow:
         with self._current(now) as database:

@@ -15,6 +15,7 @@ import numpy as np
 
 from dohwatch.detect.detector import Detector
 from dohwatch.detect.finding import Finding
+from dohwatch.detect.marks import is_known_resolver
 from dohwatch.inference.pipeline import Pipeline
 from dohwatch.inference.slices import record_evidence
 from dohwatch.lists.files import ListFiles
@@ -76,6 +77,8 @@ class Watch:
         self.store = LiveStore(file, self.alerts, lists.current.sanctions())
         self._alert_due = asyncio.Event()
         self._forget_allowed()
+        self._model = pipeline.model
+        self._forget_false_servers()
         self._probing = Probing(settings.probe, self._proven) if settings.probe else None
         self._tracker = ConnectionTracker(
             self._detector,
@@ -138,8 +141,10 @@ class Watch:
 
     async def _judge(self, batch: SliceBatch) -> None:
         loop, model = asyncio.get_running_loop(), self._pipeline.model
-        if model.card != self._detector.rule.model:
+        if model is not self._model:
+            self._model = model
             self._detector.use_model(model.card)
+            self._forget_false_servers()
         edges = [name for name, usable in self._pipeline.edges.items() if usable]
         own = own_rows(batch.rows, self._listening, edges)
         if self._probing:
@@ -179,6 +184,13 @@ class Watch:
                 self._detector.use_lists(self._lists.current)
                 self.store.sanctions = self._lists.current.sanctions()
                 self._forget_allowed()
+
+    def _forget_false_servers(self) -> None:
+        """Or the scores of the model that was wrong about them would outvote one that has learned better."""
+        marks, now = self.alerts.marks, time()
+        if any(mark.status == "false" for mark in marks.all):
+            false = (finding.example for finding in self.alerts.ranked() if marks.says_false(finding, now))
+            self._detector.forget_servers(row for row in false if not is_known_resolver(row))
 
     def _forget_allowed(self) -> None:
         lists = self._detector.lists

@@ -6,8 +6,9 @@ import json
 import numpy as np
 import pytest
 
-from dohwatch.evaluate.gate import VALIDATION_FLOWS, objection_to_release
+from dohwatch.evaluate.gate import VALIDATION_FLOWS, Gate, objection_to_release, read_validation
 from dohwatch.rollout.store import FOLDER, BundleStore
+from dohwatch_common.errors import InputError
 from dohwatch_models import bundle
 from dohwatch_models.boost import FILES
 from dohwatch_models.evidence import DNS, TUNNEL
@@ -58,6 +59,17 @@ def test_small_losses_do_not_add_up(tmp_path):
     steps = [shifted(tmp_path / f"step{n}", DNS, by) for n, by in enumerate(np.arange(-1, -21, -1) * 0.05)]
     assert objection(steps[0], COMPACT) is None
     assert "and compact finds" in objection(steps[-1], steps[-2])
+
+
+def test_a_model_of_columns_is_tried_on_rows():
+    trees, validation = bundle.load("trees"), read_validation(ROOT / "lab/lasting.csv.gz")
+    gate = Gate(validation, trees, 0.02)
+    figures = gate.figures(trees)
+    assert figures["tunnel"].recall > 0.5
+    assert gate.objection(figures, [trees]) is None
+    assert "`tunnel`" in gate.objection(figures | {"tunnel": figures["tunnel"]._replace(recall=0)}, [trees])
+    with pytest.raises(InputError, match="reads flows"):
+        Gate(validation, bundle.load("compact"), 0.02)
 
 
 def test_the_command_refuses_unless_forced_and_always_takes_a_shipped_model(tmp_path):

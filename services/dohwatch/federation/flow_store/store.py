@@ -48,6 +48,9 @@ class Ends(NamedTuple):
     sni: str | None = None
     community_id: str | None = None
 
+    def picks(self, connection: "Ends") -> bool:
+        return all(own in (None, others) for own, others in zip(self, connection, strict=True))
+
 
 class Kept(NamedTuple):
     ends: Ends
@@ -68,6 +71,15 @@ class Correction(NamedTuple):
     label: Label | None  # None: leave these unlabelled
     ends: Ends
     connections: int
+
+
+class CorrectedConnection(NamedTuple):
+    ends: Ends
+    label: Label
+    correction: int | None  # its number, or None if the label is a mark's
+    quic: bool
+    sizes: list[int]
+    times_ms: list[float]
 
 
 _ENDS = "client_ip TEXT, server_ip TEXT, server_port INTEGER, sni TEXT, community_id TEXT"

@@ -67,8 +67,13 @@ class AlertTracker:
         findings = (tracked.finding for tracked in latest_first if tracked.finding.periods)
         return sorted(findings, key=lambda finding: SEVERITIES.index(finding.severity))
 
-    def note(self, row: Connection, before: Counted | None, *, mid_stream: bool = False) -> Counted | None:
-        """Take in the latest on a connection. Returns how it now counts: the next call's `before`."""
+    def note(
+        self, row: Connection, before: Counted | None, *, mid_stream: bool = False, records: bytes = b""
+    ) -> Counted | None:
+        """Take in the latest on a connection. Returns how it now counts: the next call's `before`.
+
+        `records` are for the finding to keep, as `pack_records` gives them.
+        """
         key, found = finding_id(row), row.verdict in FOUND and not row.allowed
         tracked = self._tunnels.get(key) or self._others.get(key)
         if tracked is None:
@@ -80,6 +85,8 @@ class AlertTracker:
             if mid_stream and not before:
                 before = _counted_before_restart(finding, row)
             finding.add(row, before)
+            if records:
+                finding.keep_records(row, records)
             tracked.last_ts = max(tracked.last_ts, row.last_ts)
         elif before:
             finding.remove(row.community_id, before)
@@ -95,12 +102,15 @@ class AlertTracker:
             self._remove(tracked.finding.id)
 
     def expire(self, now: float) -> None:
-        """Forget what has long been quiet, but no tunnel that nobody has dealt with."""
+        """Forget what has long been quiet, but no tunnel that nobody has dealt with.
+
+        A false finding stays too: it falls quiet once a model has learned it, and the next must learn it too.
+        """
 
         def expired(each: TrackedFinding) -> bool:
-            return each.last_ts < now - KEPT_S and (
-                "tunnel" not in each.finding.periods or self.marks.closes(each.finding, now)
-            )
+            if each.last_ts >= now - KEPT_S or self.marks.says_false(each.finding, now):
+                return False
+            return "tunnel" not in each.finding.periods or self.marks.closes(each.finding, now)
 
         self.forget(expired)
 
