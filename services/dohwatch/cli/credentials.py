@@ -43,7 +43,8 @@ def credentials(
     ] = None,
 ) -> None:
     """Create the certificates, keys and passwords that services need off loopback. Safe to run again."""
-    from dohwatch import __version__
+    from importlib.metadata import version
+
     from dohwatch.runtime.security.issuing import issue, named_folders
     from dohwatch.runtime.security.kubernetes import kubernetes_objects
 
@@ -61,4 +62,4 @@ def credentials(
     if kubernetes:
         if not named_folders(folder, Role.TERMINAL):
             notice("no agent will start yet: give --terminal NODE for each node that runs one")
-        print(json.dumps(kubernetes_objects(folder, image or f"dohwatch:{__version__}")))
+        print(json.dumps(kubernetes_objects(folder, image or f"dohwatch:{version('dohwatch')}")))
