@@ -25,16 +25,12 @@ x-service: &service
   depends_on:
     credentials: { condition: service_completed_successfully }
   healthcheck: &healthcheck
-    test:
-      - CMD
-      - python3
-      - -c
-      - |
-        import http.client, os, ssl
-        port = os.environ.get("DOHWATCH_METRICS_PORT") or os.environ.get("DOHWATCH_PORT", "8000")
-        service = http.client.HTTPSConnection("127.0.0.1:" + port, context=ssl._create_unverified_context())
-        service.request("GET", "/readyz")
-        raise SystemExit(service.getresponse().status != 200)
+    test: >- # one line for a shell, since podman 4.3 splits a list's items at spaces
+      python3 -c "import http.client, ssl;
+      service = http.client.HTTPSConnection('127.0.0.1:$${DOHWATCH_METRICS_PORT:-$${DOHWATCH_PORT:-8000}}',
+      context=ssl._create_unverified_context());
+      service.request('GET', '/readyz');
+      raise SystemExit(service.getresponse().status != 200)"
     interval: 10s
     start_period: 60s
 

@@ -38,9 +38,11 @@ class Project:
         return self._engine.start(self.container(name))
 
     def until_healthy(self, name, process):
+        kind, *command = (word.replace("$$", "$") for word in self.services[name]["healthcheck"]["test"])
+
         def healthy():
             with suppress(AssertionError):
-                self._engine.run(self.container(name), self.services[name]["healthcheck"]["test"][1:])
+                self._engine.run(self.container(name), ["sh", "-c"] * (kind == "CMD-SHELL") + command)
                 return True
 
         process.until(lambda: self.hosts[name].run("ss", "-Hltn") and healthy())
