@@ -1,15 +1,15 @@
-"""Experiments on federated training. Each prints a table of docs/federation.md."""
+"""Experiments on federated training. Each prints a table of docs/results.md."""
 
 from argparse import ArgumentParser
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from loadtest.federation import rows, stack, tiers
+from loadtest.federation import corrections, rows, stack, tiers
 
 
 def main() -> None:
     parser = ArgumentParser(description=__doc__)
-    parser.add_argument("experiment", choices=("budgets", "faults", "stack", "tiers"))
+    parser.add_argument("experiment", choices=("budgets", "corrections", "faults", "stack", "tiers"))
     parser.add_argument("--rows", type=Path, help="for budgets and faults: labelled DoHLyzer CSV, gzipped")
     parser.add_argument("--repeats", type=int, default=3, help="the noise is never the same twice")
     parser.add_argument("--stack", default="go", help="the lab's client that the starting bundle never sees")
@@ -18,6 +18,8 @@ def main() -> None:
     with TemporaryDirectory() as folder:
         if given.experiment == "stack":
             stack.run(given.stack, Path(folder), given.repeats)
+        elif given.experiment == "corrections":
+            corrections.run(Path(folder), given.repeats)
         elif given.experiment == "tiers":
             tiers.run(Path(folder), given.mbit)
         elif given.rows is None:

@@ -13,8 +13,8 @@ from dohwatch.datasets.federated import read_data
 from dohwatch.federation.shares import deal
 from dohwatch_models import bundle
 from dohwatch_models.evidence import DNS
-from dohwatch_models.federated.plan import Layers, Plan, Rule
-from dohwatch_models.federated.records import Labelled, Records
+from dohwatch_models.federated.plan import Layers, Network, Plan, Rule
+from dohwatch_models.federated.records import Labelled
 from dohwatch_models.federated.trainable import Trainable
 from dohwatch_models.metrics import Metrics, measure
 from dohwatch_models.training.federated.networks import write_untrained
@@ -83,11 +83,10 @@ def faults(data: Path, work: Path, repeats: int) -> None:
     cases |= {f"a whole edge {fault}": dict.fromkeys(range(0, 24, 3), fault) for fault in Fault}
 
     def accuracy(rule: Rule, faulty: dict[int, Fault], seed: int) -> float:
-        write_untrained(work / "start", training.columns, seed=seed)
+        write_untrained(work / "start", training.columns, Network.FOURIER, seed)
         start = Trainable.open(work / "start", Layers.ALL)
-        records = Records.of(training, bundle.load(work / "start"), start)
         setting = Setting(24, 3, 3.0, Plan(edge_rule=rule), faulty)
-        weights = simulate(start, records, deal(training, 24, seed=seed), setting)
+        weights = simulate(start, training, deal(training, 24, seed=seed), setting)
         return metrics_of(model_with(start, weights), test).accuracy
 
     print("| Faulty | " + " | ".join(Rule) + " |")

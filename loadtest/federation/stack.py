@@ -5,22 +5,19 @@ import json
 import math
 import subprocess
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dohwatch.datasets.federated import read_data
-from dohwatch.federation.publisher import Publisher
 from dohwatch.federation.shares import deal
 from dohwatch_models import bundle, manifest
 from dohwatch_models.evidence import DNS, weigh
 from dohwatch_models.features import MIN_JUDGED
-from dohwatch_models.federated.plan import DEFAULT_TOLERANCE, Plan
-from dohwatch_models.federated.records import Records
+from dohwatch_models.federated.plan import Plan
 from dohwatch_models.federated.trainable import Trainable
 from harness.processes import ROOT, SCRIPTS
-from loadtest.federation.simulation import Setting, simulate
+from loadtest.federation.simulation import Setting, gated, simulate
 
 FLOWS = ROOT / "lab" / "flows.jsonl.gz"
 FALSE_ALARMS = 0.02  # the lab's other traffic is made to look like DNS
@@ -76,29 +73,20 @@ class Experiment:
         owner = np.where(
             self._new[rows], deal(private, seeing or 1, seed=seed), deal(private, TERMINALS, seed=seed)
         )
-        records = Records.of(private, bundle.load(self.start), start)
-        keys, first = np.unique(private.connection, return_index=True)
-        weights = simulate(start, records, owner[first[np.searchsorted(keys, records.connection)]], setting)
-        with TemporaryDirectory(dir=self._work) as state:
-            validation = self._work / "validation.jsonl"
-            publisher = Publisher(Path(state), self.start, start, validation, DEFAULT_TOLERANCE)
-            ruling = publisher.consider(weights, "federated", {})
-            return np.append(self.recalls(publisher.in_force), ruling.step_fraction)
+        weights = simulate(start, private, owner, setting)
+        with gated(self.start, weights, self._work / "validation.jsonl") as (in_force, ruling):
+            return np.append(self.recalls(in_force), ruling.dead_zone)
 
 
 def run(stack: str, work: Path, repeats: int) -> None:
     experiment = Experiment(stack, work)
-    print(
-        f"| Recall at {FALSE_ALARMS:.0%} false alarms | {stack} | lowest, highest | other stacks | strides |"
-    )
+    print(f"| At {FALSE_ALARMS:.0%} false alarms | {stack} | lowest, highest | other stacks | dead zones |")
     new, known = experiment.recalls(experiment.start)
     print(f"| the starting bundle | {new:.1%} | | {known:.1%} | |")
     for epsilon, seeing in ((3, SEEING), (8, SEEING), (math.inf, SEEING), (3, 0), (math.inf, 0)):
         setting = Setting(TERMINALS, EDGES, epsilon, Plan())
-        new, known, strides = np.array(
+        new, known, zones = np.array(
             [experiment.federated(setting, seeing, seed) for seed in range(repeats)]
         ).T
-        cells = (
-            f"{new.mean():.1%} | {new.min():.1%}, {new.max():.1%} | {known.mean():.1%} | {strides.tolist()}"
-        )
+        cells = f"{new.mean():.1%} | {new.min():.1%}, {new.max():.1%} | {known.mean():.1%} | {zones.tolist()}"
         print(f"| ε = {epsilon}, seen by {seeing} of {TERMINALS} | {cells} |", flush=True)

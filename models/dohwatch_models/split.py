@@ -19,7 +19,9 @@ from dohwatch_models.runtime import CHECKS_FILE, Graph, verify
 PARTS = ("head", "tail", "fuse")
 # Faster copies, which run in the place of a float head and tail. Those stay, for a federation to train.
 INT8_COPIES = {"head": "head-int8", "tail": "tail-int8"}
+KERNEL_FILE = "kernel.onnx"  # what a federation has learned: shifts of the logits, from the inputs of `fuse`
 _CACHED_ACTIVATIONS = 8192  # windows times filters that stay in the CPU's cache
+_KERNEL_ROWS = 128  # likewise, for its thousand features
 _PLANNED_WINDOWS = 48  # fewer do not repay the calls that a plan of their own takes
 
 
@@ -54,6 +56,7 @@ class SplitModel:
                 f"bundle {manifest.name!r} is damaged: its manifest names version {manifest.features} "
                 f"of the record features, which {fuse} does not read"
             )
+        self._kernel = Graph(contents[KERNEL_FILE], rows=_KERNEL_ROWS) if KERNEL_FILE in contents else None
         self._boost = Boost.from_files(contents)
         verify(dict(zip(parts, (self._head, self._tail, self._fuse), strict=True)), contents[CHECKS_FILE])
         heads, tails = self._head.plans(), self._tail.plans()
@@ -83,7 +86,10 @@ class SplitModel:
 
     def fuse(self, enhanced: Floats, local: Floats) -> Floats:
         """Calibrated logits from f_enhance and f_local: DNS, tunnel if DNS, HTTP framing if DNS."""
-        return self._boost.add(self._fuse(enhanced, local), local)
+        logits = self._fuse(enhanced, local)
+        if self._kernel:
+            logits += self._kernel(enhanced, local)
+        return self._boost.add(logits, local)
 
     def score(self, windows: Windows) -> Floats:
         """The whole model, on this machine. Short windows go by the shortest plan that enough of them fit.

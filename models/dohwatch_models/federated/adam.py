@@ -7,8 +7,6 @@ import numpy as np
 
 from dohwatch_models.federated.aggregators import Vector
 
-# By the bundle's kind: a model of columns starts from scratch, and a split TCN is only adjusted.
-LEARNING_RATES = {"columns": 0.05, "records": 0.002}
 _FIRST, _SECOND = 0.9, 0.999
 
 
@@ -25,14 +23,9 @@ class Adam:
     def at(cls, weights: Vector) -> Self:
         return cls(weights, np.zeros_like(weights), np.zeros_like(weights))
 
-    def step(self, gradient: Vector, rate: float) -> Self:
+    def step(self, gradient: Vector, rate: Vector) -> Self:
         steps = self.steps + 1
         first = _FIRST * self.first + (1 - _FIRST) * gradient
         second = _SECOND * self.second + (1 - _SECOND) * gradient**2
         direction = first / (1 - _FIRST**steps) / (np.sqrt(second / (1 - _SECOND**steps)) + 1e-8)
         return type(self)(self.weights - rate * direction, first, second, steps)
-
-
-def rate_in(number: int, rounds: int, initial: float) -> float:
-    """It falls to nothing, so that the last rounds average the noise away."""
-    return initial * (1 - (number - 1) / rounds)

@@ -16,6 +16,9 @@ CLIP = 1.0  # the longest that one connection's gradient can be, and so the unit
 _MEMORY = 0.9  # of a member's running average, from round to round
 _LONG_MEMORY = 0.99  # of how well two members' averages agree
 _OPPOSING = -0.7  # times the typical agreement. Nearer 0, members that only know more are left out too
+_CHANCE = 0.5  # over the root of the width: noise alone gives such a cosine, so it is not opposition
+# No update is shortened below this. Without noise, most members may have nothing to say, and a median of 0.
+_ALWAYS_ALLOWED = 32 * CLIP
 _TINY = 1e-30
 
 
@@ -91,7 +94,8 @@ class _Standing:
         # Agreement with the member that completes its majority, so a minority cannot vouch for itself.
         support = -np.sort(-cosines[pairs] / weights[pairs], 1)[:, len(rows) // 2]
         typical = np.median(support)
-        return np.asarray((support >= _OPPOSING * typical) | (typical <= 0))
+        least = min(_OPPOSING * typical, -_CHANCE / np.sqrt(updates.shape[1]))
+        return np.asarray((support >= least) | (typical <= 0))
 
 
 class Aggregator:
@@ -108,13 +112,13 @@ class Aggregator:
         return joint + randomness.normal(len(joint)) * (noise * CLIP / len(updates)) if noise else joint
 
     def _filtered(self, names: list[str], updates: Matrix) -> Vector:
-        """The mean, with no update longer than the median one, and without the members that oppose."""
+        """The mean, with long updates cut to the median length, and without the members that oppose."""
         known, width = self._standing.averages.shape
         if width != updates.shape[1] or known > 2 * MOST_MEMBERS:
             self._standing = _Standing(updates.shape[1])
         lengths = np.linalg.norm(updates, axis=1)
         median = np.quantile(lengths, 0.5, method="lower")  # the mean of two would be either's to choose
-        updates = updates * np.minimum(median / np.maximum(lengths, _TINY), 1)[:, None]
+        updates = updates * np.minimum(max(median, _ALWAYS_ALLOWED) / np.maximum(lengths, _TINY), 1)[:, None]
         kept = self._standing.kept(names, updates)
         self.left_out = [name for name, stays in zip(names, kept, strict=True) if not stays]
         return fedavg(updates[kept])

@@ -25,8 +25,17 @@ class Rule(StrEnum):
 class Layers(StrEnum):
     """What is trained in a split TCN. A model of columns is always trained whole."""
 
+    KERNEL = "kernel"
     FUSE = "fuse"
     ALL = "all"
+
+
+class Network(StrEnum):
+    """What is trained from scratch on DoHLyzer's rows."""
+
+    FOURIER = "fourier"
+    TCN = "tcn"
+    LSTM = "lstm"
 
 
 class Plan(Struct, frozen=True):
@@ -34,7 +43,9 @@ class Plan(Struct, frozen=True):
 
     rounds: Annotated[int, Meta(ge=0, le=MOST_ROUNDS)] = 300
     sample_rate: Annotated[float, Meta(ge=LEAST_SAMPLE_RATE, le=1)] = 0.1
-    layers: Layers = Layers.FUSE
+    layers: Layers = Layers.KERNEL
     edge_rule: Rule = Rule.FILTERED
     edge_noise: Annotated[float, Meta(ge=0, le=MOST_NOISE)] = 0.0
     patience_s: Annotated[float, Meta(gt=0, le=MOST_SECONDS)] = 30.0  # for a late terminal
+    # By which each layer's gradient is multiplied before it is clipped. Without them, by 1.
+    gains: tuple[Annotated[float, Meta(ge=0, le=1e6)], ...] = ()

@@ -14,11 +14,12 @@ from dohwatch_models.bundle import Model
 from dohwatch_models.columns import STAGES, ColumnsModel, as_input
 from dohwatch_models.features import Floats, Ints
 from dohwatch_models.federated import randomness
-from dohwatch_models.federated.trainable import FUSE_FILE, Trainable
+from dohwatch_models.federated.trainable import Trainable
 from dohwatch_models.runtime import Graph
 
 # Of the three outputs in the loss. They are fixed, since weights from class counts would leak the counts.
-_OUTPUT_WEIGHTS = np.array([1.0, 0.5, 0.2], np.float32)
+OUTPUT_WEIGHTS = np.array([1.0, 0.5, 0.2], np.float32)
+MOST_ROWS = 8  # of one connection in one round. They share its clip, so more would add only work
 
 
 @dataclass(frozen=True)
@@ -70,12 +71,12 @@ class Records:
         else:
             windows = model.windows(labelled.flows_for(model.name))
             enhanced, owner = model.tail(model.head(windows.steps)), windows.owner
-            fuse = Graph(trainable.contents[FUSE_FILE])
-            offsets = model.fuse(enhanced, windows.local) - fuse(enhanced, windows.local)
+            trained = Graph(trainable.contents[trainable.last_file])
+            offsets = model.fuse(enhanced, windows.local) - trained(enhanced, windows.local)
             inputs = {"enhanced": enhanced} if len(trainable.graphs) == 1 else {"steps": windows.steps}
             inputs["local"] = windows.local
         answers = labelled.answers[owner, : offsets.shape[1]]
-        weights = (answers != UNKNOWN) * _OUTPUT_WEIGHTS[: offsets.shape[1]]
+        weights = (answers != UNKNOWN) * OUTPUT_WEIGHTS[: offsets.shape[1]]
         return cls(inputs, offsets, (answers == 1).astype(np.float32), weights, labelled.connection[owner])
 
     def __len__(self) -> int:
@@ -88,13 +89,14 @@ class Records:
 
     @cached_property
     def _groups(self) -> tuple[Ints, Ints, Ints]:
-        order = np.argsort(self.connection)
+        order = np.argsort(self.connection, kind="stable")
         _, first, count = np.unique(self.connection[order], return_index=True, return_counts=True)
         return order, first, count
 
     def sample(self, rate: float) -> Self:
-        """Each connection with probability `rate`, by one row of its own however many it has."""
+        """Each connection with probability `rate`, by up to `MOST_ROWS` of its rows from a random one on."""
         order, first, count = self._groups
         drawn = np.flatnonzero(randomness.uniform(len(first)) < rate)
-        within = (randomness.uniform(len(drawn)) * count[drawn]).astype(np.int64)
-        return self.take(order[first[drawn] + within])
+        first, count, steps = first[drawn, None], count[drawn, None], np.arange(MOST_ROWS)
+        start = (randomness.uniform(len(drawn))[:, None] * count).astype(np.int64)
+        return self.take(order[(first + (start + steps) % count)[steps < count]])

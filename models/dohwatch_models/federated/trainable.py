@@ -14,11 +14,12 @@ from onnx import GraphProto, TensorProto, numpy_helper
 from dohwatch_common.errors import InputError
 from dohwatch_models import bundle, manifest
 from dohwatch_models.columns import GRAPH_FILE, STAGES
+from dohwatch_models.federated import kernel
 from dohwatch_models.federated.aggregators import Vector
 from dohwatch_models.federated.plan import Layers
 from dohwatch_models.manifest import Manifest
 from dohwatch_models.runtime import CHECKS_FILE, Graph, record_checks
-from dohwatch_models.split import INT8_COPIES
+from dohwatch_models.split import INT8_COPIES, KERNEL_FILE
 
 NETWORK_FILE = "network.onnx"  # of a model of columns: both stages' logits from one graph
 FUSE_FILE = "fuse.onnx"
@@ -52,7 +53,11 @@ class Trainable:
         # Copies in int8 would go stale, and new scales for them would come from the data.
         stale = [f"{name}.onnx" for name in INT8_COPIES.values() if layers == Layers.ALL]
         self.contents = {name: content for name, content in contents.items() if name not in stale}
-        self.graphs = {name: onnx.load_from_string(contents[name]).graph for name in self._files(layers)}
+        files = self._files(layers)
+        self.last_file = files[-1]  # its output is the logits, or a part of them
+        if self.last_file == KERNEL_FILE and KERNEL_FILE not in contents:
+            self.contents[KERNEL_FILE] = kernel.untrained(contents[FUSE_FILE])
+        self.graphs = {name: onnx.load_from_string(self.contents[name]).graph for name in files}
         self.layers: list[Layer] = []
         parts: list[NDArray[np.float32]] = []
         for file, graph in self.graphs.items():
@@ -66,9 +71,13 @@ class Trainable:
                 parts.append(rows.ravel())
         self.weights: Vector = np.concatenate(parts, dtype=np.float64)
         frozen = self.contents | self._graphs_with(np.zeros_like(self.weights))
+        if self.last_file == KERNEL_FILE:
+            del frozen[KERNEL_FILE]  # by its name instead, since its bytes may vary with the version of onnx
         hashed = (frozen[name] for name in sorted(frozen) if name not in (CHECKS_FILE, _TORCH_FILE))
         # Equal for a bundle and all that a federation makes of it.
         self.family = hashlib.sha256(b"".join(hashed)).hexdigest()[:32]
+        if self.last_file == KERNEL_FILE:
+            self.family = f"{kernel.NAME}-{self.family}"
 
     @classmethod
     def open(cls, model: str | Path, layers: Layers) -> Self:
@@ -81,9 +90,11 @@ class Trainable:
         other = Trainable(described, contents, self._chosen)
         return other.weights if other.family == self.family else None
 
-    def files_with(self, weights: Vector) -> dict[str, bytes]:
+    def files_with(self, weights: Vector, dead_zone: float = 0) -> dict[str, bytes]:
         """The files of a bundle with these weights. Whatever they do not touch is carried over."""
         files = self.contents | self._graphs_with(weights)
+        if self.last_file == KERNEL_FILE:
+            return files | {KERNEL_FILE: kernel.with_dead_zone(files[KERNEL_FILE], dead_zone)}
         files[CHECKS_FILE] = _rechecked(files, self.contents)
         if _TORCH_FILE in files:
             files[_TORCH_FILE] = self._torch_weights(weights - self.weights)
@@ -99,8 +110,10 @@ class Trainable:
                 )
             return (NETWORK_FILE,)
         if layers == Layers.ALL and shape.int8:
-            raise InputError(f"model {self.manifest.name!r} runs in int8, so only its `fuse` can be trained")
-        return _SPLIT_FILES if layers == Layers.ALL else (FUSE_FILE,)
+            raise InputError(
+                f"model {self.manifest.name!r} runs in int8, so its convolutions cannot be trained"
+            )
+        return {Layers.KERNEL: (KERNEL_FILE,), Layers.FUSE: (FUSE_FILE,), Layers.ALL: _SPLIT_FILES}[layers]
 
     def _graphs_with(self, weights: Vector) -> dict[str, bytes]:
         # A stage's graph is the network's, with one of its outputs picked.

@@ -16,7 +16,7 @@ from dohwatch.cli.labelled import Seed, require
 from dohwatch.cli.options import DEFAULT_MODEL, State
 from dohwatch.cli.output import long_progress, notice
 from dohwatch_common.errors import InputError
-from dohwatch_models.federated.plan import DEFAULT_DELTA, MOST_SECONDS
+from dohwatch_models.federated.plan import DEFAULT_DELTA, MOST_SECONDS, Network
 
 MOST_TERMINALS = 256  # each is a process
 
@@ -24,11 +24,6 @@ MOST_TERMINALS = 256  # each is a process
 class Shares(StrEnum):
     IID = "iid"
     SKEWED = "skewed"
-
-
-class Network(StrEnum):
-    TCN = "tcn"
-    LSTM = "lstm"
 
 
 @grouped
@@ -65,8 +60,13 @@ def federate(
         ),
     ] = None,
     network: Annotated[
-        Network, Option(envvar="DOHWATCH_NETWORK", help="Which untrained network.")
-    ] = Network.TCN,
+        Network | None,
+        Option(
+            envvar="DOHWATCH_NETWORK",
+            show_default="fourier, or that of --state",
+            help="Which untrained network.",
+        ),
+    ] = None,
     state: State = None,
     new_budget: Annotated[
         bool,
@@ -91,13 +91,14 @@ def federate(
     budget, parts = Budget(epsilon, delta), split and _shares(split, epsilon, training)
     manifest.check_target(out)
     labelled = read_data(data)
-    if network == Network.LSTM and (model or not labelled.columns):
-        raise InputError("--network lstm is for DoHLyzer CSV, without --model")
+    if network not in (None, Network.TCN) and (model or not labelled.columns):
+        raise InputError(f"--network {network} is for DoHLyzer CSV, without --model")
     connections = len(set(labelled.connection.tolist()))
     notice(f"dealing {connections:,} connections, in {len(labelled):,} rows, to {terminals} terminals")
 
     from dohwatch.cloud import local
     from dohwatch.cloud.budgeting import FEW_CONNECTIONS
+    from dohwatch.federation.publisher import LATEST
     from dohwatch.federation.runs import RunLog, log_folder
     from dohwatch.runtime.state import claimed
     from dohwatch_models.training.federated.networks import write_untrained
@@ -113,7 +114,10 @@ def federate(
         start: str | Path = model or DEFAULT_MODEL
         if labelled.columns and not model:
             start = scratch / "untrained"
-            write_untrained(start, labelled.columns, recurrent=network == Network.LSTM, seed=seed)
+            if state and not network and (state / LATEST / manifest.FILE).exists():
+                manifest.write(start, *manifest.read(state / LATEST))
+            else:
+                write_untrained(start, labelled.columns, network or Network.FOURIER, seed)
         # Nobody is late on one machine, only slow.
         settings = training.settings(start, state or scratch, edges, patience_s=MOST_SECONDS)
         federation = local.Federation(settings, terminals, budget)

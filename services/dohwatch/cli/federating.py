@@ -57,9 +57,10 @@ class RoundOptions:
             envvar="DOHWATCH_LEARNING_RATE", min=1e-9, max=1, callback=a_number, show_default="by the model"
         ),
     ] = None
-    layers: Annotated[Layers, Option(envvar="DOHWATCH_LAYERS", help="What to train in a split TCN.")] = (
-        _PLAN.layers
-    )
+    layers: Annotated[
+        Layers | None,
+        Option(envvar="DOHWATCH_LAYERS", show_default=_PLAN.layers, help="What to train in a split TCN."),
+    ] = None
     aggregator: Annotated[Rule, Option(envvar="DOHWATCH_AGGREGATOR", help="The edges' rule.")] = (
         _PLAN.edge_rule
     )
@@ -97,8 +98,10 @@ class RoundOptions:
 
     def settings(self, model: str | Path, state: Path, edges: int, patience_s: float) -> "CloudSettings":
         from dohwatch.federation.coordinator import CloudSettings
+        from dohwatch.federation.migrations import default_layers
 
-        plan = Plan(self.rounds, self.sample_rate, self.layers, self.aggregator, self.edge_noise, patience_s)
+        layers = self.layers or default_layers(state)
+        plan = Plan(self.rounds, self.sample_rate, layers, self.aggregator, self.edge_noise, patience_s)
         return CloudSettings(
             model,
             state,

@@ -194,6 +194,7 @@ def _report(federation: Federation, coordinator: Coordinator, account: Account, 
         "gate": ruling
         and {
             "stride": ruling.step_fraction,
+            "dead_zone": ruling.dead_zone,
             "objection": ruling.objection,
             "validation": {question: found._asdict() for question, found in ruling.figures.items()},
         },

@@ -18,10 +18,11 @@ from dohwatch.federation.publisher import FOREIGN, Publisher, Ruling
 from dohwatch.federation.tier import Tier, new_round
 from dohwatch.runtime.security.roles import Role
 from dohwatch_models import bundle, manifest
-from dohwatch_models.federated.adam import LEARNING_RATES, Adam, rate_in
+from dohwatch_models.federated.adam import Adam
 from dohwatch_models.federated.aggregators import Aggregator, cloud_rule_for
 from dohwatch_models.federated.plan import DEFAULT_TOLERANCE, Plan, Rule
 from dohwatch_models.federated.trainable import Trainable
+from dohwatch_models.federated.update_rule import UpdateRule
 
 _START = "start"  # within the state: a copy of the shipped bundle that the rounds began from
 _RECHECK_S = 1.0
@@ -72,6 +73,7 @@ class Coordinator:
         if (model := starting_bundle(settings)) == settings.state / _START:
             log.warning("going on with the model from before an upgrade; trainers need a copy of %s", model)
         self._start = start = Trainable.open(model, settings.plan.layers)
+        self._model = model
         saved = Checkpoint.read(settings.state, start)
         self.publisher = Publisher(settings.state, model, start, settings.validation, settings.tolerance)
         saved = saved or Checkpoint.of(start.family, 0, 0, "", Adam.at(start.weights))
@@ -87,8 +89,11 @@ class Coordinator:
 
     async def run(self, advance: Callable[[int], object] = lambda _: None) -> None:
         """Returns after the last round."""
-        settings, plan, aggregate = self._settings, self._settings.plan, Aggregator()
-        rate = settings.learning_rate or LEARNING_RATES[self._start.manifest.kind]
+        settings, aggregate = self._settings, Aggregator()
+        rule = await asyncio.to_thread(
+            UpdateRule, bundle.load(self._model), self._start, settings.plan, settings.learning_rate
+        )
+        plan = rule.plan
         if self.rounds:
             log.warning("resuming after round %d of %d", self.rounds, plan.rounds)
             advance(self.rounds)
@@ -103,7 +108,7 @@ class Coordinator:
                 continue
             gradient = aggregate(updates, self.rule, settings.noise)
             self._tier.left_out.inc(len(aggregate.left_out))
-            self._optimiser = self._optimiser.step(gradient, rate_in(opened.number, plan.rounds, rate))
+            self._optimiser = rule.step(self._optimiser, opened.number, gradient, self._tier.terminals)
             self.rounds = opened.number
             await asyncio.to_thread(self._save)
             advance(1)

@@ -10,18 +10,21 @@ from dohwatch.rollout.store import FOLDER, BundleStore
 from dohwatch_models import bundle, manifest
 from dohwatch_models.federated.aggregators import Vector
 from dohwatch_models.federated.trainable import Trainable
+from dohwatch_models.split import KERNEL_FILE
 
 LATEST = "latest"  # within the state: the last bundle that passed
 FOREIGN = "the bundle in force is not one that this federation trains"
 _CANDIDATE = "candidate"
 # Of the way from the bundle in force to the new weights. Less of a change forgets less.
 _STEP_FRACTIONS = (1.0, 0.5, 0.25)
+_DEAD_ZONES = (0.5, 1.0, 1.5, 2.0, 2.5, 3.0, 4.0)  # of a kernel, in logits. A wider one forgets less too
 
 
 class Ruling(NamedTuple):
     step_fraction: float  # 0 if nothing passed
     figures: Figures
     objection: str | None
+    dead_zone: float = 0
 
 
 class Publisher:
@@ -62,8 +65,11 @@ class Publisher:
         described = replace(
             start.manifest, name=name, thresholds=in_force.manifest.thresholds, training=training
         )
-        for step_fraction in _STEP_FRACTIONS:
-            files = start.files_with(before + step_fraction * (weights - before))
+        attempts = [(fraction, 0.0) for fraction in _STEP_FRACTIONS]
+        if start.last_file == KERNEL_FILE:
+            attempts = [(1.0, zone) for zone in _DEAD_ZONES]
+        for step_fraction, dead_zone in attempts:
+            files = start.files_with(before + step_fraction * (weights - before), dead_zone)
             manifest.write(self._state / _CANDIDATE, described, files)
             model, ruling = bundle.load(self._state / _CANDIDATE), Ruling(step_fraction, {}, None)
             if gate:
@@ -78,7 +84,7 @@ class Publisher:
             manifest.write(self._state / LATEST, described, files)
             if self._split:
                 self.bundles.publish(self._state / LATEST)
-            return ruling
+            return ruling._replace(dead_zone=dead_zone)
         return refusals[0]
 
     def _gate(self, reference: bundle.Model) -> Gate | None:

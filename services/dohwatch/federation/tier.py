@@ -73,6 +73,11 @@ class Tier(federation_pb2_grpc.FederationServicer):
         for outcome in pb.Outcome.values()[1:]:
             self._outcomes.labels(outcome_name(outcome))
 
+    @property
+    def terminals(self) -> int:
+        """How many voted in the last round, here or at the edges that did."""
+        return max(len(self._claims), len(self._updates))
+
     async def wanted(self) -> None:
         """Waits until enough members ask for a round. Fewer would pay for one that cannot close."""
         await _until(self._heard, lambda: self._asking >= self.quorum, None)

@@ -42,7 +42,7 @@ class Terminal:
     def __init__(self, settings: TerminalSettings, source: Source) -> None:
         self._settings, self._source = settings, source
         self._ledger = Ledger(settings.state)
-        self._clipper = ClippedGradients(Trainable.open(settings.model, Layers.FUSE))
+        self._clipper = ClippedGradients(Trainable.open(settings.model, Layers.KERNEL))
         source(self._clipper.trainable)  # so that unusable data is refused at once
         self._plan: Plan | None = None
         self._allowed = Spending(0, 1, 0)
@@ -63,7 +63,7 @@ class Terminal:
     def answer(self, task: Task) -> Vector | None:
         opened, plan = task
         if plan != self._plan:
-            self._clipper = ClippedGradients(Trainable.open(self._settings.model, plan.layers))
+            self._clipper = ClippedGradients(Trainable.open(self._settings.model, plan.layers), plan.gains)
         trainable = self._clipper.trainable
         if opened.model != trainable.family or len(opened.weights) != len(packed(trainable.weights)):
             raise InputError(

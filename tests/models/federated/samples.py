@@ -4,13 +4,13 @@ import numpy as np
 
 from dohwatch_flows.dohlyzer.columns import VOLUMES
 from dohwatch_models import bundle
-from dohwatch_models.federated.plan import Layers
+from dohwatch_models.federated.plan import Layers, Network
 from dohwatch_models.federated.records import Labelled, Records
 from dohwatch_models.federated.trainable import Trainable
 from dohwatch_models.training.federated.networks import write_untrained
 from tests.models.samples import examples
 
-KINDS = ("tcn", "lstm", "fuse", "all")
+KINDS = (*Network, *Layers)
 
 
 def rows(count=60, seed=0):
@@ -36,8 +36,8 @@ def flows(each=4):
 def prepared(kind, folder):
     """What is trained, and records for it."""
     model, data = "compact", flows()
-    if kind in ("tcn", "lstm"):
+    if kind in list(Network):
         model, data = folder / kind, rows()
-        write_untrained(model, VOLUMES, recurrent=kind == "lstm")
-    trainable = Trainable.open(model, Layers.ALL if kind == "all" else Layers.FUSE)
+        write_untrained(model, VOLUMES, Network(kind))
+    trainable = Trainable.open(model, Layers(kind) if kind in list(Layers) else Layers.ALL)
     return trainable, Records.of(data, bundle.load(model), trainable)

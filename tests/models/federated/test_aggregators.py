@@ -54,7 +54,19 @@ def test_the_default_finds_faulty_members_under_noise(fault, members, faulty):
 
 
 def test_one_of_two_members_cannot_lengthen_the_joint_update():
-    assert Aggregator()(named([[1, 0], [0, 1e30]]), Rule.FILTERED) == pytest.approx([0.5, 0.5])
+    assert Aggregator()(named([[100, 0], [0, 1e30]]), Rule.FILTERED) == pytest.approx([50, 50])
+
+
+def test_one_member_is_heard_when_the_others_have_nothing_to_say():
+    assert Aggregator()(named([[0, 0], [0, 0], [0, 0], [8, 4]]), Rule.FILTERED) == pytest.approx([2, 1])
+
+
+def test_noise_alone_is_seldom_taken_for_opposition():
+    random, aggregate, left_out = np.random.default_rng(0), Aggregator(), 0
+    for _ in range(300):
+        aggregate(named(random.normal(size=(4, WIDTH))), Rule.FILTERED)
+        left_out += len(aggregate.left_out)
+    assert left_out < 12
 
 
 def test_a_noiseless_member_wins_the_medoid():

@@ -27,7 +27,7 @@ def test_a_bundle_with_new_weights_gives_the_trained_answers(kind, tmp_path):
     trainable, records = prepared(kind, tmp_path)
     weights = moved(trainable, tmp_path / "new")
     model = bundle.load(tmp_path / "new")
-    served = model.score(rows().data if kind in ("tcn", "lstm") else model.windows(flows().data))
+    served = model.score(rows().data if model.of_columns else model.windows(flows().data))
     after, before = (
         ClippedGradients(trainable).forward(each.astype(np.float32), records)[0].detach().numpy()
         for each in (weights, trainable.weights)

@@ -12,6 +12,7 @@ from dohwatch.cloud.server import serving_cloud
 from dohwatch.federation import checkpoint
 from dohwatch.federation.checkpoint import Checkpoint
 from dohwatch.federation.coordinator import CloudSettings
+from dohwatch.federation.migrations import default_layers
 from dohwatch.federation.tier import unpacked
 from dohwatch.federation.upstream import Upstream
 from dohwatch.rollout.store import FOLDER, KEPT, BundleStore
@@ -28,7 +29,7 @@ from tests.services.rollout.bundles import variant
 
 STORED = Path(__file__).with_name("stored")
 WITHOUT_TREES = Path(__file__).parents[2] / "models" / "stored" / "records-format-1"
-START = Trainable.open("compact", Layers.FUSE)
+START = Trainable.open("compact", Layers.KERNEL)
 
 
 def test_no_round_is_opened_while_nothing_could_be_published(tmp_path, caplog):
@@ -57,7 +58,8 @@ def lead(state, rounds, answers, model="compact"):
     """Runs a cloud for so many answers, and returns the number and the weights of each round."""
 
     async def scenario():
-        settings = CloudSettings(model, state, Plan(rounds), learning_rate=1e-5, publish_every=2)
+        plan = Plan(rounds, layers=default_layers(state))
+        settings = CloudSettings(model, state, plan, learning_rate=1e-5, publish_every=2)
         async with (
             serving_cloud(settings) as (address, coordinator),
             Upstream(Dialer(Role.CLOUD), address, "e") as edge,
@@ -86,8 +88,8 @@ def test_a_cloud_goes_on_after_an_upgrade_has_replaced_its_shipped_model(tmp_pat
     described, contents = manifest.read(WITHOUT_TREES)
     manifest.write(tmp_path / "earlier", msgspec.structs.replace(described, name="compact"), contents)
     lead(tmp_path / "state", 4, 1, tmp_path / "earlier")
-    ((number, weights),) = lead(tmp_path / "state", 4, 1)
-    assert (number, len(weights)) == (2, len(Trainable.open(WITHOUT_TREES, Layers.FUSE).weights))
+    assert [number for number, _ in lead(tmp_path / "state", 4, 1)] == [2]
+    assert Checkpoint.family_in(tmp_path / "state") == Trainable.open(WITHOUT_TREES, Layers.KERNEL).family
     with pytest.raises(InputError, match="another --model"):
         lead(tmp_path / "state", 4, 1, "paper")
 

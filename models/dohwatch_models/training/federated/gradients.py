@@ -1,7 +1,7 @@
 """Differentiates a bundle's own ONNX graphs, one connection at a time, and makes the result private."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,14 +18,34 @@ from dohwatch_models.federated.aggregators import CLIP, Vector
 from dohwatch_models.federated.records import Records
 from dohwatch_models.federated.trainable import Layer, Trainable, constants
 
-_ROWS_AT_ONCE = 1024
+_CONNECTIONS_AT_ONCE = 128
 _LONGEST = 1e20  # of a gradient that is used. Far beyond, the factor that clips it would be too coarse
 _ROUNDING = 1 - 2e-4  # keeps a clipped gradient within `CLIP` in single precision
 
 
-def _square(rows: Tensor) -> Tensor:
-    """Of each row's length, in double precision, where no square of a finite float overflows or vanishes."""
-    return torch.square(torch.linalg.vector_norm(rows, dim=1, dtype=torch.float64))
+_Factors = dict[Layer, tuple[Tensor, Tensor]]  # a row's gradient is the outer product of its rows in the two
+
+
+def _products(factors: _Factors, these: Tensor | slice, those: Tensor | slice) -> Tensor:
+    """Inner products of rows' gradients, in double precision, where no product of floats overflows."""
+
+    def inner(side: Tensor) -> Tensor:
+        return torch.einsum("ij,ij->i", side[these].double(), side[those].double())
+
+    return torch.stack([inner(left) * inner(right) for left, right in factors.values()]).sum(0)
+
+
+def _shrinking(factors: _Factors, lengths: Tensor, connection: Tensor) -> Tensor:
+    """For each row, the factor that brings the sum of its connection's rows within `CLIP`.
+
+    Each row is clipped first. Long rows that cancel would leave a rounding error longer than the clip.
+    """
+    own = (CLIP / lengths).clamp(max=1)
+    these, those = (connection[:, None] == connection).triu(1).nonzero().T
+    crossed = 2 * own[these] * own[those] * _products(factors, these, those)
+    parts = (own * lengths).square().index_add(0, these, crossed)
+    squares = torch.bincount(connection, parts)[connection]
+    return own * (CLIP * _ROUNDING / squares.clamp(min=0).sqrt()).clamp(max=1)
 
 
 def _quantise(x: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
@@ -37,16 +57,19 @@ _OPERATORS: dict[str, Callable[..., Tensor]] = {
     "Abs": torch.abs,
     "Add": torch.add,
     "Concat": lambda *parts, axis: torch.cat(parts, axis),
+    "Cos": torch.cos,
     "DequantizeLinear": lambda x, scale, zero: (x - zero) * scale,
     "Gather": lambda x, indices, axis: x.index_select(axis, indices),
     "Gemm": lambda x, matrix, bias: torch.addmm(bias, x, matrix),
     "Identity": lambda x: x,
     "IsNaN": torch.isnan,
     "Log": torch.log,
+    "MatMul": torch.matmul,
     "Mul": torch.mul,
     "QuantizeLinear": _quantise,
     "Relu": torch.relu,
     "Reshape": lambda x, shape: x.reshape(shape.tolist()),
+    "Shrink": lambda x, bias, lambd: x,  # nothing could be learned within the dead zone
     "Sigmoid": torch.sigmoid,
     "Sign": torch.sign,
     "Sin": torch.sin,
@@ -57,11 +80,12 @@ _OPERATORS: dict[str, Callable[..., Tensor]] = {
 
 
 class ClippedGradients:
-    """Runs a bundle's graphs in torch, for the gradient of each row, clipped and summed."""
+    """Runs a bundle's graphs in torch, for the gradient of each connection, clipped and summed."""
 
-    def __init__(self, trainable: Trainable) -> None:
+    def __init__(self, trainable: Trainable, gains: Sequence[float] = ()) -> None:
         torch.set_num_threads(1)  # the agent beside it has the better claim on the cores
         self.trainable = trainable
+        self._gains = dict(zip(trainable.layers, gains, strict=False))
         self._layers = {(layer.file, layer.matrix): layer for layer in trainable.layers}
         self._constants: dict[str, dict[str, Tensor]] = {}
         self._nodes: dict[str, list[tuple[str, list[str], str, dict[str, Any]]]] = {}
@@ -92,24 +116,27 @@ class ClippedGradients:
         return np.asarray(total + randomness.normal(len(weights)) * (noise * CLIP))
 
     def clipped_sums(self, weights: Floats, batch: Records, groups: Floats) -> NDArray[np.float64]:
-        """For each row of `groups`, a mask over the batch, the sum of those rows' clipped gradients."""
+        """For each row of `groups`, a mask over the batch, the sum of its connections' clipped gradients."""
         sums = np.zeros((len(groups), len(weights)))
-        for first in range(0, len(batch), _ROWS_AT_ONCE):
-            part = slice(first, first + _ROWS_AT_ONCE)
-            factors = self._gradients(weights, batch.take(part))
-            squares = [_square(left) * _square(right) for left, right in factors.values()]
-            lengths = torch.stack(squares).sum(0).sqrt()
+        number = np.unique(batch.connection, return_inverse=True)[1]
+        for chunk in np.unique(chunks := number // _CONNECTIONS_AT_ONCE):
+            rows = np.flatnonzero(chunks == chunk)
+            factors = self._gradients(weights, batch.take(rows))
+            lengths = _products(factors, slice(None), slice(None)).sqrt()
             # Whatever the weights are. A NaN would pass through the noise, and tell that a row caused it.
             sound = lengths < _LONGEST
-            shrink = (CLIP * _ROUNDING / lengths[sound]).clamp(max=1).float()[:, None]
-            mask = torch.from_numpy(groups[:, part])[:, sound]
+            factors = {layer: (left[sound], right[sound]) for layer, (left, right) in factors.items()}
+            rows = rows[sound.numpy()]
+            shrink = _shrinking(factors, lengths[sound], torch.from_numpy(number[rows])).float()[:, None]
+            mask = torch.from_numpy(groups[:, rows] != 0)
             for layer, (left, right) in factors.items():
-                products = (mask[:, None] * left[sound].T).flatten(0, 1) @ (right[sound] * shrink)
-                sums[:, layer.first : layer.end] += products.view(len(groups), -1).numpy()
+                for total, own in zip(sums, mask, strict=True):
+                    layer.of(total)[:] += (
+                        (left[own].T @ (right[own] * shrink[own])).numpy().reshape(-1, layer.outputs)
+                    )
         return sums
 
-    def _gradients(self, weights: Floats, batch: Records) -> dict[Layer, tuple[Tensor, Tensor]]:
-        """For each layer, two matrices: a row's gradient is the outer product of its rows in them."""
+    def _gradients(self, weights: Floats, batch: Records) -> _Factors:
         logits, tape = self.forward(weights, batch)
         loss = functional.binary_cross_entropy_with_logits(
             logits, torch.from_numpy(batch.targets), torch.from_numpy(batch.weights), reduction="sum"
@@ -119,7 +146,8 @@ class ClippedGradients:
         for (layer, given, _), gradient in zip(tape, backward, strict=True):
             # A convolution has a row for each step, and a recurrent layer a product for each.
             steps = functional.pad(given.detach(), (0, 1), value=1).view(len(batch), -1, given.shape[1] + 1)
-            uses[layer].append((steps, gradient.reshape(len(batch), -1, layer.outputs)))
+            slopes = self._gains.get(layer, 1) * gradient.reshape(len(batch), -1, layer.outputs)
+            uses[layer].append((steps, slopes))
         factors = {}
         for layer, pairs in uses.items():
             left, right = (torch.cat(side, 1) for side in zip(*pairs, strict=True))

@@ -11,6 +11,7 @@ from scipy import stats
 from dohwatch_models import bundle, manifest
 from dohwatch_models.federated import randomness
 from dohwatch_models.federated.aggregators import CLIP
+from dohwatch_models.federated.records import MOST_ROWS
 from dohwatch_models.training.federated import gradients
 from dohwatch_models.training.federated.gradients import ClippedGradients
 from tests.models.federated.samples import KINDS, flows, prepared, rows
@@ -23,7 +24,8 @@ def seeded(monkeypatch):
 
 
 def each_clipped(clipper, weights, records):
-    return clipper.clipped_sums(weights.astype(np.float32), records, np.eye(len(records), dtype=np.float32))
+    apart = replace(records, connection=np.arange(len(records), dtype=np.uint64))
+    return clipper.clipped_sums(weights.astype(np.float32), apart, np.eye(len(records), dtype=np.float32))
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -32,7 +34,7 @@ def test_what_is_differentiated_is_what_is_served(kind, tmp_path):
     logits, _ = ClippedGradients(trainable).forward(trainable.weights.astype(np.float32), records)
     manifest.write(tmp_path / "start", trainable.manifest, trainable.contents)
     model = bundle.load(tmp_path / "start")
-    served = model.score(rows().data if kind in ("tcn", "lstm") else model.windows(flows().data))
+    served = model.score(rows().data if model.of_columns else model.windows(flows().data))
     assert np.median(np.abs(logits.detach().numpy() - served)) < 1e-4
 
 
@@ -71,9 +73,9 @@ def test_no_weights_let_one_connection_move_the_sum_by_more_than_the_clip(kind, 
     with np.errstate(invalid="ignore"):
         weights = (trainable.weights * scale).astype(np.float32)
     clipper = ClippedGradients(trainable)
-    records = records.take(np.unique(records.connection, return_index=True)[1])
+    records = replace(records, connection=np.arange(len(records), dtype=np.uint64) // 3)
     with_it, without = (
-        clipper.update(weights, each, 1, 0) for each in (records, records.take(slice(1, None)))
+        clipper.update(weights, each, 1, 0) for each in (records, records.take(slice(3, None)))
     )
     assert np.linalg.norm(with_it - without) <= CLIP
 
@@ -95,15 +97,31 @@ def test_a_connection_of_many_slices_counts_once(tmp_path):
     assert 0.9 * CLIP < np.linalg.norm(update) <= CLIP
 
 
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_rows_of_a_connection_are_summed_and_share_its_clip(kind, tmp_path):
+    trainable, records = prepared(kind, tmp_path)
+    records = replace(records.take(slice(24)), connection=np.arange(24, dtype=np.uint64) % 4)
+    records.targets[::3] = 1 - records.targets[::3]
+    records.weights[:] *= np.where(records.connection == 0, 1e-3, 5)[:, None]
+    clipper = ClippedGradients(trainable, [2, 0.5, 1])
+    groups = (records.connection == np.arange(4)[:, None]).astype(np.float32)
+    sums = groups @ each_clipped(clipper, trainable.weights, records)
+    lengths = np.linalg.norm(sums, axis=1, keepdims=True)
+    found = clipper.clipped_sums(trainable.weights.astype(np.float32), records, groups)
+    assert lengths.min() < CLIP < lengths.max()
+    assert found == pytest.approx(sums / np.maximum(lengths / CLIP, 1), abs=1e-3)
+    assert np.linalg.norm(found, axis=1).max() <= CLIP
+
+
 def test_connections_are_drawn_independently_at_the_rate_and_by_any_of_their_rows(tmp_path, seeded):
     _, records = prepared("tcn", tmp_path)
-    numbered = replace(records, connection=np.arange(60, dtype=np.uint64) // 3, targets=np.arange(60.0))
-    draws = [numbered.sample(0.25) for _ in range(2000)]
-    sizes = np.array([len(draw) for draw in draws])
+    numbered = replace(records, connection=np.arange(60, dtype=np.uint64) % 5, targets=np.arange(60.0))
+    draws = [numbered.sample(0.25) for _ in range(3000)]
+    sizes = np.array([len(set(draw.connection)) for draw in draws])
     # A batch of fixed size would have no variance.
-    assert sizes.mean() == pytest.approx(20 * 0.25, rel=0.03)
-    assert sizes.var() == pytest.approx(20 * 0.25 * 0.75, rel=0.1)
-    assert all(len(set(draw.connection)) == len(draw) for draw in draws)
+    assert sizes.mean() == pytest.approx(5 * 0.25, rel=0.03)
+    assert sizes.var() == pytest.approx(5 * 0.25 * 0.75, rel=0.1)
+    assert [len(set(draw.targets)) for draw in draws] == (sizes * MOST_ROWS).tolist()
     assert stats.chisquare(np.bincount(np.concatenate([d.targets for d in draws]).astype(int))).pvalue > 0.01
 
 
