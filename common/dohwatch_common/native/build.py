@@ -26,17 +26,17 @@ OPTIONS: Any = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": T
 READ_DATA_AND_KEEP_CLOSE = (0, 3, 1)  # the arguments of `llvm.prefetch` after the address
 
 
-def collect_functions() -> Any:
-    """From now on numba only adds each function to this LLVM module, and none of them can run here.
+def collect_functions() -> list[Any]:
+    """From now on numba only adds each function's LLVM module to this list, and none of them can run here.
 
     Left alone, it links each function with all its callees and makes machine code of the lot: over and over
     for a deep call tree, which takes three times the time and memory.
     """
-    functions = llvm.parse_assembly("")
+    functions: list[Any] = []
 
     class Collected(JITCodeLibrary):
         def add_llvm_module(self, module: Any) -> None:
-            functions.link_in(module)
+            functions.append(module)
 
         def finalize(self) -> None:
             self._finalized = True
@@ -89,10 +89,19 @@ def prefetch_lines(_: Any, items: Any, index: Any) -> Any:
     return types.void(items, types.int64), emit
 
 
-def object_code(kernels: list[kernel[...]], functions: Any) -> bytes:
-    whole, *others = map(compile_kernel, kernels)
-    for other in (*others, functions.clone()):
-        whole.link_in(other)
+def linked(modules: list[Any]) -> Any:
+    """By halves, since each link takes time in proportion to what its target already holds."""
+    if len(modules) == 1:
+        return modules[0]
+    whole, rest = linked(modules[: len(modules) // 2]), linked(modules[len(modules) // 2 :])
+    whole.link_in(rest)
+    return whole
+
+
+def object_code(kernels: list[kernel[...]], functions: list[Any]) -> bytes:
+    whole = linked(list(map(compile_kernel, kernels)))
+    functions[:] = [linked(functions)]
+    whole.link_in(functions[0].clone())
     # Once all else is private, LLVM may inline it and drop the arrays that a function does not use.
     entries = {entry.function.__name__ for entry in kernels}
     for value in (*whole.functions, *whole.global_variables):
