@@ -59,6 +59,16 @@ def host_key(high: int, low: int, vlan: int, tunnel: int) -> int:
 
 
 @compiled
+def contact_key(client_key: int, high: int, low: int) -> int:
+    return mix(mix(client_key, high), low)
+
+
+@compiled
+def has_answer_size(size: int) -> bool:
+    return SMALLEST_ANSWER <= size <= LARGEST_ANSWER
+
+
+@compiled
 def host_of(context: Context, key: int) -> Host:
     host = context.hosts[key & (HOSTS - 1)]
     if host.key != key:
@@ -70,7 +80,7 @@ def host_of(context: Context, key: int) -> Host:
 
 @compiled
 def is_first_contact(context: Context, client_key: int, high: int, low: int, ts_us: int) -> bool:
-    key, ts_s = mix(mix(client_key, high), low), ts_us // SECOND_US & 0x7FFFFFFF
+    key, ts_s = contact_key(client_key, high, low), ts_us // SECOND_US & 0x7FFFFFFF
     contact = context.contacts[key & (CONTACTS - 1)]
     known = contact.key == key >> 32 and abs(ts_s - contact.ts_s) < REMEMBER_CONTACT_S
     contact.key, contact.ts_s = key >> 32, ts_s

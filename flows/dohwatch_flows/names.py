@@ -75,14 +75,19 @@ class ConnectionNames:
 def _unpack(packed: bytes) -> Names:
     """The form that `write_names` gives, followed by any request to a proxy."""
     sni, rest = _counted(packed)
-    protocols, rest = _counted(rest)
+    alpn, target, ech = _after_name(rest)
+    return Names(printable(sni.lower()) or None, alpn, target, None, ech)
+
+
+@lru_cache(maxsize=256)  # clients offer the same to every server
+def _after_name(packed: bytes) -> tuple[tuple[str, ...], str | None, bool]:
+    protocols, rest = _counted(packed)
     ech, request = rest[0] == 1, rest[1:]
     alpn: list[str] = []
     while protocols and protocols[0] < len(protocols) and len(alpn) < MAX_ALPN_ENTRIES:
         protocol, protocols = _counted(protocols)
         alpn.append(printable(protocol))
-    target = _proxy_target(request) if request else None
-    return Names(printable(sni.lower()) or None, tuple(alpn), target, ech=ech)
+    return tuple(alpn), _proxy_target(request) if request else None, ech
 
 
 def _counted(data: bytes) -> tuple[bytes, bytes]:
@@ -91,7 +96,11 @@ def _counted(data: bytes) -> tuple[bytes, bytes]:
 
 
 def printable(raw: bytes) -> str:
-    return UNPRINTABLE.sub(lambda found: f"\\x{ord(found[0]):02x}", raw.decode("latin-1"))
+    return UNPRINTABLE.sub(_escaped, raw.decode("latin-1"))
+
+
+def _escaped(found: re.Match[str]) -> str:
+    return f"\\x{ord(found[0]):02x}"
 
 
 def _proxy_target(request: bytes) -> str | None:

@@ -91,13 +91,14 @@ def read_packets(
                 yield data, packets[:count]
                 if count < PACKETS_AT_ONCE:
                     break
-            if cursor.stop == Stop.BOUNDARY:
+            if (stop := int(cursor.stop)) == Stop.BOUNDARY:
                 cursor.stop = Stop.NONE
                 yield data, packets[:0]
                 continue
-            if cursor.stop or window.ended:
+            if stop or window.ended:
                 break
-            cursor.at -= window.drop(int(cursor.at))
+            at = int(cursor.at)
+            cursor.at = at - window.drop(at)
             window.fill(1)
     if flaw := _flaw(cursor, window):
         if not found:  # or it would pass for a capture with nothing to report

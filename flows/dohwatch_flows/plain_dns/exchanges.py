@@ -5,7 +5,7 @@ from dohwatch_common.native.octets import copy, mix
 from dohwatch_flows.coverage import Kind
 from dohwatch_flows.plain_dns.dnscrypt import add_certificate_message, asks_for_certificate, read_certificates
 from dohwatch_flows.plain_dns.events import DNS_PORT, add_to_pair, has_pair, set_network, socket_key
-from dohwatch_flows.plain_dns.lookups import prefetch_lookups, remember_addresses
+from dohwatch_flows.plain_dns.lookups import NO_LOOKUP, prefetch_lookups, remember_addresses
 from dohwatch_flows.plain_dns.message import Form, Type
 from dohwatch_flows.plain_dns.screening import needs_scoring
 from dohwatch_flows.plain_dns.state import OPEN_QUERIES, DnsState
@@ -24,11 +24,11 @@ def add_message(dns: DnsState, data: Bytes) -> int:
             _queue(dns, data)
         return Kind.PLAIN_DNS.value
     _join_query_and_answer(dns)
-    if not event.from_client:
-        prefetch_lookups(dns, data)
+    name = NO_LOOKUP if event.from_client else prefetch_lookups(dns, data)
     kind = _add_to_resolver(dns, data)
-    event.connected = not event.from_client and remember_addresses(dns, data)
-    if needs_scoring(dns, data):
+    scored = needs_scoring(dns, data)
+    event.connected = name != NO_LOOKUP and remember_addresses(dns, data, name)
+    if scored:
         _queue(dns, data)
     return kind
 

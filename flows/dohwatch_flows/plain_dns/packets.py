@@ -12,7 +12,7 @@ from dohwatch_flows.plain_dns.message import HEADER_BYTES, RECURSION_DESIRED, RE
 from dohwatch_flows.plain_dns.state import BATCH_BYTES, BATCH_MESSAGES, DnsState
 from dohwatch_flows.plain_dns.streams import NOT_DNS, Content, add_segment, claim_stream, is_encrypted_stream
 
-__all__ = ["NOT_DNS", "NO_LOOKUP", "add_dns_packet", "dns_output_is_full", "find_lookup"]
+__all__ = ["NOT_DNS", "NO_LOOKUP", "add_dns_packet", "dns_output_is_full", "find_lookup", "is_on_dns_port"]
 
 # NetBIOS, mDNS and LLMNR have DNS's format, and ask the neighbours rather than a resolver.
 NETBIOS_PORT, MDNS_PORT, LLMNR_PORT = 137, 5353, 5355
@@ -23,11 +23,16 @@ QUIC_VERSION_PREFIXES = (0xFF00, 0xFACE, int.from_bytes(b"Q0"), int.from_bytes(b
 
 
 @compiled
+def is_on_dns_port(headers: Headers) -> bool:
+    return headers.source_port == DNS_PORT or headers.destination_port == DNS_PORT
+
+
+@compiled
 def add_dns_packet(dns: DnsState, data: Bytes, headers: Headers, ts_us: int) -> int:
     """The `Kind` to count the packet under, or `NOT_DNS` if the flow table is to have it."""
     if may_be_encrypted(dns, data, headers) and add_encrypted(dns, data, headers, ts_us):
         return Kind.DNSCRYPT.value
-    on_dns_port = headers.source_port == DNS_PORT or headers.destination_port == DNS_PORT
+    on_dns_port = is_on_dns_port(headers)
     if headers.protocol == TCP:
         return _add_segment(dns, data, headers, ts_us) if on_dns_port else NOT_DNS
     if on_dns_port or (headers.at + HEADER_BYTES < headers.end and be16(data, headers.at + 4) == 1):

@@ -9,15 +9,19 @@ from dohwatch_flows.decode.state import DECODED_AHEAD, Decoded
 from dohwatch_flows.decode.walk import first_layer, walk
 from dohwatch_flows.decode.wrappers import forget_carriers, next_packet, take_frame
 from dohwatch_flows.packets import Packet
-from dohwatch_flows.plain_dns.packets import NOT_DNS, add_dns_packet, dns_output_is_full
+from dohwatch_flows.plain_dns.packets import NOT_DNS, add_dns_packet, dns_output_is_full, is_on_dns_port
+from dohwatch_flows.tracking.blocks import is_recognised
 from dohwatch_flows.tracking.clock import keep_steady_time, unless_stray_us
 from dohwatch_flows.tracking.following import expire_flow, sweep_one, track
+from dohwatch_flows.tracking.hosts import prefetch_context
 from dohwatch_flows.tracking.ports import kind_by_port
-from dohwatch_flows.tracking.records import copy_slice, is_recognised, output_is_full
+from dohwatch_flows.tracking.records import copy_slice, output_is_full
 from dohwatch_flows.tracking.state import NONE, State
-from dohwatch_flows.tracking.table import bucket_of, free_blocks
+from dohwatch_flows.tracking.table import bucket_of, free_blocks, prefetch_end
+from dohwatch_flows.tracking.tcp import FOREVER_US
 
 PACKETS_PER_SWEEP_STEP = 8
+FLOWS_AHEAD = 4  # that a sweep asks for, so that the waits for memory overlap
 
 
 @kernel
@@ -68,6 +72,9 @@ def sweep(state: State, slot: int, now_us: int, hold_us: int) -> int:
     while slot <= state.control.flows.highest:
         if output_is_full(state):
             return slot
+        prefetch(state.flows, slot + 2 * FLOWS_AHEAD)
+        if now_us == FOREVER_US:
+            prefetch_end(state, min(slot + FLOWS_AHEAD, state.control.flows.highest))
         expire_flow(state, slot, now_us, hold_us)
         slot += 1
     return NONE
@@ -94,9 +101,14 @@ def _decode(state: State, data: Bytes, packets: Rows[Packet], first: int, end: i
         own = decoded[index % DECODED_AHEAD]
         own.layer = walk(data, own.headers, first_layer(data, own.headers, packets[index]))
         own.bucket = bucket_of(state, own.headers)
-        prefetch(state.buckets, own.bucket)
+        if not is_on_dns_port(own.headers):
+            prefetch(state.buckets, own.bucket)
     for index in range(first, end):
-        prefetch(state.flows, state.buckets[decoded[index % DECODED_AHEAD].bucket])
+        own = decoded[index % DECODED_AHEAD]
+        if not is_on_dns_port(own.headers):
+            slot = state.buckets[own.bucket]
+            prefetch(state.flows, slot)
+            prefetch_context(state, own.headers, slot == NONE)
 
 
 @compiled

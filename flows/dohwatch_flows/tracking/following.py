@@ -8,7 +8,7 @@ from dohwatch_flows.tracking.hosts import note_flow, note_packet
 from dohwatch_flows.tracking.ports import is_encrypted_port, opens_vpn
 from dohwatch_flows.tracking.records import write_settled_slices
 from dohwatch_flows.tracking.state import NONE, State, TrackedFlow
-from dohwatch_flows.tracking.table import end_flow, find_flow, open_flow, split_at_leap
+from dohwatch_flows.tracking.table import end_flow, find_flow, open_flow, prefetch_end, split_at_leap
 
 # Interfaces in one file may have clocks years apart, so time alone does not show that a flow is over.
 QUIET_PACKETS = 50_000
@@ -36,7 +36,9 @@ def sweep_one(state: State, ts_us: int) -> None:
     clock.sample_capture_time(control, ts_us)
     control.sweep_at = control.sweep_at + 1 if control.sweep_at < control.flows.highest else NONE
     flow = state.flows[control.sweep_at]
-    prefetch(state.flows, control.sweep_at + 1)
+    prefetch(state.flows, control.sweep_at + 2)
+    if control.sweep_at < control.flows.highest and state.flows[control.sweep_at + 1].closed:
+        prefetch_end(state, control.sweep_at + 1)
     if flow.protocol and control.packets - flow.touched > QUIET_PACKETS:
         if clock.has_timed_out(flow, control.now_us):
             end_flow(state, control.sweep_at)

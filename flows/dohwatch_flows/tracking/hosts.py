@@ -1,14 +1,34 @@
 """Tells `context` of each flow's start and of its answers."""
 
-from dohwatch_common.native import Bytes, compiled
+from dohwatch_common.native import Bytes, compiled, prefetch
 from dohwatch_common.native.octets import u8
 from dohwatch_flows import context
 from dohwatch_flows.coverage import Kind
 from dohwatch_flows.decode.headers import TCP, Headers
-from dohwatch_flows.plain_dns.lookups import NO_LOOKUP
+from dohwatch_flows.plain_dns.events import host_key
+from dohwatch_flows.plain_dns.lookups import NO_LOOKUP, prefetch_connection
+from dohwatch_flows.tracking.ports import sender_is_server
 from dohwatch_flows.tracking.quic import LONG_HEADER, MIN_INITIAL_BYTES
 from dohwatch_flows.tracking.state import Phase, Stage, State, TrackedFlow
 from dohwatch_flows.tracking.tcp import ACK, SYN
+
+
+@compiled
+def prefetch_context(state: State, headers: Headers, is_new: bool) -> None:
+    """Ask for what a new flow or `note_packet` is likely to read, before the packet's flow is known."""
+    if not (is_new or context.has_answer_size(headers.wire_end - headers.at)):
+        return
+    high, low = headers.source_high, headers.source_low
+    peer_high, peer_low = headers.destination_high, headers.destination_low
+    if sender_is_server(headers):
+        high, low, peer_high, peer_low = peer_high, peer_low, high, low
+    key = context.host_key(high, low, headers.vlan, headers.tunnel)
+    prefetch(state.context.hosts, key & context.HOSTS - 1)
+    if is_new:
+        prefetch(state.context.contacts, context.contact_key(key, peer_high, peer_low) & context.CONTACTS - 1)
+        if state.dns.lookup_table.usage.rows:
+            key = host_key(state.dns.control, high, low, headers.vlan, headers.tunnel)
+            prefetch_connection(state.dns, key, peer_high, peer_low)
 
 
 @compiled
@@ -36,7 +56,7 @@ def note_flow(state: State, flow: TrackedFlow, data: Bytes, headers: Headers, ts
 def note_packet(state: State, slot: int, sender: int, size: int, ts_us: int) -> None:
     flow = state.flows[slot]
     if (
-        context.SMALLEST_ANSWER <= size <= context.LARGEST_ANSWER
+        context.has_answer_size(size)
         and sender != flow.client
         and flow.kind <= Kind.QUIC
         and (flow.phase != Phase.HANDSHAKE or flow.sides[flow.client].stage == Stage.DATA)

@@ -6,7 +6,7 @@ from dohwatch_common.native import compiled
 from dohwatch_flows.coverage import Kind
 from dohwatch_flows.packets import SECOND_US
 from dohwatch_flows.slices import Flag
-from dohwatch_flows.tracking.blocks import append_record, is_recognised, replace_records
+from dohwatch_flows.tracking.blocks import append_record, replace_records
 from dohwatch_flows.tracking.clock import is_untimed, last_us
 from dohwatch_flows.tracking.order import order_records
 from dohwatch_flows.tracking.skew import skew_us
@@ -22,8 +22,6 @@ from dohwatch_flows.tracking.state import (
     TrackedFlow,
     spare,
 )
-
-__all__ = ["is_recognised"]
 
 # numba has no type for a flag enum.
 MID_STREAM, ONE_WAY, SNAPPED = Flag.MID_STREAM.value, Flag.ONE_WAY.value, Flag.SNAPPED.value

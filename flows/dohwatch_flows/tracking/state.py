@@ -15,7 +15,8 @@ from dohwatch_flows.plain_dns.state import DnsState
 NONE = 0  # the index that no pool hands out
 
 MIN_SLICE_RECORDS = 32  # a flow is recognised or ruled out before it has this many
-BLOCK_RECORDS = 16
+BLOCK_RECORDS = 8  # most flows have few records, and each takes a whole block
+BLOCKS_PER_FLOW = 4  # on average, in a full table
 PAGE_BYTES = 2048
 PAGES = 16_384
 HELLO_BYTES = 16_384
@@ -326,7 +327,7 @@ def new_state(slice_records: int, max_flows: int, dns: DnsState) -> State:
         decoder=new(Decoder),
         buckets=np.zeros(1 << max_flows.bit_length(), np.int32),
         flows=rows(TrackedFlow, 1 + max_flows),
-        blocks=rows(Block, 2 + 2 * max_flows + SPARE_BLOCKS + slice_records // BLOCK_RECORDS),
+        blocks=rows(Block, 2 + BLOCKS_PER_FLOW * max_flows + SPARE_BLOCKS + slice_records // BLOCK_RECORDS),
         arrived=rows(Record, flow_records),
         ordered=rows(Record, flow_records),
         pages=rows(Page, 1 + PAGES),

@@ -1,6 +1,6 @@
 """The flow table: finding, opening and ending flows."""
 
-from dohwatch_common.native import compiled
+from dohwatch_common.native import compiled, prefetch
 from dohwatch_common.native.octets import mix
 from dohwatch_flows.counting import count_flow
 from dohwatch_flows.coverage import Kind
@@ -96,6 +96,7 @@ def open_flow(state: State, bucket: int, headers: Headers, ts_us: int) -> int:
     if spare(control.flows, state.flows) == 0:
         evict(state, _least_useful(state, False))
     slot = take(control.flows, state.flows)
+    prefetch(state.flows, control.flows.free or control.flows.highest + 1)  # for the next flow
     state.flows[slot] = state.flows[NONE]  # which stays zeroed
     flow = state.flows[slot]
     flow.next, flow.bucket = state.buckets[bucket], bucket
@@ -111,6 +112,16 @@ def open_flow(state: State, bucket: int, headers: Headers, ts_us: int) -> int:
     peer.address_high, peer.address_low = headers.destination_high, headers.destination_low
     side.port, peer.port = headers.source_port, headers.destination_port
     return slot
+
+
+@compiled
+def prefetch_end(state: State, slot: int) -> None:
+    """Ask for what `end_flow` will read first, if the flow is still there."""
+    flow = state.flows[slot]
+    if flow.protocol:
+        prefetch(state.buckets, flow.bucket)
+        prefetch(state.blocks, flow.first_block)
+        prefetch(state.blocks, flow.last_block)
 
 
 @compiled
