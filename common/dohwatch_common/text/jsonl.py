@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct, inspect
 
 from dohwatch_common.errors import InputError
-from dohwatch_common.text.lines import Text, folded, quoted
+from dohwatch_common.text.lines import Text, folded, not_blank, quoted
 
 Item = TypeVar("Item", bound=Struct)
 
@@ -32,11 +32,11 @@ def read_jsonl(text: Text, kind: type[Item]) -> Iterator[list[Item]]:
             raise text.error(number, f"not a JSON object: {quoted(line)}")
     lines_of = _Lines(kind)
     for first, lines in text.blocks(start):
-        if (batch := lines_of.clean(lines)) is None:
+        if (batch := lines_of.clean(list(filter(str.strip, lines)))) is None:
             batch = []
-            for number, line in enumerate(lines, first):
+            for number, line in not_blank(first, lines):
                 try:
-                    batch += lines_of.clean([line]) or lines_of.untidy(line)
+                    batch += lines_of.clean([line]) or [lines_of.untidy(line)]
                 except ValueError as error:
                     if batch:
                         yield batch
@@ -75,10 +75,8 @@ class _Lines(Generic[Item]):
         except (msgspec.DecodeError, RecursionError):
             return None
 
-    def untidy(self, line: str) -> list[Item]:
-        """The line's object, or nothing for a blank line. Python's parser also takes NaN, as it writes it."""
-        if not line.strip():
-            return []
+    def untidy(self, line: str) -> Item:
+        """The line's object. Python's parser also takes NaN, as it writes it."""
         if line.lstrip().startswith("["):
             raise ValueError("a JSON array; write one object a line, as `jq -c '.[]'` does")
         try:
@@ -101,7 +99,7 @@ class _Lines(Generic[Item]):
             msgspec.json.encode(item)  # half of a surrogate pair parses, but can never be written
         except (msgspec.ValidationError, UnicodeError) as error:
             raise ValueError(str(error)) from None
-        return [item]
+        return item
 
 
 def _keywords(kind: inspect.Type) -> dict[str, str]:

@@ -5,7 +5,7 @@ import io
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from itertools import chain, islice
+from itertools import chain, compress, islice, starmap
 from pathlib import Path
 
 from dohwatch_common.errors import InputError
@@ -14,6 +14,7 @@ from dohwatch_common.streams import STANDARD_INPUT, BrokenStream, Named, Progres
 MAX_LINE = 4 << 20  # characters; the longest valid flow fits
 TOP_LINES = 30  # a header, or the first JSON object, must be among this many lines that are not blank
 _BLOCK_BYTES = 1 << 20
+_BLANK_RUN = _BLOCK_BYTES // 4  # characters; more than a CSV cell may hold, so no part of a quoted one
 _QUOTED_CHARACTERS = 40
 
 Block = tuple[int, list[str]]
@@ -33,11 +34,10 @@ class Text:
 
     def top(self) -> Iterator[tuple[int, str]]:
         """The first lines that are not blank, with their numbers."""
-        numbered = (pair for first, lines in self._looking_ahead() for pair in enumerate(lines, first))
-        return islice((pair for pair in numbered if pair[1].strip()), TOP_LINES)
+        return islice(chain.from_iterable(starmap(not_blank, self._looking_ahead())), TOP_LINES)
 
     def blocks(self, start: int = 1) -> Iterator[Block]:
-        """The lines from number `start` on."""
+        """The lines from number `start` on. Long runs of blank ones may be left out."""
         ahead = (self._ahead.popleft() for _ in range(len(self._ahead)))
         for first, lines in chain(ahead, self._blocks):
             if wanted := lines[max(start - first, 0) :]:
@@ -63,10 +63,14 @@ class Text:
             except BrokenStream as error:
                 broken = error
             try:
-                *lines, rest = decoder.decode(buffer[:filled], ended).split("\n")
+                text = decoder.decode(buffer[:filled], ended)
             except UnicodeDecodeError as error:
                 before = error.object[: error.start].count(b"\n")
                 raise self.error(number + before, "not UTF-8 text") from None
+            if len(text) >= _BLANK_RUN and not unfinished.strip() and text.isspace() and "\n" in text:
+                number, unfinished = number + text.count("\n"), ""
+                text = text.rpartition("\n")[2]
+            *lines, rest = text.split("\n")
             # A block is shorter than the limit, so only a line that was carried over can pass it.
             if len(unfinished) + len(lines[0] if lines else rest) > MAX_LINE:
                 raise self.error(number, f"longer than the limit of {MAX_LINE:,} characters")
@@ -96,10 +100,15 @@ def open_texts(sources: Iterable[Named]) -> Iterator[Text]:
             yield text
 
 
+def not_blank(first: int, lines: list[str]) -> Iterator[tuple[int, str]]:
+    """Those lines of a block, with their numbers."""
+    return compress(enumerate(lines, first), map(str.strip, lines))
+
+
 def items(text: Text) -> Iterator[tuple[int, str]]:
     """Each line's number and item, without blank lines and what follows a `#`."""
     for first, lines in text.blocks():
-        for number, line in enumerate(lines, first):
+        for number, line in not_blank(first, lines):
             if item := line.partition("#")[0].strip():
                 yield number, item
 

@@ -157,6 +157,10 @@ class Table:
         reader = csv.reader(feed(), delimiter=self._separator, skipinitialspace=True, strict=True)
         numbers, rows = [], []
         while pending:
+            if not pending[0].strip():  # far quicker here than through the reader
+                pending.popleft()
+                first += 1
+                continue
             line = first + reader.line_num
             try:
                 cells = next(reader)

@@ -79,3 +79,11 @@ def test_a_damaged_first_line_is_not_taken_for_a_title(tmp_path):
 def test_json_is_told_from_csv_by_content(tmp_path, content, expected):
     with opened(tmp_path, content, "rows.csv") as text:
         assert holds_json(text) is expected
+
+
+@pytest.mark.parametrize("blank", ["\n", " \t\r\n"])
+def test_lines_keep_their_numbers_among_millions_of_blank_ones(tmp_path, blank):
+    gap = blank * 1_200_000
+    assert len(read(tmp_path, f"{gap}{GOOD}{gap}  {GOOD}{gap} ")) == 2
+    with pytest.raises(InputError, match="line 2400002: not one JSON object"):
+        read(tmp_path, f"{gap}{GOOD}{gap}{{")

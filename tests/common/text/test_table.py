@@ -85,3 +85,11 @@ def test_what_the_csv_module_writes_is_read_back(tmp_path_factory, rows, separat
     rows, content = [("first", 0.5), *rows], io.StringIO()
     csv.writer(content, delimiter=separator, quoting=quoting).writerows([("host_name", "rate"), *rows])
     assert read(tmp_path_factory.mktemp("table"), content.getvalue()) == rows
+
+
+def test_rows_keep_their_numbers_and_quoted_line_breaks_among_blank_lines(tmp_path):
+    gap = "\n" * 2_200_000
+    content = f'host_name,rate\n\n"a\n\nb",1\n{gap}c,2\n \n'
+    assert read(tmp_path, content) == [("a\n\nb", 1), ("c", 2)]
+    with pytest.raises(InputError, match="line 2200008: 'x' in rate"):
+        read(tmp_path, f"{content}d,x")
