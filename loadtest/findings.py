@@ -21,7 +21,6 @@ from dohwatch.detect.finding import MAX_FINDINGS, Finding, finding_id
 from dohwatch.detect.finding_filter import FindingFilter, parse_filter
 from dohwatch.detect.lists import Sanctions
 from dohwatch.detect.marks import WideMarking
-from dohwatch.detect.result import Connection
 from dohwatch.detect.sample import SAMPLE_RECORDS, sample_of
 from dohwatch.monitor.alerts.tracker import AlertTracker, TrackedFinding
 from dohwatch.monitor.live_store import LiveStore
@@ -49,7 +48,9 @@ FILTERS: dict[str, dict[str, str]] = {
 }
 
 
-def _fill(file: StateFile, example: Connection, numbers: range) -> None:
+def store_findings(file: StateFile, numbers: range) -> None:
+    sample = sample_of([120, -480] * (SAMPLE_RECORDS // 2), range(SAMPLE_RECORDS))
+    example = replace(next(row for row in dohwatch.scan(DEMO) if row.verdict == "dns"), sample=sample)
     changed = {}
     for number in numbers:
         client, server = divmod(number, _SERVERS_A_CLIENT)
@@ -81,15 +82,13 @@ async def _longest_turn_ms(file: StateFile) -> float:
 
 
 def main() -> None:
-    sample = sample_of([120, -480] * (SAMPLE_RECORDS // 2), range(SAMPLE_RECORDS))
-    example = replace(next(row for row in dohwatch.scan(DEMO) if row.verdict == "dns"), sample=sample)
     table = [[name] for name in ("CPU ms (findings)", *FILTERS, "longest wait of the event loop", "file, MB")]
     with TemporaryDirectory() as folder:
         file = StateFile(Path(folder))
         file.create()
         file.mark_widely(WideMarking(status="false", client="10.0.0.0/26", server="192.0.2.1"), _NOW)
         for stored, size in zip((0, *SIZES), SIZES, strict=False):
-            _fill(file, example, range(stored, size))
+            store_findings(file, range(stored, size))
             column = [f"{size:,} stored"]
             for wanted in (parse_filter(parameters.items()) for parameters in FILTERS.values()):
                 cost = median(_cpu_ms(file, wanted) for _ in range(_REPEATS))

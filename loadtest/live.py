@@ -1,21 +1,21 @@
 """Live capture under load: loss at a steady rate, the ceiling, and finding a tunnel in an overload.
 
-usage, as root: python -m loadtest.live CAPTURE
+It needs root.
 """
 
 import json
 import os
 import shutil
 import signal
-import sys
 import time
+from argparse import ArgumentParser
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from datetime import datetime
 from math import inf
 from pathlib import Path
-from tempfile import NamedTemporaryFile
+from tempfile import NamedTemporaryFile, TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,7 @@ from harness.processes import Process, children, dohwatch, metrics, usage
 
 STEADY_RATE = 200_000
 OVERLOAD = 3
+_AGENT = ("agent", "--port", 0, "--interface", WATCHED)
 _LARGE_RING_MIB, _RING_OVERHEAD_BYTES = 1024, 128
 _DELAY_TRIALS, _DELAY_GAP_S = 12, 1.09  # out of step with the agent's looks
 _FILL_S, _MEASURE_S, _OVERLOAD_S = 6, 4, 24
@@ -38,7 +39,8 @@ def watching(*options: object) -> Iterator[tuple[Process, Path]]:
     """A ready agent, and the file of its alerts."""
     with (
         NamedTemporaryFile() as alerts,
-        dohwatch("agent", "--port", 0, "--interface", WATCHED, "--alerts", alerts.name, *options) as agent,
+        TemporaryDirectory() as state,
+        dohwatch(*_AGENT, "--state", state, "--alerts", alerts.name, *options) as agent,
     ):
         metrics(agent.address)
         yield agent, Path(alerts.name)
@@ -66,21 +68,25 @@ def _account(agent: Process, sent: int, before: NDArray[np.float64]) -> tuple[st
     return words, used
 
 
-def replay_at(capture: Path, rate: float, workers: int) -> None:
+def replay_at(capture: Path, rate: float, workers: int) -> float:
+    """Returns the CPU seconds of the agent and its workers, as `peer` does of ndpiReader."""
     with watching("--capture-workers", workers) as (agent, _):
         before, began = _cpu([agent.popen.pid, *children(agent)]), time.monotonic()
         sent = replay(chunks_of(capture), rate)
         reached = sent / (time.monotonic() - began)
-        print(f"{reached:,.0f} packets a second, {workers} worker(s): {_account(agent, sent, before)[0]}")
+        words, used = _account(agent, sent, before)
+        print(f"{reached:,.0f} packets a second, {workers} worker(s): {words}")
+        return float(used.sum())
 
 
-def peer(capture: Path) -> None:
+def peer(capture: Path) -> float:
     with Process("ndpiReader", "-q", "-i", WATCHED) as reader:
         time.sleep(3)
         before, began = _cpu([reader.popen.pid]), time.monotonic()
         reached = replay(chunks_of(capture), STEADY_RATE) / (time.monotonic() - began)
         used = _cpu([reader.popen.pid]) - before
         print(f"{reached:,.0f} packets a second, ndpiReader: CPU seconds: {used[0]:.2f}")
+        return float(used[0])
 
 
 def ceiling(capture: Path) -> None:
@@ -161,14 +167,22 @@ def overload() -> None:
         )
 
 
+def main(capture: Path, steady: bool) -> None:
+    ours_s = replay_at(capture, STEADY_RATE, 1)
+    if shutil.which("ndpiReader"):
+        print(f"dohwatch takes {ours_s / peer(capture):.2f} of ndpiReader's CPU time")
+    if steady:
+        return
+    replay_at(capture, inf, 1)
+    replay_at(capture, inf, 2)
+    ceiling(capture)
+    delay()
+    overload()
+
+
 if __name__ == "__main__":
-    (path,) = map(Path, sys.argv[1:])
+    parser = ArgumentParser(description=__doc__)
+    parser.add_argument("capture", type=Path)
+    parser.add_argument("--steady", action="store_true", help="only the steady rate, beside ndpiReader")
     with own_network():
-        replay_at(path, STEADY_RATE, 1)
-        if shutil.which("ndpiReader"):
-            peer(path)
-        replay_at(path, inf, 1)
-        replay_at(path, inf, 2)
-        ceiling(path)
-        delay()
-        overload()
+        main(**vars(parser.parse_args()))

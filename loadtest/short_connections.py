@@ -8,6 +8,7 @@ import struct
 from argparse import ArgumentParser
 from collections.abc import Iterator
 from contextlib import suppress
+from math import gcd
 from pathlib import Path
 from random import Random
 from typing import Literal
@@ -18,7 +19,8 @@ from dohwatch_flows.packets import SECOND_US, Link
 
 CONNECTIONS = 300_000
 LOOKUPS = 8  # in a connection: a query and an answer each
-_AT_ONCE = 500  # connections, whose packets interleave
+_QUERY_BYTES, _ANSWER_BYTES = 154, (120, 320)  # queries are padded, as browsers pad them
+_AT_ONCE = 500  # connections at most, whose packets interleave
 _FIRST_S, _TURN_S = 1_700_000_000, 2
 _CLIENT, _SERVER, _ADDRESSES = 0x0A000000, 0x64400000, 1 << 22
 _NAME, _NAME_DIGITS = "r0000000.example.net", 7
@@ -53,8 +55,8 @@ def _segments(hello: bytes, random: Random) -> Iterator[tuple[bool, int, bytes]]
     yield False, _ACK, _SERVER_HELLO + _CHANGE_CIPHER + record(1200)
     yield True, _ACK, _CHANGE_CIPHER + record(53)
     for _ in range(LOOKUPS):
-        yield True, _ACK, record(random.randint(100, 130))
-        yield False, _ACK, record(random.randint(120, 320))
+        yield True, _ACK, record(_QUERY_BYTES)
+        yield False, _ACK, record(random.randint(*_ANSWER_BYTES))
     yield from [(True, _FIN | _ACK, b""), (False, _FIN | _ACK, b"")]
 
 
@@ -74,7 +76,7 @@ def _packets(number: int, hello: bytes, random: Random) -> Iterator[tuple[int, i
 
 def write(distinct: Literal["clients", "servers"], path: Path, connections: int = CONNECTIONS) -> int:
     """Each server has a name of its own too. Returns how many connections were written."""
-    hello, random, at_once = _client_hello(), Random(0), min(connections, _AT_ONCE)
+    hello, random, at_once = _client_hello(), Random(0), gcd(connections, _AT_ONCE)
     packets = sorted(packet for number in range(at_once) for packet in _packets(number, hello, random))
     *columns, records = zip(*packets, strict=True)
     times_us, numbers, from_client = map(np.array, columns)
@@ -87,18 +89,17 @@ def write(distinct: Literal["clients", "servers"], path: Path, connections: int 
         turn[at[:, None] + np.arange(octets.shape[1])] = octets
 
     # In rising order, addresses would turn ndpiReader's trees of flows into lists, which is unfair to it.
-    shuffled = np.random.default_rng(0).choice(_ADDRESSES, connections + at_once, replace=False)
-    firsts = range(0, connections, at_once)
+    shuffled = np.random.default_rng(0).choice(_ADDRESSES, connections, replace=False)
     with path.open("wb") as file:
         file.write(struct.pack("<IHH8xII", 0xA1B2C3D4, 2, 4, 65535, Link.ETHERNET))
-        for count, first in enumerate(firsts):
+        for count, first in enumerate(range(0, connections, at_once)):
             clients, servers = (first + numbers, 0 * numbers)[:: 1 if distinct == "clients" else -1]
             put(starts, (_FIRST_S + count * _TURN_S + times_us // SECOND_US).astype("<u4"))
             put(starts + _SOURCE_AT + 4 * ~from_client, (_CLIENT + shuffled[clients]).astype(">u4"))
             put(starts + _SOURCE_AT + 4 * from_client, (_SERVER + shuffled[servers]).astype(">u4"))
             put((starts + name_at + 1)[hellos], np.char.zfill(servers[hellos].astype("S7"), _NAME_DIGITS))
             file.write(turn)
-    return len(firsts) * at_once
+    return connections
 
 
 if __name__ == "__main__":

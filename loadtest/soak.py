@@ -8,7 +8,6 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from harness.live_link import Chunk, chunks_of, own_network, replay
 from harness.processes import children, metrics, usage
@@ -34,11 +33,7 @@ def looped(capture: Path, until: float) -> Iterator[Chunk]:
 
 
 def soak(capture: Path, minutes: int) -> None:
-    with (
-        TemporaryDirectory() as state,
-        watching("--state", state) as (agent, _),
-        ThreadPoolExecutor() as threads,
-    ):
+    with watching() as (agent, _), ThreadPoolExecutor() as threads:
         processes, began = [agent.popen.pid, *children(agent)], time.monotonic()
         sending = threads.submit(replay, looped(capture, began + 60 * minutes), RATE)
         print("minute", "agent MiB", "capture MiB", *_COLUMNS, sep="\t")

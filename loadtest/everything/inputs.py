@@ -11,15 +11,20 @@ from pathlib import Path
 from random import Random
 from typing import IO, Any
 
+import lz4.frame
 import numpy as np
 import zstandard
 
+from dohwatch.monitor.store import StateFile
 from dohwatch_flows.capture.reader import read_packets
 from dohwatch_flows.packets import SECOND_US, Link
 from harness.processes import ROOT
+from loadtest import short_connections
+from loadtest.everything import plain_dns
+from loadtest.findings import store_findings
 
 Maker = Callable[[Path, int], int]
-"""Writes about so many packets, flows or rows to a file, and returns how many exactly."""
+"""Writes about so many packets, connections, lines or findings to a file, and returns how many exactly."""
 
 # The demo's connections, by their clients' ports.
 _DOH, _TUNNEL, _ONE_QUERY, _QUIC = (32910, 32932), (37122,), (32926, 32948), (37072,)
@@ -42,6 +47,7 @@ _WRAPPING = b"".join(
         _MACS + b"\x08\0" + _outer_ip(17) + bytes.fromhex("9c40086800000000 30ff000000000007"),  # GTP-U
     ]
 )
+_TZSP = _MACS + b"\x08\0" + _outer_ip(17) + bytes.fromhex("9c40909000000000 0100000101") + _MACS + b"\x08\0"
 
 
 @dataclass(frozen=True)
@@ -51,12 +57,15 @@ class Copies:
     ports: tuple[int, ...] = ()  # of the connections to take; by default all
     at_once: int = 500  # copies whose packets interleave
     wrapping: bytes = b""
+    from_client: bool | None = None  # to keep one direction only
     opened: Callable[[Path, str], IO[Any] | gzip.GzipFile] = open
 
     def __call__(self, path: Path, packets: int) -> int:
         ports = self.ports if packets > 1 else self.ports[:1] or _TUNNEL
         template = [(ts_us, ip) for ts_us, ip in _demo() if not ports or {*_ports(ip)} & {*ports}]
         copies, span_us = max(packets // len(template), 1), template[-1][0] - template[0][0]
+        if self.from_client is not None:
+            template = [each for each in template if (each[1][12:15] == _DEMO_CLIENTS) == self.from_client]
         link = Link.ETHERNET if self.wrapping else Link.RAW
         with self.opened(path, "wb") as file:
             file.write(struct.pack("<IHH8xII", 0xA1B2C3D4, 2, 4, 65535, link))
@@ -73,7 +82,36 @@ class Copies:
         addresses = _FIRST_CLIENT + (numbers << 3 | ip[client + 3] & 7)
         records[:, len(before) + client :][:, :4] = addresses.astype(">u4").view(np.uint8).reshape(-1, 4)
         records[:, len(before) + server + 2] = numbers % _SERVERS
+        _set_checksums(records[:, len(before) :][:, :20])
         return records.tobytes()
+
+
+def _set_checksums(headers: np.ndarray[Any, Any]) -> None:
+    """Of IPv4 headers. A packet in an unknown wrapper is recognised by its checksum."""
+    headers[:, 10:12] = 0
+    checksums = 0xFFFF - (headers.copy().view(">u2").sum(1) - 1) % 0xFFFF - 1
+    headers[:, 10:12] = checksums.astype(">u2").view(np.uint8).reshape(-1, 2)
+
+
+def _halves(folder: Path, packets: int) -> int:
+    """A file for each direction, as a tap gives them."""
+    folder.mkdir()
+    return sum(Copies(from_client=up)(folder / name, packets) for name, up in (("up", True), ("down", False)))
+
+
+def _stored(folder: Path, findings: int) -> int:
+    folder.mkdir()
+    file = StateFile(folder)
+    file.create()
+    store_findings(file, range(findings))
+    return findings
+
+
+def _blank_lines(path: Path, count: int) -> int:
+    """Around one flow."""
+    _lab_lines("flows.jsonl.gz", 0, path, 1)
+    path.write_bytes(gzip.compress(b"\n" * (count // 2) + path.read_bytes() + b"\n" * (count // 2), 1))
+    return count
 
 
 @cache
@@ -114,6 +152,14 @@ MAKERS: dict[str, Maker] = {
     "six wrappers": Copies(wrapping=_WRAPPING),
     "gzip": Copies(at_once=1, opened=lambda path, mode: gzip.GzipFile(path, mode, compresslevel=1)),
     "zstd": Copies(at_once=1, opened=_zstd),
+    "lz4": Copies(at_once=1, opened=lz4.frame.open),
+    "TZSP": Copies(wrapping=_TZSP),
+    "two halves": _halves,
+    "plain DNS": plain_dns.lookups,
+    "many clients": partial(short_connections.write, "clients"),
+    "many servers": partial(short_connections.write, "servers"),
+    "findings": _stored,
+    "blank lines": _blank_lines,
     "flows": partial(_lab_lines, "flows.jsonl.gz", 0),
     "rows": partial(_lab_lines, "columns.csv.gz", 1),
 }

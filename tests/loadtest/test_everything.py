@@ -41,6 +41,9 @@ def test_growth_is_told_from_start_up(tmp_path, capsys, monkeypatch, name, field
     [
         ("mixed", {"tcp", "quic", "doh.resolver.example"}),
         ("six wrappers", {"tcp", "quic", "doh.resolver.example"}),
+        ("TZSP", {"tcp", "quic", "doh.resolver.example"}),
+        ("two halves", {"tcp", "quic", "doh.resolver.example"}),
+        ("lz4", {"tcp", "quic"}),
         ("gzip", {"tcp", "quic"}),
         ("zstd", {"tcp", "quic"}),
         ("QUIC only", {"quic", "img.news.example"}),
@@ -55,6 +58,21 @@ def test_the_inputs_are_metered_as_the_traffic_that_they_stand_for(tmp_path, sha
     assert sum(row.packets for row in table) > 0.98 * packets
     assert len({row.community_id for row in table}) == len(table) >= 24
     assert expected <= {each for row in table for each in (row.transport, row.sni)}
+
+
+@pytest.mark.parametrize(("shape", "ends"), [("many clients", (600, 1, 1)), ("many servers", (1, 600, 600))])
+def test_short_connections_are_findings_of_their_own(tmp_path, shape, ends):
+    connections = MAKERS[shape](tmp_path / "input", 600)
+    rows = list(dohwatch.scan(tmp_path / "input", all=True))
+    counts = (len({getattr(row, field) for row in rows}) for field in ("client_ip", "server_ip", "sni"))
+    assert (connections, *counts) == (600, *ends)
+    assert {row.records for row in rows} == {16}
+    assert sum(row.verdict == "dns" for row in rows) > 0.9 * connections
+
+
+def test_plain_dns_holds_a_tunnel_for_every_tenth_client(tmp_path):
+    MAKERS["plain DNS"](tmp_path / "input", 2000)
+    assert [row.domain for row in dohwatch.scan(tmp_path / "input")] == ["tunnel0.net", "tunnel10.net"]
 
 
 def test_a_row_is_timed(tmp_path, capsys):
