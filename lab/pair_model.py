@@ -76,7 +76,7 @@ def pairs_in(capture: ScoredCapture, card: ModelCard) -> Iterator[Pair]:
         capture.connections, capture.label, capture.source, capture.asks, strict=True
     ):
         if label == "other" or (label and asks):
-            key = connection.client_ip, detector.server_of(connection).key
+            key = connection.client_ip, detector.server_key(connection)
             was_dns = key in seen and seen[key][1]
             seen[key] = source, was_dns or label != "other", detector.pair_of(connection)
     tallies = detector.pool.pairs.sums[[row for *_, row in seen.values()]]

@@ -32,6 +32,7 @@ from dohwatch.cli.output import Format, batched, notice, progress, write_csv, wr
 from dohwatch_common.errors import InputError
 
 if TYPE_CHECKING:
+    from dohwatch.detect.finding import GroupLimit
     from dohwatch.detect.marks import Mark
     from dohwatch.detect.report import ScanCoverage
     from dohwatch.detect.result import Connection
@@ -90,6 +91,7 @@ def scan(
 ) -> None:
     """Find who bypasses the network's DNS, and who tunnels through DNS, in captures."""
     gc.set_threshold(500_000)  # a scan makes no cycles, and one search among its imports takes 40 ms
+    from dohwatch.detect.finding import GroupLimit
     from dohwatch.lists.files import ListSources, read_lists
 
     if agent:
@@ -115,6 +117,7 @@ def scan(
             "samples": bool(page),
         }
         coverage: Callable[[], ScanCoverage]
+        limit = GroupLimit()
         if agent:
             from dohwatch.scanning.remote import scan_remotely
 
@@ -122,7 +125,8 @@ def scan(
             rows, coverage = iter(remote.results), lambda: remote.coverage
         else:
             scanning = _scanned(captures, model, **wanted)
-            rows, coverage = scanning.rows(), lambda: scanning.coverage
+            table_only = output_format is Format.TABLE and not (page or eve or stored_marks)
+            rows, coverage = scanning.rows(limit if table_only else None), lambda: scanning.coverage
         if stored_marks:
             from dohwatch.detect.marked_rows import MarkedRows
             from dohwatch.detect.marks import Marks
@@ -135,7 +139,7 @@ def scan(
         rows = page.noting(rows) if page else rows
         rows = eve_file.noting(rows) if eve_file else rows
         try:
-            _write(rows, coverage, output_format)
+            _write(rows, coverage, output_format, limit)
             _write_coverage(coverage(), output_format)
         except BrokenPipeError:  # as `head` leaves it; the files and the status are still owed
             if not (page or eve or fail_on):
@@ -172,14 +176,17 @@ def _scanned(captures: list[str], model: str, **options: Any) -> "Scan":
 
 
 def _write(
-    rows: "Iterable[Connection]", coverage: "Callable[[], ScanCoverage]", output_format: Format
+    rows: "Iterable[Connection]",
+    coverage: "Callable[[], ScanCoverage]",
+    output_format: Format,
+    limit: "GroupLimit",
 ) -> None:
     from dohwatch.detect.result import Connection, table_fields
 
     if output_format is Format.TABLE:
         from dohwatch.cli.summary import show_findings
 
-        show_findings(rows, lambda: coverage().warning)
+        show_findings(rows, lambda: coverage().warning, limit)
     elif output_format is Format.JSONL:
         write_jsonl(rows)
     else:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 
 import typer
 
-from dohwatch.detect.finding import FindingRow, Findings
+from dohwatch.detect.finding import FindingRow, Findings, GroupLimit
 from dohwatch.detect.result import FOUND, Connection
 from dohwatch.detect.times import duration_text, time_text
 from dohwatch.runtime.text import aligned, printable
@@ -17,8 +17,15 @@ _STYLES = {"tunnel": "bold red", "dns": "yellow", "undecided": "dim", "other": "
 _PROTOCOLS = {"doh": "DoH", "dot": "DoT", "doq": "DoQ", "do53": "plain", "dnscrypt": "DNSCrypt", None: ""}
 
 
-def show_findings(rows: Iterable[Connection], warning: Callable[[], str | None] = lambda: None) -> None:
-    """`warning` gives the headline of an incomplete scan, once the rows are used up."""
+def show_findings(
+    rows: Iterable[Connection],
+    warning: Callable[[], str | None] = lambda: None,
+    limit: GroupLimit | None = None,
+) -> None:
+    """`warning` gives the headline of an incomplete scan, once the rows are used up.
+
+    `limit` is the one that the rows have already passed, if any.
+    """
     findings = Findings(rows)
     if headline := warning():
         ending = "" if findings.connections else " Nothing was found in the rest, which is no all-clear."
@@ -31,9 +38,10 @@ def show_findings(rows: Iterable[Connection], warning: Callable[[], str | None] 
         return
     ranked = findings.ranked()
     _show([finding.row() for finding in ranked[:MAX_LINES]], stored=False)
-    if left := findings.connections - sum(finding.connections for finding in ranked[:MAX_LINES]):
+    connections = findings.connections + (limit.left_out if limit else 0)
+    if left := connections - sum(finding.connections for finding in ranked[:MAX_LINES]):
         print(f"... and {left:,} more connections; --format jsonl or csv lists each one.")
-    found = (each.example for each in ranked if each.verdict in FOUND and not each.example.domain)
+    found = (row for each in ranked if (row := each.example).verdict in FOUND and not row.domain)
     if unlisted := Counter(row.sni or row.target or row.server_ip for row in found if row.listed is False):
         names = [name for name, _ in unlisted.most_common(10)] + ["..."] * (len(unlisted) > 10)
         typer.secho(printable(f"Resolvers on no list ({len(unlisted):,}): {', '.join(names)}"), bold=True)

@@ -2,11 +2,11 @@
 
 import re
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache, lru_cache
 from itertools import repeat
-from operator import attrgetter
+from operator import add, attrgetter
 
 import numpy as np
 from msgspec import UNSET, Struct
@@ -15,6 +15,7 @@ from dohwatch.detect.explain import describe_exchanges
 from dohwatch.detect.lists import Lists
 from dohwatch.detect.names import NO_NAME_EVIDENCE, NameEvidence
 from dohwatch.detect.plain_dns import PlainDnsRules
+from dohwatch.detect.pool_keys import client_key, server_in, service_key, without_name
 from dohwatch.detect.pooling import NOWHERE, Pool
 from dohwatch.detect.result import FOUND, Connection, Result
 from dohwatch.detect.scored import Mask, ScoredConnection, ScoredConnections
@@ -30,19 +31,25 @@ from dohwatch_models.exchanges import WIDTH, Measurement, describe_tunnel, measu
 from dohwatch_models.exchanges.counts import as_counts
 from dohwatch_models.features import MIN_JUDGED, Floats, Ints
 
-_REMEMBERED_SERVERS = 1 << 15
+_REMEMBERED_SERVERS, _MAX_PROVEN = 1 << 13, 1 << 15
 _TARGET = re.compile(r"\[?(.{1,255}?)]?:(\d{1,5})")
 _FLAGS = {str(flag.name).lower(): flag.value for flag in Flag}
-
-PairKey = tuple[tuple[bytes, int], tuple[object, ...]]  # the client with its segment, and the server
 
 
 class Server(Struct, gc=False):
     """What is the same for every connection to one address, port and name."""
 
-    key: tuple[object, ...]  # for pooling. Names keep apart the sites on one address or proxy
+    service: bytes  # its key in the pool, less the address
     names: NameEvidence
     notable: bool  # whether its names may call for a report where the model does not lean to DNS
+
+
+class _Members(Struct):
+    """The rows of a batch that belong in the pool, and their keys."""
+
+    rows: Ints
+    pairs: list[bytes]
+    servers: list[bytes]
 
 
 class Detector:
@@ -54,7 +61,7 @@ class Detector:
     def __init__(self, model: ModelCard, lists: Lists | None = None, *, names: bool = True) -> None:
         self._names = names
         self._server = lru_cache(_REMEMBERED_SERVERS)(self._describe_server)
-        self._proven: dict[Hashable, None] = {}
+        self._proven: dict[bytes, None] = {}
         self.lists = lists or Lists()
         self.rule = Rule(model)
         self.pool = Pool()
@@ -73,41 +80,38 @@ class Detector:
 
     def forget_servers(self, rows: Iterable[Connection]) -> None:
         """Drop what has been pooled about the servers of these rows, for all their clients."""
-        if unwanted := {(packed(row.server_ip), row.server_port, row.target) for row in rows}:
+        unwanted = {packed(row.server_ip) + service_key(row.server_port, None, row.target) for row in rows}
+        if unwanted:
+            self.pool.servers.clear(lambda server: without_name(server) in unwanted)
+            self.pool.pairs.clear(lambda pair: without_name(server_in(pair)) in unwanted)
 
-            def is_unwanted(server: tuple[object, ...]) -> bool:
-                address, port, _, target = server
-                return (address, port, target) in unwanted
-
-            self.pool.servers.clear(is_unwanted)
-            self.pool.pairs.clear(lambda pair: is_unwanted(pair[1]))
-
-    def prove(self, key: Hashable) -> None:
+    def prove(self, key: bytes) -> None:
         """The server with this key has answered a DNS query."""
         self._proven[key] = None
-        if len(self._proven) > _REMEMBERED_SERVERS:
+        if len(self._proven) > _MAX_PROVEN:
             del self._proven[next(iter(self._proven))]
         self._server.cache_clear()
 
     def observe(self, connections: ScoredConnections) -> Mask:
         """Pool the evidence of these connections. Returns what `may_find` would."""
-        servers = self._servers_of(connections)
-        rows, pairs = self._members(connections, servers)
-        tallies, facts = connections.totals()[rows], connections.facts
-        spans = np.column_stack([facts["ts"][rows], facts["last_ts"][rows]])
-        self.pool.pairs.add(pairs, tallies, spans)
-        self.pool.servers.add([server for _, server in pairs], tallies, spans)
+        servers, facts = self.servers_of(connections), connections.facts
+        members = _members(connections, servers)
+        tallies = connections.totals()[members.rows]
+        spans = np.column_stack([facts["ts"][members.rows], facts["last_ts"][members.rows]])
+        self.pool.pairs.add(members.pairs, tallies, spans)
+        self.pool.servers.add(members.servers, tallies, spans)
         return _may_find(connections.evidence, servers)
 
     def withdraw(self, connections: ScoredConnections) -> None:
         """Undo `observe`, for open connections that are about to be observed again."""
-        rows, pairs = self._members(connections, self._servers_of(connections))
-        self.pool.pairs.subtract(pairs, connections.totals()[rows])
-        self.pool.servers.subtract([server for _, server in pairs], connections.tallies[rows])
+        members = _members(connections, self.servers_of(connections))
+        tallies = connections.totals()[members.rows]
+        self.pool.pairs.subtract(members.pairs, tallies)
+        self.pool.servers.subtract(members.servers, tallies)
 
     def may_find(self, connections: ScoredConnections) -> Mask:
         """Which of them could turn out findings, whatever else is pooled."""
-        return _may_find(connections.evidence, self._servers_of(connections))
+        return _may_find(connections.evidence, self.servers_of(connections))
 
     @staticmethod
     def count_dismissed(ended: ScoredConnections, dismissed: Mask) -> Counter[str]:
@@ -116,8 +120,11 @@ class Detector:
         return +Counter(other=int((dismissed & judged).sum()), undecided=int((dismissed & ~judged).sum()))
 
     def decide(self, connections: ScoredConnections) -> Iterator[tuple[ScoredConnection, Decision]]:
-        servers = self._servers_of(connections)
-        decisions = self.rule.decide(
+        return zip(connections, self.decisions(connections, self.servers_of(connections)), strict=True)
+
+    def decisions(self, connections: ScoredConnections, servers: list[Server]) -> Iterator[Decision]:
+        """`decide`, without the cost of an object for each connection. `servers` are from `servers_of`."""
+        return self.rule.decide(
             connections.evidence,
             connections.totals(),
             connections.quic.tolist(),
@@ -125,11 +132,10 @@ class Detector:
             [server.names for server in servers],
             self._pooled(connections, servers),
         )
-        return zip(connections, decisions, strict=True)
 
     def are_sure(self, connections: ScoredConnections) -> Mask:
         """Which of them are DNS on evidence that more traffic is unlikely to overturn."""
-        servers = self._servers_of(connections)
+        servers = self.servers_of(connections)
         by_name = np.array([server.names.decides is not None for server in servers], np.bool_)
         return by_name | (self._pooled(connections, servers).scores >= SURE)
 
@@ -153,8 +159,12 @@ class Detector:
         nothing = repeat(False), repeat(0), repeat(NO_NAME_EVIDENCE)
         return self._results(ids, self.rule.decide(evidence, self._tallies(evidence, records), *nothing))
 
-    def row(self, connection: ScoredConnection, decision: Decision) -> Connection:
+    def row(
+        self, connection: ScoredConnection, decision: Decision, known: Server | None = None
+    ) -> Connection:
+        """`known` is the connection's item of `servers_of`, which spares looking it up."""
         names, client, server = connection.names, connection.client_ip, connection.server_ip
+        described = known or self._server_of(connection)
         row = Connection(
             connection.id,
             *decision,
@@ -174,7 +184,7 @@ class Detector:
             packets=connection.packets,
             bytes=connection.bytes_up + connection.bytes_down,
             records=connection.scores.records,
-            listed=self.server_of(connection).names.listed if self._names else None,
+            listed=described.names.listed if self._names else None,
             allowed=False,
             last_ts=connection.last_ts,
             bytes_up=connection.bytes_up,
@@ -184,17 +194,34 @@ class Detector:
             sample=UNSET if connection.sample is None else connection.sample,
         )
         if row.verdict in FOUND or row.reason is SUSPICION:
-            self._explain(row, connection)
+            self._explain(row, connection, described)
         row.allowed = self.lists.allows(row)
         return row
 
     def pair_of(self, connection: ScoredConnection) -> int:
         """The row of its client and server in `pool.pairs`, or NOWHERE."""
-        key = (connection.client_ip, connection.segment), self.server_of(connection).key
-        return int(self.pool.pairs.rows_of([key])[0])
+        return self._pair(connection, self._server_of(connection))
 
-    def server_of(self, connection: ScoredConnection) -> Server:
-        return self._server(connection.server_ip, connection.server_port, connection.quic, connection.names)
+    def server_key(self, connection: ScoredConnection) -> bytes:
+        return connection.server_ip + self._server_of(connection).service
+
+    def servers_of(self, connections: ScoredConnections) -> list[Server]:
+        addresses, ports = connections.facts["server_ip"].tolist(), connections.facts["server_port"].tolist()
+        listed = map(self._if_listed, addresses)
+        return list(map(self._server, listed, ports, connections.quic.tolist(), connections.names))
+
+    def _server_of(self, connection: ScoredConnection) -> Server:
+        address = self._if_listed(connection.server_ip)
+        return self._server(address, connection.server_port, connection.quic, connection.names)
+
+    @property
+    def _if_listed(self) -> Callable[[bytes], bytes | None]:
+        """Gives None for an address that says nothing, so that the servers of one name are described once."""
+        return bytes if self._proven or self.lists.own_resolvers else self.lists.resolvers.addresses.get
+
+    def _pair(self, connection: ScoredConnection, server: Server) -> int:
+        client = client_key(connection.client_ip, connection.segment)
+        return self.pool.pairs.row_of(client + connection.server_ip + server.service)
 
     def _results(self, ids: Iterable[str | int | None], decisions: Iterable[Decision]) -> list[Result]:
         name = self.rule.model.name
@@ -208,18 +235,10 @@ class Detector:
         set_totals(tallies, evidence)
         return tallies
 
-    def _members(self, connections: ScoredConnections, servers: list[Server]) -> tuple[Ints, list[PairKey]]:
-        """The rows that belong in the pool, and their clients and servers."""
-        evidence, facts = connections.evidence, connections.facts
-        usable = (evidence["records"] > 0) & (facts["flags"] & Flag.ONE_WAY.value == 0)
-        rows = np.flatnonzero(usable & ~are_page_loads(evidence) & _may_find(evidence, servers))
-        clients = zip(facts["client_ip"][rows].tolist(), connections.segments[rows].tolist(), strict=True)
-        return rows, list(zip(clients, [servers[row].key for row in rows.tolist()], strict=True))
-
     def _pooled(self, connections: ScoredConnections, servers: list[Server]) -> Pooled:
-        pool, (rows, keys) = self.pool, self._members(connections, servers)
-        pairs, of_servers = pool.pairs.rows_of(keys), pool.servers.rows_of([server for _, server in keys])
-        rows, of_servers, pairs = (each[pairs != NOWHERE] for each in (rows, of_servers, pairs))
+        pool, members = self.pool, _members(connections, servers)
+        pairs, of_servers = pool.pairs.rows_of(members.pairs), pool.servers.rows_of(members.servers)
+        rows, of_servers, pairs = (each[pairs != NOWHERE] for each in (members.rows, of_servers, pairs))
         scores, tallies = np.full(len(connections), np.nan), pool.pairs.sums[pairs]
         # What a server is to its other clients, it is to this one too.
         scores[rows] = np.maximum(self.rule.scores(tallies), self.rule.scores(pool.servers.sums[of_servers]))
@@ -240,9 +259,9 @@ class Detector:
         measurement = measure_tunnel(self.pool.pairs.sums[pair], last - first)
         return measurement, describe_tunnel(measurement)
 
-    def _explain(self, row: Connection, connection: ScoredConnection) -> None:
+    def _explain(self, row: Connection, connection: ScoredConnection, server: Server) -> None:
         """Give the row its pair's measurements, or its own if it is in no pool."""
-        server, pair = self.server_of(connection), self.pair_of(connection)
+        pair = self._pair(connection, server)
         tally = self.pool.pairs.sums[pair] if pair != NOWHERE else connection.tally
         row.evidence = describe_exchanges(tally) if self.rule.model.reads_records else ()
         row.suspected = row.reason is SUSPICION
@@ -255,10 +274,6 @@ class Detector:
         if server.names.reason:
             row.evidence = (*row.evidence, server.names.reason)
 
-    def _servers_of(self, connections: ScoredConnections) -> list[Server]:
-        addresses, ports = connections.facts["server_ip"].tolist(), connections.facts["server_port"].tolist()
-        return list(map(self._server, addresses, ports, connections.quic.tolist(), connections.names))
-
     def _names_of(self, flow: Flow, scored_records: int) -> NameEvidence:
         if not (flow.sni or flow.alpn or flow.server_port or flow.target or flow.server_ip):
             return NO_NAME_EVIDENCE
@@ -267,22 +282,34 @@ class Detector:
             return NO_NAME_EVIDENCE
         alpn = (flow.alpn,) if isinstance(flow.alpn, str) else tuple(flow.alpn or ())
         names = Names(flow.sni, alpn, flow.target if isinstance(flow.target, str) else None)
-        return self._server(_address(flow.server_ip), flow.server_port, flow.transport == "quic", names).names
+        address = _address(flow.server_ip)
+        listed = address and self._if_listed(address)
+        return self._server(listed, flow.server_port, flow.transport == "quic", names).names
 
     def _describe_server(self, address: bytes | None, port: int | None, quic: bool, names: Names) -> Server:
         sni, target = names.sni, names.target
         if not self._names:
-            return Server((address, port, None, target), NO_NAME_EVIDENCE, False)
+            return Server(service_key(port, None, target), NO_NAME_EVIDENCE, False)
         name, final_address, final_port = sni, address, port
-        if asked := _TARGET.fullmatch(target or ""):  # behind a proxy, the destination is what counts
+        if target and (asked := _TARGET.fullmatch(target)):  # behind a proxy, the destination is what counts
             name, final_address, final_port = sni or asked[1], _address(asked[1]) or address, int(asked[2])
         own_resolvers = self.lists.own_resolvers
         own = bool(own_resolvers and final_address and address_text(final_address) in own_resolvers)
         evidence = self.lists.resolvers.evidence(name, names.alpn, final_port, quic, final_address, own=own)
-        key = address, port, sni, target
-        if key in self._proven and not (evidence.decides or evidence.cover):
+        service = service_key(port, sni, target)
+        if address and address + service in self._proven and not (evidence.decides or evidence.cover):
             evidence = evidence._replace(decides="name", reason="the server answered a probe's DNS query")
-        return Server(key, evidence, bool(evidence.decides or evidence.suggests or evidence.relay))
+        return Server(service, evidence, bool(evidence.decides or evidence.suggests or evidence.relay))
+
+
+def _members(connections: ScoredConnections, servers: list[Server]) -> _Members:
+    evidence, facts = connections.evidence, connections.facts
+    usable = (evidence["records"] > 0) & (facts["flags"] & Flag.ONE_WAY.value == 0)
+    rows = np.flatnonzero(usable & ~are_page_loads(evidence) & _may_find(evidence, servers))
+    services = [servers[row].service for row in rows.tolist()]
+    keys = list(map(add, facts["server_ip"][rows].tolist(), services))
+    clients = map(client_key, facts["client_ip"][rows].tolist(), connections.segments[rows].tolist())
+    return _Members(rows, list(map(add, clients, keys)), keys)
 
 
 def _may_find(evidence: Evidence, servers: list[Server]) -> Mask:

@@ -1,14 +1,24 @@
 """What was measured between a client and a server, in sentences that can go into a ticket."""
 
-from dohwatch_models.exchanges.counts import as_counts
+from functools import lru_cache
+
+import numpy as np
+
+from dohwatch_models.exchanges.counts import Counts
 from dohwatch_models.features import Floats
 
-_FIELDS = ["connections", "queries", "answers", "padded_queries", "new_connections", "followed"]
+_FIELDS = ("connections", "queries", "answers", "padded_queries", "new_connections", "followed")
+_COLUMNS = np.array([(Counts.dtype.names or ()).index(field) for field in _FIELDS])
 
 
 def describe_exchanges(tally: Floats) -> tuple[str, ...]:
     """The most telling first."""
-    connections, queries, answers, padded, new, followed = map(round, as_counts(tally)[_FIELDS].item())
+    return _sentences(*tally[_COLUMNS].tolist())
+
+
+@lru_cache(maxsize=1 << 10)  # short connections have few different counts, and a pair's rows all the same
+def _sentences(*counts: float) -> tuple[str, ...]:
+    connections, queries, answers, padded, new, followed = map(round, counts)
     sentences = []
     if followed:
         sentences.append(

@@ -3,7 +3,7 @@
 The scan's table, the report, the page, alerts and exports all show this one thing.
 """
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from hashlib import sha256
 from typing import Literal, NamedTuple, get_args
 
@@ -140,7 +140,7 @@ class Finding(Struct, gc=False):
 
     @property
     def verdict(self) -> Verdict:
-        return next(verdict for verdict in _WORST_FIRST if verdict in self.periods)
+        return next(filter(self.periods.__contains__, _WORST_FIRST))
 
     @property
     def period(self) -> Period:
@@ -252,13 +252,32 @@ class Summary(Struct):
     coverage: ScanCoverage | None
 
 
+class GroupLimit:
+    """Admits the rows of the first `MAX_GROUPS` groups of each verdict, and counts the others."""
+
+    def __init__(self) -> None:
+        self.left_out = 0
+        self._admitted: set[Hashable] = set()
+        self._room = dict.fromkeys(_WORST_FIRST, MAX_GROUPS)
+
+    def admits(self, group: Hashable, verdict: Verdict) -> bool:
+        if group in self._admitted:
+            return True
+        if not self._room[verdict]:
+            self.left_out += 1
+            return False
+        self._room[verdict] -= 1
+        self._admitted.add(group)
+        return True
+
+
 class Findings:
     """A scan's rows, by client and server. Those that are not DNS are told apart by name and verdict too."""
 
     def __init__(self, rows: Iterable[Connection] = ()) -> None:
         self.connections = 0
         self._findings: dict[str, Finding] = {}
-        self._room = dict.fromkeys(_WORST_FIRST, MAX_GROUPS)
+        self._limit = GroupLimit()
         for row in rows:
             self.add(row)
 
@@ -266,9 +285,8 @@ class Findings:
         self.connections += 1
         key = _ends(row) if row.verdict in FOUND else f"{_ends(row)} {row.sni} {row.verdict}"
         if (finding := self._findings.get(key)) is None:
-            if not self._room[row.verdict]:
+            if not self._limit.admits(key, row.verdict):
                 return
-            self._room[row.verdict] -= 1
             finding = self._findings[key] = Finding(finding_id(row))
         finding.add(row)
 
@@ -276,8 +294,9 @@ class Findings:
         """Within a verdict, resolvers that no list knows come first: other tools miss them."""
 
         def rank(finding: Finding) -> tuple[int, bool, int]:
-            example = finding.example
-            return _WORST_FIRST.index(example.verdict), bool(example.listed), -finding.period.connections
+            verdict = finding.verdict
+            listed, connections = finding.examples[verdict].listed, finding.periods[verdict].connections
+            return _WORST_FIRST.index(verdict), bool(listed), -connections
 
         return sorted(self._findings.values(), key=rank)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from ipaddress import ip_address
 
 from msgspec import Struct
@@ -41,9 +41,13 @@ class Lists:
     proxies: Ranges = field(default_factory=Ranges)  # whose clients' CONNECT targets are believed
     own_resolvers: Ranges = field(default_factory=Ranges)
 
+    @cached_property
+    def allows_any(self) -> bool:
+        return bool(self.allow or self.own_resolvers)
+
     def allows(self, row: Connection) -> bool:
         """Whether the row is ordinary DNS that the network's owner has sanctioned. A tunnel never is."""
-        if row.verdict != "dns" or not (self.allow or self.own_resolvers):
+        if row.verdict != "dns" or not self.allows_any:
             return False
         if destination_of(row, self.proxies).address in self.own_resolvers:
             return True

@@ -2,7 +2,7 @@
 
 import re
 
-# A whole word of the name, such as doh, dns2 or rdns. Most names fail this one search.
+# A whole word of the name, such as doh, dns2 or rdns.
 _KEYWORD = re.compile(r"(?:^|[.-])(o?doh|do[tq]|r?dns|resolver)\d*(?=[.-])")
 # What may follow it in the same label: a place or a number, or the kind of service.
 _QUALIFIER = re.compile(
@@ -34,7 +34,8 @@ _ECH = re.compile(r"(?:^|[.-])ech\d*[.-]")
 
 def looks_like_resolver(name: str, *, http: bool) -> bool:
     """Such as doh.a.example or eu-dns2.a.example. `http` says whether the client offered HTTP."""
-    if not _KEYWORD.search(name) or _HOSTING.search(name):
+    may_have_keyword = "do" in name or "dns" in name or "resolver" in name  # far quicker than the search
+    if not (may_have_keyword and _KEYWORD.search(name)) or _HOSTING.search(name):
         return False
     host = _REGISTERED.sub("", name) + "."
     if not _WEB_WORDS.isdisjoint(re.split(r"[.\d-]+", host)):

@@ -68,6 +68,10 @@ class Resolvers:
         self._addresses = frozenset(map(packed, [*resolvers.ADDRESSES, *addresses]))
         self._shared_addresses = frozenset(map(packed, shared_addresses))
         self._endpoints = frozenset((name, packed(address), port) for name, address, port in endpoints)
+        self._has_domains = any(self._domains.values())
+        # Each under itself. Any other address makes no difference to `evidence`.
+        listed = (*self._addresses, *self._shared_addresses, *(address for _, address, _ in self._endpoints))
+        self.addresses = dict(zip(listed, listed, strict=True))
 
     def evidence(
         self,
@@ -107,7 +111,7 @@ class Resolvers:
         label, _, parent = name.partition(".")
         if parent in _ISSUED and _ISSUED[parent].fullmatch(label):
             return _KNOWN
-        domain = name
+        domain = name if self._has_domains else ""
         while domain:
             if (listed := self._domains.get(domain)) is not None:
                 return _KNOWN if listed else None

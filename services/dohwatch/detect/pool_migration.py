@@ -1,11 +1,11 @@
 """Turns the pooled evidence that 0.2.0 and 0.3.0 saved into today's tallies."""
 
-from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
 from msgspec import Struct, msgpack
 
+from dohwatch.detect.pool_keys import client_key, service_key
 from dohwatch_models.exchanges.counts import BUCKETS, WIDTH, as_counts
 from dohwatch_models.features import MIN_JUDGED, Floats
 
@@ -26,11 +26,11 @@ class _Pair(Struct):
     tunnels: int = 0
 
 
-def migrate_format_1(state: bytes) -> tuple[tuple[list[Hashable], Floats], ...]:
+def migrate_format_1(state: bytes) -> tuple[tuple[list[bytes], Floats], ...]:
     """The keys and sums of the pairs, and those of the servers."""
     servers, pairs = msgpack.decode(state, type=tuple[dict[Any, _Server], dict[Any, _Pair]])
     of_pairs = [
-        ((client, _server_key(server)), servers[server], pair)
+        (client_key(*client) + _server_key(server), servers[server], pair)
         for (client, server), pair in pairs.items()
         if server in servers and servers[server].near
     ]
@@ -40,12 +40,12 @@ def migrate_format_1(state: bytes) -> tuple[tuple[list[Hashable], Floats], ...]:
     return _tallies(of_pairs), _tallies(of_servers)
 
 
-def _server_key(key: tuple[object, ...]) -> Hashable:
+def _server_key(key: tuple[bytes, int, bool, str | None, str | None]) -> bytes:
     address, port, _quic, sni, target = key
-    return address, port, sni, target
+    return address + service_key(port, sni, target)
 
 
-def _tallies(rows: list[tuple[Any, _Server, _Pair]]) -> tuple[list[Hashable], Floats]:
+def _tallies(rows: list[tuple[Any, _Server, _Pair]]) -> tuple[list[bytes], Floats]:
     sums = np.zeros((len(rows), WIDTH), np.float32)
     for counts, (_, server, pair) in zip(as_counts(sums), rows, strict=True):
         long_share, kinds = server.near_judged / server.near, (server.answers or server.kinds).bit_count()

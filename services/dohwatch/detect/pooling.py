@@ -5,9 +5,9 @@ connections that could be DNS are summed, so that page loads from the same addre
 """
 
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from itertools import repeat
-from typing import Any, Literal
+from typing import Literal
 
 import msgspec
 import numpy as np
@@ -29,7 +29,7 @@ _SUMS, _TIMES = np.dtype("<f4"), np.dtype("<f8")
 
 
 class _Saved(Struct):
-    keys: list[Any]  # the quietest first
+    keys: list[bytes]  # the quietest first
     sums: bytes
     spans: bytes
 
@@ -47,25 +47,28 @@ class Tallies:
         self.evictions = 0
         self.sums: Floats = np.zeros((1 + capacity, WIDTH), np.float32)
         self.spans = np.zeros((1 + capacity, 2))
-        self._rows: OrderedDict[Hashable, int] = OrderedDict()
+        self._rows: OrderedDict[bytes, int] = OrderedDict()
 
     def __len__(self) -> int:
         return len(self._rows)
 
-    def rows_of(self, keys: Sequence[Hashable]) -> Ints:
+    def row_of(self, key: bytes) -> int:
+        return self._rows.get(key, NOWHERE)
+
+    def rows_of(self, keys: Sequence[bytes]) -> Ints:
         return np.fromiter(map(self._rows.get, keys, repeat(NOWHERE)), np.int64, len(keys))
 
-    def add(self, keys: Sequence[Hashable], sums: Floats, spans: NDArray[np.float64]) -> None:
+    def add(self, keys: Sequence[bytes], sums: Floats, spans: NDArray[np.float64]) -> None:
         rows = np.fromiter(map(self._claim, keys), np.int64, len(keys))
         add_rows(self.sums, self.spans, rows, sums, spans)
 
-    def subtract(self, keys: Sequence[Hashable], sums: Floats) -> None:
+    def subtract(self, keys: Sequence[bytes], sums: Floats) -> None:
         rows = self.rows_of(keys)
         np.subtract.at(self.sums, rows, sums)
         self.sums[rows] = self.sums[rows].clip(_least())  # they may have faded or made room meanwhile
         self.sums[NOWHERE] = 0
 
-    def clear(self, unwanted: Callable[[Any], bool]) -> None:
+    def clear(self, unwanted: Callable[[bytes], bool]) -> None:
         """Empty the tallies of those keys."""
         rows = [row for key, row in self._rows.items() if unwanted(key)]
         self.sums[rows], self.spans[rows] = 0, 0
@@ -80,7 +83,7 @@ class Tallies:
         remaining = [key for key, stays in zip(keys, lasting.tolist(), strict=True) if stays]
         self.replace(remaining, (sums * kept[:, None])[lasting].astype(np.float32), spans[lasting])
 
-    def replace(self, keys: Sequence[Hashable], sums: Floats, spans: NDArray[np.float64]) -> None:
+    def replace(self, keys: Sequence[bytes], sums: Floats, spans: NDArray[np.float64]) -> None:
         self.sums[: 1 + len(self)], self.spans[: 1 + len(self)] = 0, 0
         self._rows.clear()
         self.add(keys, sums, spans)
@@ -89,25 +92,26 @@ class Tallies:
         keys, sums, spans = self._in_order()
         return _Saved(keys, sums.astype(_SUMS).tobytes(), spans.astype(_TIMES).tobytes())
 
-    def _in_order(self) -> tuple[list[Hashable], Floats, NDArray[np.float64]]:
+    def _in_order(self) -> tuple[list[bytes], Floats, NDArray[np.float64]]:
         rows = list(self._rows.values())
         return list(self._rows), self.sums[rows], self.spans[rows]
 
-    def _claim(self, key: Hashable) -> int:
+    def _claim(self, key: bytes) -> int:
         """The key's row, new if need be, as the last to be forgotten."""
-        if row := self._rows.get(key):
-            self._rows.move_to_end(key)
+        rows = self._rows
+        if row := rows.get(key):
+            rows.move_to_end(key)
             return row
-        if (row := len(self._rows) + 1) == len(self.sums):
-            _, row = self._rows.popitem(last=False)
+        if (row := len(rows) + 1) == len(self.sums):
+            _, row = rows.popitem(last=False)
             self.sums[row], self.spans[row] = 0, 0
             self.evictions += 1
-        self._rows[key] = row
+        rows[key] = row
         return row
 
 
 class Pool:
-    """Clients and servers must be tuples of plain values, so that they can be saved."""
+    """Its keys are those of `pool_keys`."""
 
     def __init__(self, capacity: int = MAX_TALLIES) -> None:
         self.pairs, self.servers = Tallies(capacity), Tallies(capacity)
@@ -138,14 +142,10 @@ class Pool:
             if (len(saved.sums), len(saved.spans)) != sizes:
                 raise msgspec.DecodeError("the pooled evidence has the wrong size")
             tallies.replace(
-                list(map(_as_tuples, saved.keys)),
+                saved.keys,
                 np.frombuffer(saved.sums, _SUMS).astype(np.float32).reshape(-1, WIDTH),
                 np.frombuffer(saved.spans, _TIMES).astype(np.float64).reshape(-1, 2),
             )
-
-
-def _as_tuples(key: Any) -> Any:
-    return tuple(map(_as_tuples, key)) if isinstance(key, list) else key
 
 
 def _least() -> Floats:

@@ -1,6 +1,6 @@
 """Connections with the model's evidence about them: what pooling and reports start from."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import compress
 from typing import NamedTuple, Self
@@ -97,6 +97,11 @@ class ScoredConnections:
     @property
     def segments(self) -> NDArray[np.int64]:
         return np.asarray(self.facts["tunnel"].astype(np.int64) << VLAN_BITS | self.facts["vlan"])
+
+    def ends(self) -> Iterator[Hashable]:
+        """For each, a value that it shares with the other connections of its finding."""
+        columns = (self.facts[field].tolist() for field in ("client_ip", "server_ip", "server_port"))
+        return zip(*columns, self.segments.tolist(), [names.target for names in self.names], strict=True)
 
     def totals(self) -> Floats:
         """The tallies, with what is known of each connection as a whole."""

@@ -1,6 +1,5 @@
 """The lists that are in force, read again when their files change."""
 
-import asyncio
 import logging
 import stat
 from collections.abc import Callable, Sequence
@@ -48,6 +47,8 @@ class ListFiles:
 
     async def keep_current(self) -> None:
         """Runs until cancelled."""
+        import asyncio  # here, since it would slow the start of every scan
+
         while True:
             await asyncio.sleep(CHECK_EVERY_S)
             if await self._resolvers.refresh() | await self._allow.refresh():
@@ -78,6 +79,8 @@ class _ListFile(Generic[Listed]):
 
     async def refresh(self) -> bool:
         """Returns whether the list is new. A file must be the same at two calls: writing takes time."""
+        import asyncio
+
         steady = self._seen == (version := self._version())
         self._seen = version
         if self.path is None or not steady or version == self._loaded:

@@ -1,7 +1,7 @@
 """Judges connections while they are open, so that findings are what a scan would give if it ended now."""
 
 from collections import Counter, OrderedDict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 
 import numpy as np
 from msgspec import Struct
@@ -53,7 +53,7 @@ class ConnectionTracker:
         alerts: AlertTracker,
         max_open: int,
         day: int | None = None,
-        suspect: Callable[[Hashable, Connection], None] | None = None,
+        suspect: Callable[[bytes, Connection], None] | None = None,
     ) -> None:
         """`day`, counted from 1970, is the one up to which the detector's pool has aged."""
         self.detector, self.day = detector, day
@@ -61,7 +61,7 @@ class ConnectionTracker:
         self.flawed: Counter[Flag] = Counter()
         self._alerts, self._max_open, self._suspect = alerts, max_open, suspect
         self._open: OrderedDict[int, _Open] = OrderedDict()
-        self._by_server: OrderedDict[Hashable, dict[int, _Candidate]] = OrderedDict()
+        self._by_server: OrderedDict[bytes, dict[int, _Candidate]] = OrderedDict()
         self._kept = 0
         self._unconfirmed: OrderedDict[int, tuple[float, _Candidate]] = OrderedDict()  # with when it is due
 
@@ -110,7 +110,7 @@ class ConnectionTracker:
             due.append(self._unconfirmed.popitem(last=False)[1][1])
         self._judge(due, now)
 
-    def prove(self, server: Hashable, now: float) -> None:
+    def prove(self, server: bytes, now: float) -> None:
         """It has answered a DNS query, which settles its earlier connections too."""
         self.detector.prove(server)
         self._judge(list(self._by_server.get(server, {}).values()), now)
@@ -156,7 +156,7 @@ class ConnectionTracker:
         before, earlier = [each.verdict for each in changed], {}
         self._judge(changed, now, rows)
         for connection, candidate, was in zip(rows, changed, before, strict=True):
-            kept = self._keep(self.detector.server_of(connection).key, connection.id, candidate)
+            kept = self._keep(self.detector.server_key(connection), connection.id, candidate)
             # A change of mind about one connection may hold for the server's earlier ones too.
             if len(kept) > 1:
                 neighbour = next(each for each in reversed(kept.values()) if each is not candidate)
@@ -173,7 +173,7 @@ class ConnectionTracker:
             candidate.verdict, before = decision[0], candidate.counted
             found = candidate.verdict in FOUND
             if self._suspect and (found or decision[-1] is SUSPICION):
-                self._suspect(detector.server_of(connection).key, detector.row(connection, decision))
+                self._suspect(detector.server_key(connection), detector.row(connection, decision))
             if not found:
                 candidate.found_at = None
                 self._unconfirmed.pop(connection.id, None)
@@ -195,7 +195,7 @@ class ConnectionTracker:
                 detector.row(connection, decision), before, mid_stream=mid_stream, records=candidate.records
             )
 
-    def _keep(self, server: Hashable, number: int, candidate: _Candidate) -> dict[int, _Candidate]:
+    def _keep(self, server: bytes, number: int, candidate: _Candidate) -> dict[int, _Candidate]:
         kept = self._by_server.pop(server, {})
         self._kept -= len(kept)
         kept.pop(number, None)

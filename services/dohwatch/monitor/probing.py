@@ -2,7 +2,7 @@
 
 import logging
 from collections import OrderedDict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import NamedTuple
 
 import msgspec
@@ -30,12 +30,12 @@ class ProbeSettings(NamedTuple):
 class Probing:
     """`proven` is given the detector's key of each server that answers."""
 
-    def __init__(self, settings: ProbeSettings, proven: Callable[[Hashable], None]) -> None:
+    def __init__(self, settings: ProbeSettings, proven: Callable[[bytes], None]) -> None:
         self.queue = ProbeQueue(self._answered, tunnels=settings.tunnels, rate=settings.rate)
         self._proven = proven
-        self._keys: OrderedDict[Server, Hashable] = OrderedDict()
+        self._keys: OrderedDict[Server, bytes] = OrderedDict()
 
-    def offer(self, key: Hashable, connection: Connection) -> None:
+    def offer(self, key: bytes, connection: Connection) -> None:
         row = msgspec.convert(connection, ScanRow, from_attributes=True)
         tunnel, worth = row.verdict == "tunnel", row.worth_a_probe()
         if not (worth or tunnel) or (server := row.server()) is None:

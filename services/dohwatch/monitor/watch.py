@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import socket
-from collections.abc import AsyncIterator, Callable, Hashable
+from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
@@ -165,7 +165,7 @@ class Watch:
         self._tracker.add(slices, unfilled, evidence, monotonic())
         self._notice_alerts()
 
-    def _proven(self, server: Hashable) -> None:
+    def _proven(self, server: bytes) -> None:
         self._tracker.prove(server, monotonic())
         self._notice_alerts()
 

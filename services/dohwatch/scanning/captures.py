@@ -6,12 +6,15 @@ import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
-from itertools import chain
+from itertools import chain, compress
 from pathlib import Path
 from tempfile import SpooledTemporaryFile, TemporaryDirectory
 from typing import Any, BinaryIO, Self
 
+import numpy as np
+
 from dohwatch.detect.detector import Detector
+from dohwatch.detect.finding import GroupLimit
 from dohwatch.detect.lists import Lists
 from dohwatch.detect.report import (
     MAX_PLAIN_RESOLVERS,
@@ -102,23 +105,39 @@ class Scan:
 
         return self._observe(batches)
 
-    def rows(self) -> Iterator[Connection]:
-        """In the order in which the connections ended. Plain DNS and DNSCrypt come last."""
-        for row in chain(self._connection_rows(), self._plain_rows()):
+    def rows(self, limit: GroupLimit | None = None) -> Iterator[Connection]:
+        """In the order in which the connections ended. Plain DNS and DNSCrypt come last.
+
+        For a reader that has no room for more, findings beyond `limit` may be counted there and left out.
+        """
+        if self._all_rows or self._detector.lists.allows_any:  # only a row shows whether it is allowed
+            limit = None
+        for row in chain(self._connection_rows(limit), self._plain_rows()):
             self._allowed += row.allowed
             if self._all_rows or not row.allowed:
                 yield row
 
-    def _connection_rows(self) -> Iterator[Connection]:
-        detector, verdicts = self._detector, self._verdicts
-        for connection, decision in chain.from_iterable(map(detector.decide, self._waiting())):
-            verdicts[decision[0]] += 1
-            found = decision[0] in FOUND
-            self._suspected += decision[-1] is SUSPICION
-            if not found and (relay := detector.server_of(connection).names.relay):
-                self._relays[relay] += 1
-            if found or self._all_rows:
-                yield detector.row(connection, decision)
+    def _connection_rows(self, limit: GroupLimit | None) -> Iterator[Connection]:
+        detector = self._detector
+        for connections in self._waiting():
+            servers = detector.servers_of(connections)
+            decisions = list(detector.decisions(connections, servers))
+            verdicts, *_, reasons = zip(*decisions, strict=True)
+            found = [verdict in FOUND for verdict in verdicts]
+            self._verdicts.update(verdicts)
+            self._suspected += reasons.count(SUSPICION)
+            relays = (server.names.relay for server, dns in zip(servers, found, strict=True) if not dns)
+            self._relays.update(filter(None, relays))
+            wanted = [True] * len(found) if self._all_rows else found
+            if limit:
+                groups = zip(found, connections.ends(), verdicts, strict=True)
+                wanted = [dns and limit.admits(ends, verdict) for dns, ends, verdict in groups]
+            chosen = (
+                connections.take(np.array(wanted)),
+                compress(decisions, wanted),
+                compress(servers, wanted),
+            )
+            yield from map(detector.row, *chosen)
 
     def _plain_rows(self) -> Iterator[Connection]:
         plain_dns, rules = self._meter.plain_dns, self._detector.plain_dns
@@ -176,9 +195,10 @@ class Scan:
             if not self._all_rows:
                 self._verdicts += self._detector.count_dismissed(ended, ~possible)
                 ended = ended.take(possible)
-            with filling(self._spool):
-                pickle.dump(ended, self._spool)
-            self._batches += 1
+            if len(ended):
+                with filling(self._spool):
+                    pickle.dump(ended, self._spool, pickle.HIGHEST_PROTOCOL)  # which copies no array
+                self._batches += 1
         return self
 
     def _waiting(self) -> Iterator[ScoredConnections]:

@@ -71,8 +71,8 @@ def test_withdrawing_connections_undoes_observing_them():
 def test_a_full_pool_forgets_the_quietest_and_counts_it():
     tallies = Tallies(5)
     for quiet in range(20):
-        tallies.add(["busy", quiet], np.ones((2, WIDTH), np.float32), np.ones((2, 2)))
-    busy, forgotten, last = tallies.rows_of(["busy", 0, 19])
+        tallies.add([b"busy", b"%d" % quiet], np.ones((2, WIDTH), np.float32), np.ones((2, 2)))
+    busy, forgotten, last = tallies.rows_of([b"busy", b"0", b"19"])
     assert (tallies.sums[busy, 0], forgotten, tallies.sums[last, 0], tallies.evictions) == (
         20,
         NOWHERE,
@@ -88,7 +88,7 @@ def test_a_saved_pool_gives_the_same_verdicts():
     assert rows_of(later, tunnel)[0].verdict == "tunnel"
 
 
-@pytest.mark.parametrize("change", [{"format": 3}, {"pairs": {"keys": [1], "sums": b"", "spans": b""}}])
+@pytest.mark.parametrize("change", [{"format": 3}, {"pairs": {"keys": [b"1"], "sums": b"", "spans": b""}}])
 def test_a_pool_of_another_format_or_size_is_refused(change):
     with pytest.raises(DecodeError):
         Pool().restore(msgpack.encode(msgpack.decode(Pool().state()) | change))
