@@ -50,7 +50,8 @@ class OwnerFinder:
             return
         self._search = self._thread.submit(self._owners, asked)
         with suppress(TimeoutError):
-            found = await asyncio.wait_for(asyncio.wrap_future(self._search), PATIENCE_S)
+            async with asyncio.timeout(PATIENCE_S):  # `wait_for` loses a cancel that comes with the result
+                found = await asyncio.wrap_future(self._search)
             for period, owners in zip(periods, found, strict=True):
                 for owner in owners:
                     period.add_owner(owner)

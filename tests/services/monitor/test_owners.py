@@ -136,3 +136,21 @@ def test_a_program_that_restarts_keeps_one_entry_and_the_list_is_bounded():
         finding.period.add_owner(Owner(1000, None, pid, name))
     assert len(finding.period.owners) == MAX_OWNERS
     assert str(finding.period.owners[0]) == f"dig (pid {pid}, uid 1000)"
+
+
+@pytest.mark.parametrize("turns", range(2))
+def test_a_cancel_that_comes_with_the_result_is_not_lost(turns):
+    (finding := Finding("1")).add(row())
+
+    async def cancelled():
+        finder = OwnerFinder()
+        task = asyncio.create_task(finder.name([finding]))
+        await asyncio.sleep(0)
+        finder._thread.shutdown()  # the result now waits for the loop
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        in_time = task.cancel()
+        await asyncio.wait([task])
+        return in_time, task.cancelled()
+
+    assert asyncio.run(cancelled()) == (True, True)
