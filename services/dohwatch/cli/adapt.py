@@ -17,7 +17,7 @@ AFTER_TRAINING = "Verdicts change only once `dohwatch train --from MODEL` or a f
 
 
 def adapt(start: str, data: list[str], labels: Path | None, state: Path | None, out: Path, seed: int) -> None:
-    labelled.require("train --from", "xgboost", "sklearn")
+    labelled.require("train --from", "xgboost", "sklearn", extra="adapt")
     from dohwatch.adapting.comparison import comparison
     from dohwatch.evaluate.gate import objection_to_release
     from dohwatch_models import bundle, manifest

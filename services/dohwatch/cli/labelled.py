@@ -54,6 +54,6 @@ Simulated = Annotated[
 Seed = Annotated[int, Option(envvar="DOHWATCH_SEED", min=0, max=2**32 - 1)]
 
 
-def require(command: str, *modules: str) -> None:
+def require(command: str, *modules: str, extra: str = "train") -> None:
     if missing := [module for module in modules if find_spec(module) is None]:
-        raise InputError(f"{command} needs {', '.join(missing)}: install dohwatch with its `train` extra")
+        raise InputError(f"{command} needs {', '.join(missing)}: install dohwatch with its `{extra}` extra")
