@@ -26,7 +26,7 @@ from dohwatch_models.simulation.flows import simulated
 from dohwatch_models.split import SplitModel
 from dohwatch_models.training.augment import redraw
 from dohwatch_models.training.columns.ensembles import from_xgboost, joined
-from dohwatch_models.training.variants import variants
+from dohwatch_models.training.variants import lookalikes, variants
 from dohwatch_models.trees import Trees
 
 REHEARSED = 120_000  # stretches. With a third as many, the loss of recall elsewhere doubles
@@ -39,6 +39,8 @@ _VARIANTS, _HELD_VARIANTS = 600, 100  # of a client and server that the bundle g
 _MOST_VARIANTS = 24_000  # of all of each of those two kinds
 _MOST_PAIRS, _MOST_FLOWS = 2000, 200  # of each kind, and of one pair
 _WEIGHT = 0.2  # of a variant that must move, beside one that must not
+_LOOKALIKES, _LOOKALIKE_WEIGHT = 4, 0.5  # of each variant of a false finding. They must not move
+_STRAY_WEIGHT = 30  # added in the second fit, for a row that the first moved by a logit and should not have
 
 # In logits beyond a threshold. Context and variety can lift other traffic from well below it to a finding.
 _SAFE_BELOW, _SAFE_ABOVE, _AIM = -3.0, 1.0, 3.0
@@ -107,10 +109,12 @@ def _lessons(model: SplitModel, examples: Examples, random: Generator) -> Iterat
         for rows, outputs in chosen[:_MOST_PAIRS] if wrong else ():
             count = min(most, _MOST_VARIANTS // min(len(chosen), _MOST_PAIRS))
             flows = variants(examples.flows.take(random.permutation(rows)[:_MOST_FLOWS]), count, random)
-            shifts = np.zeros((count, len(FILES)), np.float32)
+            lesson, label = _unmoved(model, flows, weight), examples.label[rows[0]]
             if outputs:
-                shifts[:, outputs] = _shifts(model, examples.label[rows[0]], flows)[:, outputs]
-            yield _Rows(_statistics(model, flows), shifts, np.full(count, weight, np.float32))
+                lesson.shifts[:, outputs] = _shifts(model, label, flows)[:, outputs]
+            yield lesson
+            for _ in range(_LOOKALIKES if outputs and label == "other" else 0):
+                yield _unmoved(model, lookalikes(flows, random), _LOOKALIKE_WEIGHT)
 
 
 def _mistakes(model: SplitModel, label: str, evidence: Evidence) -> list[int]:
@@ -149,8 +153,7 @@ def _rehearsal(
     rows = random.choice(len(examples), REHEARSED, p=chances / chances.sum())
     bare = np.isin(examples.protocol, ("dot", "doq"))
     for part in np.array_split(rows, -(-REHEARSED // _PART)):
-        local = _statistics(model, redraw(examples.flows, part, examples.is_dns, bare, random))
-        yield _Rows(local, np.zeros((len(local), len(FILES)), np.float32), np.ones(len(local), np.float32))
+        yield _unmoved(model, redraw(examples.flows, part, examples.is_dns, bare, random), 1)
 
 
 def _evidence(model: SplitModel, flows: FlowBatch) -> Evidence:
@@ -158,23 +161,27 @@ def _evidence(model: SplitModel, flows: FlowBatch) -> Evidence:
     return weigh(windows, model.score(windows), len(flows))
 
 
-def _statistics(model: SplitModel, flows: FlowBatch) -> Floats:
-    """The f_local of each flow's first window."""
+def _unmoved(model: SplitModel, flows: FlowBatch, weight: float) -> _Rows:
+    """The f_local of each flow's first window, with shifts of zero."""
     windows = model.windows(flows)
-    return windows[np.flatnonzero(windows.start == 0)].local
+    local = windows[np.flatnonzero(windows.start == 0)].local
+    shifts = np.zeros((len(local), len(FILES)), np.float32)
+    return _Rows(local, shifts, np.full(len(local), weight, np.float32))
 
 
 def _fit(local: Floats, shifts: Floats, weights: Floats, seed: int) -> Trees:
     # Small steps on few features each: the trees agree on the examples, and their strays elsewhere cancel.
-    fitted = XGBRegressor(
+    learner = XGBRegressor(
         n_estimators=_TREES,
-        max_depth=7,
+        max_depth=8,
         learning_rate=0.1,
         colsample_bynode=0.12,
         max_bin=64,
         base_score=0,
         random_state=seed,
-    ).fit(local, shifts, sample_weight=weights)
+    )
+    strays = abs(learner.fit(local, shifts, sample_weight=weights).predict(local)).clip(max=1) * (shifts == 0)
+    fitted = learner.fit(local, shifts, sample_weight=weights * (1 + _STRAY_WEIGHT * strays))
     return joined(from_xgboost(fitted), votes=False)
 
 

@@ -16,6 +16,7 @@ from dohwatch_models.features.common import CONTROL_BYTES, MIN_JUDGED, STRETCH
 _OPENING = 2  # turns that hold settings, tickets and headers which nothing yet compresses
 _RUN = 6  # turns, on average, before a variant goes on from another place
 _SHIFT_BYTES = 4  # by which paths, cookies and counters change a header
+_FOREIGN_BYTES = 12, 100  # by which another application's messages differ, on the same stack
 
 _Turn = NDArray[np.float64]  # a row for each record: its size, and the ms since the one before
 
@@ -34,6 +35,18 @@ def variants(flows: FlowBatch, count: int, random: Generator) -> FlowBatch:
     sizes, times_ms = (np.concatenate(column) for column in zip(*made, strict=True))
     offsets = np.cumsum([0, *(len(own) for own, _ in made)])
     return FlowBatch(sizes.astype(np.int32), times_ms, offsets, flows.quic[rows])
+
+
+def lookalikes(flows: FlowBatch, random: Generator) -> FlowBatch:
+    """The same exchanges with requests, answers or both of clearly other sizes, as real DNS might have."""
+    owners, sizes = np.repeat(np.arange(len(flows)), flows.lengths), flows.sizes.copy()
+    spared = random.integers(-1, 2, len(flows))
+    for side in (1, -1):
+        steps = np.exp(random.uniform(*np.log(_FOREIGN_BYTES), size=len(flows)))
+        steps *= random.choice([-1, 1], len(flows)) * (spared != side)
+        messages = side * flows.sizes > CONTROL_BYTES
+        sizes[messages] = side * np.maximum(abs(sizes[messages]) + steps[owners[messages]], CONTROL_BYTES + 1)
+    return FlowBatch(sizes, flows.times_ms, flows.offsets, flows.quic)
 
 
 def _any_length(random: Generator) -> int:

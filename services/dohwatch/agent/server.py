@@ -144,9 +144,9 @@ def _edge_sources(settings: AgentSettings, dialer: Dialer, registry: CollectorRe
 def _follower(settings: AgentSettings, state: Path, pipeline: Pipeline) -> Follower:
     store = bundle_store.BundleStore(state / bundle_store.FOLDER)
     sources = pipeline.channels if settings.take_bundles else dict
-    given = pipeline.model
+    given, own = pipeline.model, None if settings.take_bundles else bundle.locate(settings.model)
     follower = Follower(
-        store, sources, lambda models: pipeline.use(models[0]), settings.credentials, both=False
+        store, sources, lambda models: pipeline.use(models[0]), settings.credentials, both=False, own=own
     )
     if settings.model != bundle.DEFAULT and pipeline.model.manifest != given.manifest:
         log.warning("the release in %s replaces --model; `dohwatch rollout publish` changes it", store.folder)

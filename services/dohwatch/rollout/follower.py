@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from itertools import count
+from pathlib import Path
 from time import monotonic
 
 import grpc
@@ -39,7 +40,10 @@ log = logging.getLogger(__name__)
 
 
 class Follower:
-    """Calls `use` on the event loop with the model in force, followed by the one it replaced if `both`."""
+    """Calls `use` on the event loop with the model in force, followed by the one it replaced if `both`.
+
+    `own` is the bundle that the service started with, for a rollback of the first release to return to.
+    """
 
     def __init__(
         self,
@@ -49,6 +53,7 @@ class Follower:
         credentials: Credentials | None,
         *,
         both: bool,
+        own: Path | None = None,
     ) -> None:
         self.store = store
         self.in_force: Release | None = None
@@ -57,6 +62,7 @@ class Follower:
         self._use = use
         self._credentials = credentials
         self._both = both
+        self._own = own
         self._tried: Release | None = None
         self._models: dict[str, SplitModel] = {}  # by digest
         self._refused: dict[tuple[str, Release], float] = {}  # until when
@@ -73,6 +79,9 @@ class Follower:
                 # The store decides, so that `dohwatch rollout` on this machine has effect too.
                 if (index := self.store.index).current != self._tried:
                     self._apply(index, await asyncio.to_thread(self._loaded, index))
+                if (own := self._own) and index.history:
+                    self._own = None
+                    await asyncio.to_thread(self.store.keep_as_earlier, own)
             except (InputError, OSError) as error:
                 self._complain("the store", str(error))
             await asyncio.sleep(ASK_S)

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Annotated, NamedTuple
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from dohwatch.inference.classifier import Classifier
 from dohwatch_common.errors import InputError
@@ -123,6 +124,14 @@ class BundleStore:
                     self.load(history[-2])
                     return self._write(Index(FORMAT, self._next_serial(), history[:-1], history[-1]))
         raise InputError(f"{self.folder} holds no earlier bundle; `dohwatch rollout publish` takes any")
+
+    def keep_as_earlier(self, folder: Path) -> None:
+        """Let a rollback return to this bundle, if it would have none to return to."""
+        files = _files(folder)
+        with self._locked():
+            if len((index := self.index).history) == 1 and (digest := _digest(files)) not in index.history:
+                self._admit(digest, files)
+                self._write(replace(index, history=(digest, *index.history)))
 
     def _next_serial(self) -> int:
         return max(self.index.serial + 1, serial_now())

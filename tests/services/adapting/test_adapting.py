@@ -19,9 +19,8 @@ from dohwatch_flows.flow import Flow
 from dohwatch_models import bundle
 from dohwatch_models.training import adapting
 from harness.processes import dohwatch, wait_for
+from loadtest.adapting import capture_of
 from tests.conftest import ROOT
-from tests.flows.traffic import tls_connection
-from tests.flows.wire import merged, pcap
 from tests.services.command import run
 from tests.services.monitor.following import Follower, compact
 
@@ -39,21 +38,6 @@ def flows_of(recording, name):
         return [flow for flow in map(json.loads, lines) if flow["id"].startswith(name) and not flow["slice"]]
 
 
-def capture_of(recording):
-    connections = (
-        tls_connection(
-            flow["sizes"],
-            flow["times_ms"],
-            client=(f"10.0.0.{host}", 50_000 + number),
-            server=(f"198.51.100.{host}", 443),
-            sni="shop.example",
-        )
-        for host, name in enumerate(RUNS, 1)
-        for number, flow in enumerate(flows_of(recording, name))
-    )
-    return pcap(merged(*connections))
-
-
 def found_by(model, capture):
     return {row.client_ip for row in Scan(model).read([capture]).rows()}
 
@@ -65,7 +49,7 @@ def written(path, flows):
 
 def test_two_marks_end_their_findings_on_another_day_and_reach_a_running_agent(tmp_path, state_home, capsys):
     state, out, watched = state_home / "dohwatch", tmp_path / "ours", Follower()
-    watched.follow(capture_of("first")).wait(60).finish()
+    watched.follow(capture_of("first", tuple(RUNS))).wait(60).finish()
     state.mkdir(parents=True)
     (file := StateFile(state)).create()
     file.save({key: encode(each) for key, each in watched.findings.take_unsaved().items()}, None, watched.now)
@@ -79,7 +63,7 @@ def test_two_marks_end_their_findings_on_another_day_and_reach_a_running_agent(t
     adapt("compact", [], None, None, out, 0)
     assert "false findings 2 of 2 0 of 2" in " ".join(capsys.readouterr().out.split())
     ours, later = bundle.load(out), tmp_path / "second.pcap"
-    later.write_bytes(capture_of("second"))
+    later.write_bytes(capture_of("second", tuple(RUNS)))
     assert (len(found_by(compact(), later)), found_by(ours, later)) == (2, set())
     before, after = map(Gate(read_validation(), compact(), 0).figures, (compact(), ours))
     assert all(after[question].recall >= before[question].recall - 0.01 for question in before)
@@ -90,6 +74,8 @@ def test_two_marks_end_their_findings_on_another_day_and_reach_a_running_agent(t
         assert client.classify([flow])[0].model == "compact"
         assert run("rollout", "publish", out).returncode == 0
         wait_for(lambda: client.classify([flow])[0].model == "ours", "the adapted model")
+        wait_for(lambda: run("rollout", "back").returncode == 0, "a bundle to return to", 30)
+        wait_for(lambda: client.classify([flow])[0].model == "compact", "the agent's own model")
 
 
 @pytest.mark.parametrize(("model", "label"), [("compact", "dns"), (WITHOUT_TREES, "other")])
