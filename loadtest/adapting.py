@@ -67,7 +67,7 @@ def _joined(parts: list[LabelledFlow]) -> tuple[list[int], list[float]]:
     times_ms: list[float] = []
     for part in parts:
         since = times_ms[-1] if times_ms else 0
-        sizes += part.sizes
+        sizes += part.sizes or ()
         times_ms += [since + each for each in part.times_ms or ()]
     return sizes, times_ms
 

@@ -83,7 +83,7 @@ class Pruned(nn.Module):
                 if number == network.architecture.k:
                     x = network.quantise(_multiply(x, network.bottleneck).float())
         read = held.gather(x, np.arange(len(sequence)), np.array([network.read_steps]))
-        features = read.float().unflatten(1, (len(network.read_steps), -1)).mean(1)
+        features = torch.unflatten(read.float(), 1, (len(network.read_steps), -1)).mean(1)
         return network.fuse(network.project(features), local)
 
 

@@ -40,9 +40,9 @@ def variants(flows: FlowBatch, count: int, random: Generator) -> FlowBatch:
 def lookalikes(flows: FlowBatch, random: Generator) -> FlowBatch:
     """The same exchanges with requests, answers or both of clearly other sizes, as real DNS might have."""
     owners, sizes = np.repeat(np.arange(len(flows)), flows.lengths), flows.sizes.copy()
-    spared = random.integers(-1, 2, len(flows))
+    spared, (least, most) = random.integers(-1, 2, len(flows)), np.log(_FOREIGN_BYTES)
     for side in (1, -1):
-        steps = np.exp(random.uniform(*np.log(_FOREIGN_BYTES), size=len(flows)))
+        steps = np.exp(random.uniform(least, most, len(flows)))
         steps *= random.choice([-1, 1], len(flows)) * (spared != side)
         messages = side * flows.sizes > CONTROL_BYTES
         sizes[messages] = side * np.maximum(abs(sizes[messages]) + steps[owners[messages]], CONTROL_BYTES + 1)
