@@ -1,6 +1,7 @@
 """What commands share when they write: results go to stdout, progress and notices to stderr."""
 
 import csv
+import os
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -8,10 +9,12 @@ from contextlib import contextmanager
 from enum import StrEnum
 from itertools import chain, islice
 from operator import attrgetter
+from pathlib import Path
 from types import NoneType
 from typing import Any, TypeVar
 
 from dohwatch.runtime.text import printable
+from dohwatch_common.errors import InputError
 
 Batch = TypeVar("Batch")
 Row = TypeVar("Row")
@@ -34,6 +37,15 @@ class Format(StrEnum):
 def cell(text: str) -> str:
     """Text for CSV, which a spreadsheet will not run as a formula."""
     return printable(_BEFORE_FORMULA.sub("'", text))
+
+
+def check_is_no_capture(option: str, path: Path | None) -> None:
+    """Before lines are added to a file: `--eve *.pcap` would otherwise damage the first capture."""
+    if path and os.path.isfile(path):  # noqa: PTH113 - Path.is_file raises if the folder is closed to us
+        from dohwatch.datasets.captures import is_capture  # which loads the meter
+
+        if is_capture(path):
+            raise InputError(f"{option} {path}: is a capture, so nothing is added to it")
 
 
 def notice(message: str) -> None:

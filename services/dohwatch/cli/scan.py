@@ -28,7 +28,7 @@ from dohwatch.cli.options import (
     ResolverList,
     check_for_agent,
 )
-from dohwatch.cli.output import Format, batched, notice, progress, write_csv, write_jsonl
+from dohwatch.cli.output import Format, batched, check_is_no_capture, notice, progress, write_csv, write_jsonl
 from dohwatch_common.errors import InputError
 
 if TYPE_CHECKING:
@@ -105,6 +105,7 @@ def scan(
         if eve:
             from dohwatch.monitor.alerts.scan_eve import EveFile
 
+            check_is_no_capture("--eve", eve)
             eve_file = EveFile(eve)
         if report:
             from dohwatch.web.report import ReportFile

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from dohwatch.cli.options import AllowFile, NoNames
+from dohwatch.cli.output import check_is_no_capture
 from dohwatch_common.errors import InputError
 
 if TYPE_CHECKING:
@@ -145,6 +146,8 @@ class WatchOptions:
             raise InputError("--interface needs Linux; elsewhere, pipe tcpdump into `dohwatch scan -`")
         if len(interfaces := tuple(dict.fromkeys(self.interface))) > MAX_INTERFACES:
             raise InputError(f"at most {MAX_INTERFACES} interfaces can be watched; `any` covers them all")
+        check_is_no_capture("--alerts", alerting.alerts)
+        check_is_no_capture("--eve", alerting.eve)
         from dohwatch.monitor.alerts.delivery import Receivers
         from dohwatch.monitor.alerts.webhook import webhook_url
         from dohwatch.monitor.probing import ProbeSettings

@@ -71,6 +71,21 @@ def test_no_input_is_overwritten_under_any_name(tmp_path):
 
 
 @pytest.mark.parametrize(
+    "arguments",
+    [
+        ("scan", "-", "--eve"),
+        ("agent", "--interface", "absent0", "--eve"),
+        ("agent", "--interface", "absent0", "--alerts"),
+    ],
+)
+def test_no_alerts_are_added_to_a_capture(arguments, tmp_path):
+    (capture := tmp_path / "a.pcap").write_bytes(CAPTURE)
+    done = run(*arguments, capture, stdin=CAPTURE)
+    assert (done.returncode, "is a capture" in done.stderr) == (2, True)
+    assert capture.read_bytes() == CAPTURE
+
+
+@pytest.mark.parametrize(
     ("options", "cause"),
     [
         (("--host", "10.0.0.10"), "packets matches; nothing was written"),
