@@ -120,10 +120,8 @@ def mark(
                 print(f"{printable(target)} is no longer marked.")
             else:
                 _show_marks([made])
-                taught = (
-                    "" if made.domain else f" Each finding that it covers is also a label. {AFTER_TRAINING}"
-                )
-                notice(f"Alerts stop now.{taught}")
+                alike = stored.select(FilterOptions(status=[made.status]).parsed()).findings
+                notice(_reach(made, sum(row.mark_id == made.id for row in alike)))
         elif client or at:
             raise InputError("--client and --at go with an address, a name or a domain, not with an id")
         else:
@@ -161,6 +159,23 @@ def marks(*, output_format: OutputFormat = Format.TABLE, source: SourceOptions) 
 findings.command()(export)
 
 
+def _reach(made: "Mark", covered: int) -> str:
+    """What a wide mark has done or, if it has closed nothing, what it needs."""
+    if covered:
+        taught = "" if made.domain else f" Each is also a label. {AFTER_TRAINING}"
+        return f"Stored findings that it covers: {covered:,}. Their alerts stop now.{taught}"
+    needs = []
+    if made.domain:
+        needs.append("Write the domain as the finding shows it.")
+    elif not made.name:
+        needs.append("The address must be a server's; mark a client's findings by their ids.")
+    elif not made.server:
+        needs.append("A name counts only where plain DNS gave its address; --at adds one.")
+    if not made.domain:
+        needs.append("A tunnel needs --tunnels, and one in plain DNS also --scope domain.")
+    return " ".join(["It covers no stored finding, but applies to later ones and to `scan --marks`.", *needs])
+
+
 def _lesson(row: "FindingRow") -> str:
     from dohwatch.detect.marks import is_known_resolver, label_of
 
@@ -174,6 +189,10 @@ def _lesson(row: "FindingRow") -> str:
 def _aimed_at(target: str, scope: Scope | None, at: str | None) -> dict[str, str | None]:
     from dohwatch.detect.matching import is_like_an_address
 
+    if not {".", ":"} & set(target):
+        raise InputError(
+            f"{target!r} is no finding's id (16 hex digits, as in `findings list`), address or full name"
+        )
     is_address = is_like_an_address(target)
     if scope not in ((None, Scope.SERVER) if is_address else (None, Scope.NAME, Scope.DOMAIN)):
         raise InputError(f"--scope {scope} does not go with {'an address' if is_address else 'a name'}")
@@ -181,8 +200,6 @@ def _aimed_at(target: str, scope: Scope | None, at: str | None) -> dict[str, str
         raise InputError("--at goes with a server's name")
     if is_address:
         return {"server": target}
-    if "." not in target:
-        raise InputError(f"{target!r} is no finding's id (16 hex digits), address or full name")
     return {"domain": target} if scope is Scope.DOMAIN else {"name": target, "server": at}
 
 

@@ -77,8 +77,26 @@ def test_a_wider_mark_reaches_every_agent_and_is_undone(agents, by_id):
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
+        (["192.0.2.1"], "that it covers: 2."),
+        (["192.0.2.1", "--tunnels"], "that it covers: 3."),
+        (["a.example", "--at", "192.0.2.1"], "that it covers: 2."),
+        (["10.0.0.1"], "must be a server's"),
+        (["a.example"], "--at adds one"),
+        (["a.example", "--scope", "domain", "--tunnels"], "as the finding shows it"),
+    ],
+)
+def test_a_wider_mark_says_how_many_findings_it_covers_or_why_none(agents, arguments, words):
+    said = CliRunner().invoke(application("findings"), ["findings", "mark", *arguments, "handled"]).stderr
+    assert words in said
+    assert ("alerts stop" in said) == bool(listed("--status", "handled"))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
         (["mark", "0" * 16, "false"], "there is no finding"),
         (["mark", ID[:8], "false"], "is no finding's id"),
+        (["mark", "41", "false"], "is no finding's id"),
         (["mark", ID, "false", "--scope", "domain"], "has no domain"),
         (["mark", ID, "false", "--until", "soon"], "is not an ISO date"),
         (["mark", ID, "false", "--note", "x" * 3000], "note"),
