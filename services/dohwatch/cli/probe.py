@@ -1,5 +1,6 @@
 """`dohwatch probe`: ask suspected servers a real DNS query."""
 
+from os.path import isfile
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
@@ -54,6 +55,10 @@ def _choose(named: list[str], source: str | None, tunnels: bool) -> "list[Server
         raise InputError("name the servers to ask, or give a scan's output with --from")
     chosen = []
     for text in named:
+        if isfile(text):  # noqa: PTH113 - Path.is_file raises on a long URL
+            raise InputError(
+                f"{quoted(text)} is a file: give a scan's output with --from, or add a port if it is a server"
+            )
         try:
             chosen += named_servers(text)
         except ValueError as error:

@@ -69,6 +69,9 @@ class ScanRow(Struct):
 
 def named_servers(text: str) -> list[Server]:
     """Without a port, both usual ones. Raises ValueError with the rest of a sentence about the text."""
+    match text.split():
+        case [url, word, address] if "://" in url and word.lower() == "at" and is_address(address):
+            return [replace(each, host=address) for each in named_servers(url)]
     if endpoint := parse_endpoint(text):
         name, port, address = endpoint
         return [Server(address, port, name)]

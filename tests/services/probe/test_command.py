@@ -60,3 +60,10 @@ def test_a_name_that_was_looked_up_counts_at_any_address_but_not_for_subdomains(
     listed = as_list(Proof(Server("a.example", 443), "192.0.2.1", "DoH", "NXDOMAIN").list_line())
     assert listed("a.example", "192.0.2.2", 443)
     assert not listed("www.a.example", "192.0.2.1", 443)
+
+
+def test_a_files_name_is_not_looked_up_as_a_server(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "scan.invalid").touch()
+    done = run("probe", "scan.invalid")
+    assert (done.returncode, done.stdout, "--from" in done.stderr) == (2, "", True)

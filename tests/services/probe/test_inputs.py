@@ -103,3 +103,10 @@ def test_a_plain_list(tmp_path):
 def test_what_is_no_server_is_refused(text):
     with pytest.raises(ValueError, match=r"not a server|schemes"):
         named_servers(text)
+
+
+@pytest.mark.parametrize(("port", "number"), [("", 443), (":8443", 8443)])
+def test_a_url_at_an_address_keeps_its_name_and_its_path(port, number):
+    assert named_servers(f"https://a.example{port}/secret at 2001:db8::1") == [
+        Server("2001:db8::1", number, "a.example", over_http=True, path="/secret")
+    ]
