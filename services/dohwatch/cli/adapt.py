@@ -28,7 +28,8 @@ def adapt(start: str, data: list[str], labels: Path | None, state: Path | None, 
     if out.exists() and out.samefile(folder):
         raise InputError(f"--out {out} is the bundle to start from; name another folder")
     dataset = _corrections(data, labels, state)
-    notice(f"adapting {before.name} to {len(dataset.examples):,} flows")
+    count = len(dataset.examples)
+    notice(f"adapting {before.name} to {count:,} flow{'s' * (count != 1)}")
     if not adapting.adapt(folder, dataset.examples, out, seed):
         raise InputError(
             f"{before.name} already scores these flows as they are labelled, so nothing was written"
