@@ -18,6 +18,7 @@ from tests.deploy.use import CALLERS, MODEL, Caller
 from tests.services.agent.helpers import judge, some_flows
 
 EDGES = ("edge-1", "edge-2")
+UP = ("up", "--detach", "--no-recreate")  # on podman 4.3, Compose would replace the containers that run
 LOCKED_DOWN = ("--rm", "--network=none", "--read-only", "--cap-drop=ALL")
 
 
@@ -36,7 +37,7 @@ def agent(compose):
 
 @pytest.fixture(scope="module")
 def watch(compose):
-    compose("--profile=watch", "up", "--detach", "--wait")
+    compose("--profile=watch", *UP, "--wait")
     return Caller(compose.host, compose.volume("client"), "https://localhost:8001")
 
 
@@ -73,7 +74,7 @@ def test_the_stack_classifies_through_an_edge(compose, agent):
 def test_watch_finds_a_replayed_tunnel_and_listens_on_loopback_only(compose, watch):
     sender = compose.network.mirror(compose.host, "mirror")
     with sender.entered():
-        replay(chunks_of(DEMO), rate=2000, end="eth0")
+        replay(chunks_of(DEMO), end="eth0")  # at its own pace, since the models read timing
 
     def tunnels():
         return {
@@ -91,7 +92,7 @@ def test_watch_finds_a_replayed_tunnel_and_listens_on_loopback_only(compose, wat
 def test_monitoring_scrapes_every_service(compose, watch):
     """No stand-in for Grafana's image is packaged."""
     services = "prometheus", "watch-relay-in", "watch-relay-out"
-    compose("--profile=monitoring", "up", "--detach", *services)
+    compose("--profile=monitoring", *UP, *services)
 
     def scraped():
         reply = request(compose.host, f"http://{address}:9090/api/v1/targets")
@@ -104,7 +105,7 @@ def test_monitoring_scrapes_every_service(compose, watch):
 
 
 def test_the_trainer_starts_and_reaches_its_edge(compose):
-    compose("--profile=training", "up", "--detach", "trainer")
+    compose("--profile=training", *UP, "trainer")
     wait_for(lambda: "ready on" in compose("logs", "trainer"), "the trainer")
     sockets = f"--net=/proc/{compose.inspect('trainer')['State']['Pid']}/ns/net", "ss", "-Htn"
     edge = compose.address("edge-1")
@@ -115,15 +116,8 @@ def test_the_trainer_starts_and_reaches_its_edge(compose):
 
 def test_work_moves_to_the_edges_under_stress(compose, agent):
     def offload_share():
-        compose(
-            "--profile=locust",
-            "up",
-            "--detach",
-            "--no-deps",
-            "--force-recreate",
-            "locust",
-            LOCUST_RUN_TIME="20s",
-        )
+        compose("--profile=locust", "rm", "--force", "locust")
+        compose("--profile=locust", *UP, "locust", LOCUST_RUN_TIME="20s")
         podman("wait", "dohwatch-locust-1")
         log = compose("logs", "--no-log-prefix", "locust")
         agent.assert_answered_locust(log)
@@ -131,8 +125,12 @@ def test_work_moves_to_the_edges_under_stress(compose, agent):
         print(summary[0])
         return float(summary[1])
 
+    for edge in EDGES:
+        limit = "cd /sys/fs/cgroup; cat cpu.max 2>/dev/null || cat cpu/cpu.cfs_quota_us cpu/cpu.cfs_period_us"
+        quota, period = compose("exec", edge, "sh", "-c", limit).split()
+        assert quota == period  # one core
     idle = offload_share()
-    compose("--profile=stress", "up", "--detach", "stress")
+    compose("--profile=stress", *UP, "stress")
     try:
         for service in ("agent", "stress"):
             status = Path(f"/proc/{compose.inspect(service)['State']['Pid']}/status").read_text()
