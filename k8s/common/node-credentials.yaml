@@ -15,7 +15,7 @@ spec:
             - |
               trap exit TERM
               test -e /credentials/terminal/complete ||
-                echo "waiting for: dohwatch credentials DIR --terminal $NODE --host agent --kubernetes | kubectl apply ..."
+                echo "waiting for: dohwatch credentials DIR --terminal $NODE --host agent --image IMAGE --kubernetes"
               until test -e /credentials/terminal/complete; do sleep 1; done
           env:
             - name: NODE

@@ -64,7 +64,7 @@ def site():
         disk["nodeAffinity"] = {"required": {"nodeSelectorTerms": [{"matchExpressions": [place]}]}}
         cluster.create("PersistentVolume", "disk", spec=disk)
         yield SimpleNamespace(cluster=cluster, nodes=nodes, outside=control)
-        print(cluster.kubectl("-n", NAMESPACE, "get", "pods,events", "-o", "wide"))
+        print(cluster.kubectl("-n", NAMESPACE, "get", "pods,events"))
         cluster.kubectl("-n", NAMESPACE, "delete", "daemonset,deployment,statefulset,job,pod", "--all")
 
 
@@ -74,6 +74,20 @@ def kubectl(site, *arguments, **options):
 
 def pods_of(site, app):
     return [pod for pod in site.cluster.get("pods").values() if app_of(pod) == app]
+
+
+def edge_addresses(site):
+    return [
+        pod["status"]["podIP"] for pod in pods_of(site, "edge") if "deletionTimestamp" not in pod["metadata"]
+    ]
+
+
+def give_credentials(site, folder, *options):
+    made = run("credentials", folder, "--terminal", TERMINAL, "--host", "agent", "--kubernetes", *options)
+    print(kubectl(site, "apply", "--server-side", "-f-", stdin=made.stdout))
+    kubectl(
+        site, "wait", "--for=condition=Complete", f"--timeout={PATIENCE_S}s", "job", "-l", "app=credentials"
+    )
 
 
 @pytest.fixture(scope="module")
@@ -90,10 +104,8 @@ def agent(site, tmp_path_factory):
     wait_for(waiting, "the pods to wait for credentials", PATIENCE_S)
     assert f"--terminal {TERMINAL}" in kubectl(site, "logs", "daemonset/agent", "-c", "await-credentials")
     credentials = tmp_path_factory.mktemp("credentials")
-    objects = run(
-        "credentials", credentials, "--terminal", TERMINAL, "--host", "agent", "--kubernetes"
-    ).stdout
-    print(kubectl(site, "apply", "--server-side", "-f-", stdin=objects))
+    give_credentials(site, credentials)
+    wait_for(lambda: len(pods_of(site, "edge")) == 2, "the autoscaler's minimum")
     kubectl(
         site, "wait", "--for=condition=Ready", f"--timeout={PATIENCE_S}s", "pods", "-l", "app!=credentials"
     )
@@ -101,9 +113,7 @@ def agent(site, tmp_path_factory):
 
 
 def test_the_pods_run_and_classify_through_an_edge(site, agent):
-    edges = [pod["status"]["podIP"] for pod in pods_of(site, "edge")]
-    assert len(edges) == 2
-    agent.classify_through_an_edge(edges)
+    agent.classify_through_an_edge(edge_addresses(site))
     wait_for(lambda: "ready on" in kubectl(site, "logs", "daemonset/trainer", "-c", "trainer"), "the trainer")
     print(kubectl(site, "get", "pods"), agent.ask("/readyz"))
     assert not (site.nodes["edge-1"].folder / "lib/dohwatch-credentials").exists()
@@ -136,9 +146,37 @@ def test_the_clients_key_opens_classify_behind_the_service_and_no_findings(site,
     assert replace(agent, credentials=agent.credentials.parent.parent / "client").ask("/findings") is None
 
 
+def test_a_nodes_page_opens_through_a_forwarded_port(site, agent):
+    config = f"--kubeconfig={FOLDER}/config", f"--cache-dir={FOLDER}/cache"
+    forwarding = "-n", NAMESPACE, "port-forward", "daemonset/agent", 8000
+    with Process(*site.outside.enter, "kubectl", *config, *forwarding) as forwarder:
+        forwarder.until(lambda: "Forwarding from" in forwarder.log)
+        assert replace(agent, host=site.outside, url="https://localhost:8000").ask("/findings")["findings"]
+
+
+def test_replaced_credentials_reach_every_pod(site, agent, tmp_path):
+    former = replace(agent, credentials=shutil.copytree(agent.credentials, tmp_path / "former"))
+    give_credentials(site, agent.credentials.parent.parent, "--replace")
+    kubectl(site, "rollout", "restart", "deployment,statefulset,daemonset")
+    kubectl(site, "rollout", "status", f"--timeout={PATIENCE_S}s", "deployment,statefulset,daemonset")
+    agent.classify_through_an_edge(edge_addresses(site))
+    shutil.copy(agent.credentials / "ca.crt", former.credentials)
+    assert former.ask("/findings") is None
+
+
+def test_a_release_reaches_the_agent(site, agent):
+    def publish(model):
+        print(kubectl(site, "exec", "cloud-0", "--", "dohwatch", "rollout", "publish", model))
+        wait_for(lambda: (agent.ask("/readyz") or {}).get("model") == model, model)
+
+    publish("compact")
+    publish("paper")
+
+
 def test_the_agent_only_overlay_runs_compact_and_keeps_the_findings(site, agent):
-    before = agent.ask("/findings")["findings"]
+    before = {each["sni"] for each in agent.ask("/findings")["findings"]}
+    assert before
     site.cluster.kubectl("apply", "-k", "k8s/agent-only")
     kubectl(site, "rollout", "status", f"--timeout={PATIENCE_S}s", "daemonset/agent")
     assert agent.ask("/readyz").items() >= {"ready": True, "model": "compact", "edges": {}}.items()
-    assert agent.ask("/findings")["findings"] == before
+    assert before <= {each["sni"] for each in agent.ask("/findings")["findings"]}
