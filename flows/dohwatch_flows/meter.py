@@ -70,10 +70,14 @@ class Meter:
         yield from self._read(self._series.chunks(source, progress, max_bytes))
         yield from self._output()
 
-    def feed(self, buffer: Bytes, packets: NDArray[np.void]) -> Iterator[Slices]:
-        """Meter live packets, given as rows of `packets.PACKET` that point into the buffer."""
+    def feed(self, buffer: Bytes, packets: NDArray[np.void], *, flush: bool = True) -> Iterator[Slices]:
+        """Meter live packets, given as rows of `packets.PACKET` that point into the buffer.
+
+        Without `flush`, slices may wait for a later call.
+        """
         yield from self._add(buffer, packets)
-        yield from self._output()
+        if flush:
+            yield from self._output()
 
     def expire(self, now: float, hold_s: float = inf) -> Iterator[Slices]:
         """End the connections that have timed out by `now`, in seconds on the packets' clock.

@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 from enum import IntFlag
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
+from msgspec import Struct
 from numpy.typing import NDArray
 
 from dohwatch_flows.batch import FlowBatch
@@ -47,7 +48,7 @@ FACTS = np.dtype(
 )
 
 
-class Names(NamedTuple):
+class Names(Struct, frozen=True, array_like=True, gc=False):
     """What a client said in the clear. Each name is printable ASCII; other bytes appear as `\\xNN`."""
 
     sni: str | None = None  # in lower case

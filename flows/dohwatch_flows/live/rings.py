@@ -11,7 +11,7 @@ from contextlib import contextmanager
 import numpy as np
 from numpy.typing import NDArray
 
-from dohwatch_common.native import Bytes, Rows, compiled, kernel, prepare
+from dohwatch_common.native import CACHE_LINE_BYTES, Bytes, Rows, compiled, kernel, prefetch, prepare
 from dohwatch_common.native.octets import copy, fill, le16, le32, u8
 from dohwatch_flows.live import translation
 from dohwatch_flows.live.sockets import BLOCK_BYTES, RETIRE_MS, VLAN_TAG_BYTES
@@ -27,6 +27,7 @@ from dohwatch_flows.packets import PACKET, SECOND_US, Link, Packet
 HANDOVER_US = 3 * RETIRE_MS * 1000
 _BLOCKS_A_TURN = 16  # few enough that the kernel soon has them back
 _MOST_PACKETS = BLOCK_BYTES // 64
+_FETCH_AHEAD_BYTES = 4096  # only a packet says where the next begins, so each would be a wait for memory
 
 # Offsets in `tpacket_block_desc`, and in `tpacket3_hdr` with the `sockaddr_ll` that follows it.
 _BLOCK_STATUS, _BLOCK_PACKETS, _BLOCK_FIRST = 8, 12, 16
@@ -62,7 +63,12 @@ def _write_cooked_header(memory: Bytes, header: int, start: int) -> None:
 def _index_block(memory: Bytes, block: int, ethernet: int, packets: Rows[Packet]) -> int:
     """List a block's packets, made up as tcpdump would write them. Returns how many there are."""
     header, count = block + le32(memory, block + _BLOCK_FIRST), le32(memory, block + _BLOCK_PACKETS)
+    fetched = header
     for row in range(count):
+        fetched = max(fetched, header)
+        while fetched < header + _FETCH_AHEAD_BYTES:
+            prefetch(memory, fetched)
+            fetched += CACHE_LINE_BYTES
         packet = packets[row]
         start, added = header + le16(memory, header + _START), 0
         packet.link = Link.ETHERNET.value if ethernet else Link.LINUX_COOKED_V2.value
@@ -172,7 +178,7 @@ class Rings:
         now_us, rings = int(now * SECOND_US), self._rings.values()
         self.until_us = min([now_us, *(ring.collect(now_us) for ring in rings)])
         parts = [part for ring in rings for part in ring.take(self.until_us, now_us)]
-        packets = np.concatenate(parts) if parts else np.empty(0, PACKET)
+        packets = np.frombuffer(bytearray().join(part.tobytes() for part in parts), PACKET)
         yield packets[packets["ts_us"].argsort(kind="stable")] if len(rings) > 1 else packets
         for ring in rings:
             ring.release()

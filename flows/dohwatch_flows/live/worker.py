@@ -27,8 +27,8 @@ from dohwatch_flows.slices import Slices
 LOOK_EVERY_S = 1.0  # at open connections; each look has their unfilled slices scored again
 CLOSED_QUIET_S = 0.5  # for the packets that were under way when a connection closed
 _BUSIEST_RESOLVERS, _BUSIEST_EVERY = 32, 5  # how many are listed, and at every how-many-th look
-_NAP_S = 0.01
-_GATHER_S = 0.05  # a batch costs its reader about a millisecond, however small it is
+_NAP_S, _OUTBOX_NAP_S = 0.01, 0.05
+_GATHER_S = 0.25  # a batch costs milliseconds to make, judge and save, however small it is
 
 
 class _Outbox(threading.Thread):
@@ -62,7 +62,7 @@ class _Outbox(threading.Thread):
                 if not self._send_turn():
                     if closing:
                         return
-                    time.sleep(_GATHER_S)
+                    time.sleep(_OUTBOX_NAP_S)
         except ConnectionError:  # the reader was killed
             os._exit(0)
 
@@ -105,11 +105,14 @@ def dns_report(plain_dns: PlainDns, now: float, *, every_resolver: bool, busiest
 def capture(channel: socket.socket, interfaces: int, ring_bytes: int, every_resolver: int) -> None:
     meter, rings, outbox = Meter(), Rings(interfaces, ring_bytes), _Outbox(channel)
     outbox.start()
+    flush_at = 0.0
 
     def meter_some() -> None:
+        nonlocal flush_at
+        if flush := time.monotonic() >= flush_at:
+            flush_at = time.monotonic() + _GATHER_S
         with rings.packets(time.time()) as packets:
-            if len(packets):
-                outbox.put(meter.feed(rings.memory, packets))
+            outbox.put(meter.feed(rings.memory, packets, flush=flush))
 
     report = partial(dns_report, meter.plain_dns, every_resolver=bool(every_resolver))
     look_at, looks = time.monotonic(), count()

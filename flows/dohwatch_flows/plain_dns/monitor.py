@@ -88,7 +88,7 @@ class PlainDns:
         def completed(own: Names, number: int) -> Names:
             name = self._name(number) if own.target is None else None
             adds = name and (own.sni is None or own.sni.removesuffix(".") == name)
-            return own._replace(looked_up=name) if adds else own
+            return msgspec.structs.replace(own, looked_up=name) if adds else own
 
         rows = np.flatnonzero(facts["lookup"])
         for row, number in zip(rows.tolist(), facts["lookup"][rows].tolist(), strict=True):

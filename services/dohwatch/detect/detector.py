@@ -43,6 +43,9 @@ class Server(Struct, gc=False):
     names: NameEvidence
     notable: bool  # whether its names may call for a report where the model does not lean to DNS
 
+    def key(self, address: bytes) -> bytes:
+        return address + self.service
+
 
 class _Members(Struct):
     """The rows of a batch that belong in the pool, and their keys."""
@@ -92,9 +95,12 @@ class Detector:
             del self._proven[next(iter(self._proven))]
         self._server.cache_clear()
 
-    def observe(self, connections: ScoredConnections) -> Mask:
-        """Pool the evidence of these connections. Returns what `may_find` would."""
-        servers, facts = self.servers_of(connections), connections.facts
+    def observe(self, connections: ScoredConnections, known: list[Server] | None = None) -> Mask:
+        """Pool the evidence of these connections. Returns what `may_find` would.
+
+        `known` is what `servers_of` gives for them, which spares looking it up.
+        """
+        servers, facts = known or self.servers_of(connections), connections.facts
         members = _members(connections, servers)
         tallies = connections.totals()[members.rows]
         spans = np.column_stack([facts["ts"][members.rows], facts["last_ts"][members.rows]])
@@ -124,20 +130,16 @@ class Detector:
 
     def decisions(self, connections: ScoredConnections, servers: list[Server]) -> Iterator[Decision]:
         """`decide`, without the cost of an object for each connection. `servers` are from `servers_of`."""
-        return self.rule.decide(
-            connections.evidence,
-            connections.totals(),
-            connections.quic.tolist(),
-            connections.facts["flags"].tolist(),
-            [server.names for server in servers],
-            self._pooled(connections, servers),
-        )
+        return self._decisions(connections, servers, self._pooled(connections, servers))
 
-    def are_sure(self, connections: ScoredConnections) -> Mask:
-        """Which of them are DNS on evidence that more traffic is unlikely to overturn."""
-        servers = self.servers_of(connections)
+    def early_decisions(
+        self, connections: ScoredConnections, servers: list[Server]
+    ) -> Iterator[tuple[Decision, bool]]:
+        """Each with whether it is DNS on evidence that more traffic is unlikely to overturn."""
+        pooled = self._pooled(connections, servers)
         by_name = np.array([server.names.decides is not None for server in servers], np.bool_)
-        return by_name | (self._pooled(connections, servers).scores >= SURE)
+        sure = by_name | (pooled.scores >= SURE)
+        return zip(self._decisions(connections, servers, pooled), sure.tolist(), strict=True)
 
     def decide_flows(
         self, flows: Sequence[Flow], evidence: Evidence, records: FlowBatch | None = None
@@ -203,7 +205,7 @@ class Detector:
         return self._pair(connection, self._server_of(connection))
 
     def server_key(self, connection: ScoredConnection) -> bytes:
-        return connection.server_ip + self._server_of(connection).service
+        return self._server_of(connection).key(connection.server_ip)
 
     def servers_of(self, connections: ScoredConnections) -> list[Server]:
         addresses, ports = connections.facts["server_ip"].tolist(), connections.facts["server_port"].tolist()
@@ -221,7 +223,7 @@ class Detector:
 
     def _pair(self, connection: ScoredConnection, server: Server) -> int:
         client = client_key(connection.client_ip, connection.segment)
-        return self.pool.pairs.row_of(client + connection.server_ip + server.service)
+        return self.pool.pairs.row_of(client + server.key(connection.server_ip))
 
     def _results(self, ids: Iterable[str | int | None], decisions: Iterable[Decision]) -> list[Result]:
         name = self.rule.model.name
@@ -234,6 +236,18 @@ class Detector:
             tallies = tallies_of(records, evidence, self.rule.model)
         set_totals(tallies, evidence)
         return tallies
+
+    def _decisions(
+        self, connections: ScoredConnections, servers: list[Server], pooled: Pooled
+    ) -> Iterator[Decision]:
+        return self.rule.decide(
+            connections.evidence,
+            connections.totals(),
+            connections.quic.tolist(),
+            connections.facts["flags"].tolist(),
+            [server.names for server in servers],
+            pooled,
+        )
 
     def _pooled(self, connections: ScoredConnections, servers: list[Server]) -> Pooled:
         pool, members = self.pool, _members(connections, servers)
@@ -286,6 +300,9 @@ class Detector:
         listed = address and self._if_listed(address)
         return self._server(listed, flow.server_port, flow.transport == "quic", names).names
 
+    def _is_own(self, address: bytes) -> bool:
+        return bool(self.lists.own_resolvers) and address_text(address) in self.lists.own_resolvers
+
     def _describe_server(self, address: bytes | None, port: int | None, quic: bool, names: Names) -> Server:
         sni, target = names.sni, names.target
         if not self._names:
@@ -293,8 +310,7 @@ class Detector:
         name, final_address, final_port = sni, address, port
         if target and (asked := _TARGET.fullmatch(target)):  # behind a proxy, the destination is what counts
             name, final_address, final_port = sni or asked[1], _address(asked[1]) or address, int(asked[2])
-        own_resolvers = self.lists.own_resolvers
-        own = bool(own_resolvers and final_address and address_text(final_address) in own_resolvers)
+        own = final_address is not None and self._is_own(final_address)
         evidence = self.lists.resolvers.evidence(name, names.alpn, final_port, quic, final_address, own=own)
         service = service_key(port, sni, target)
         if address and address + service in self._proven and not (evidence.decides or evidence.cover):

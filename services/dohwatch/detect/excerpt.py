@@ -1,8 +1,12 @@
 """Consecutive records of a connection, which a finding keeps so that a mark on it can be trained on."""
 
+from itertools import pairwise
+
 import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
+
+from dohwatch_flows.batch import FlowBatch
 
 MAX_RECORDS, MAX_EXCERPTS = 512, 24  # for each verdict of a finding
 
@@ -33,10 +37,22 @@ class Excerpt(Struct, array_like=True, gc=False):
 
 
 def pack_records(sizes: NDArray[np.integer], times_ms: NDArray[np.float64]) -> bytes:
+    return _records(sizes, times_ms).tobytes()
+
+
+def pack_each(flows: FlowBatch) -> list[bytes]:
+    """`pack_records` for each flow."""
+    records = _records(flows.sizes, flows.times_ms)
+    records["gap"][flows.offsets[:-1][flows.lengths > 0]] = 0
+    packed = records.tobytes()
+    return [packed[start:end] for start, end in pairwise((flows.offsets * _RECORD.itemsize).tolist())]
+
+
+def _records(sizes: NDArray[np.integer], times_ms: NDArray[np.float64]) -> NDArray[np.void]:
     records = np.zeros(len(sizes), _RECORD)
     records["size"] = np.maximum(np.minimum(sizes, _LARGEST_SIZE), -_LARGEST_SIZE)
     records["gap"][1:] = np.fmin(np.fmax((times_ms[1:] - times_ms[:-1]) / _GAP_UNIT_MS, 0), _LONGEST_GAP)
-    return records.tobytes()
+    return records
 
 
 def records_in(packed: bytes) -> int:

@@ -5,6 +5,8 @@ connection has all its records there. A longer one has runs of consecutive recor
 beside their answers, and the pairs are then followed by each run's position in the connection.
 """
 
+from itertools import pairwise
+
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
@@ -21,20 +23,30 @@ _LARGEST = np.iinfo(np.int32).max
 Integers = NDArray[np.int64]
 
 
+def samples_of(flows: FlowBatch) -> list[bytes]:
+    lengths = flows.lengths
+    kept, long = np.minimum(lengths, SAMPLE_RECORDS), lengths > SAMPLE_RECORDS
+    ends = kept.cumsum()
+    starts = np.arange(_RUNS) * (np.maximum(lengths, SAMPLE_RECORDS) - RUN_RECORDS)[:, None] // (_RUNS - 1)
+    owners = np.repeat(np.arange(len(flows)), kept)
+    runs, within = np.divmod(np.arange(len(owners)) - (ends - kept)[owners], RUN_RECORDS)
+    firsts = flows.offsets[owners]
+    records = firsts + starts[owners, runs] + within
+    pairs = np.empty((len(records), 2), _INT)
+    pairs[:, 0] = flows.sizes[records]
+    since_first = flows.times_ms[records] - flows.times_ms[firsts]
+    pairs[:, 1] = np.fmin(np.fmax(since_first, 0), _LARGEST)  # an untimed flow has NaN
+    packed = pairs.tobytes()
+    samples = [packed[start:end] for start, end in pairwise([0, *(ends * 2 * _INT.itemsize).tolist()])]
+    for row, own in zip(np.flatnonzero(long).tolist(), starts[long].astype(_INT), strict=True):
+        samples[row] += own.tobytes()
+    return samples
+
+
 def sample_of(sizes: ArrayLike, times_ms: ArrayLike) -> bytes:
-    times = np.asarray(times_ms)
-    pairs = np.empty((len(times), 2), np.int64)
-    pairs[:, 0] = sizes
-    pairs[:, 1] = np.nan_to_num(times - times[:1]).clip(0, _LARGEST)  # an untimed flow has NaN
-    if len(pairs) <= SAMPLE_RECORDS:
-        return _packed(pairs)
-    starts = np.arange(_RUNS) * (len(pairs) - RUN_RECORDS) // (_RUNS - 1)
-    return _packed(pairs[_whole_runs(starts)], starts)
-
-
-def sample_at(flows: FlowBatch, row: int) -> bytes:
-    own = slice(flows.offsets[row], flows.offsets[row + 1])
-    return sample_of(flows.sizes[own], flows.times_ms[own])
+    times = np.asarray(times_ms, np.float64)
+    offsets = np.array([0, len(times)])
+    return samples_of(FlowBatch(np.asarray(sizes, np.int32), times, offsets, np.zeros(1, np.bool_)))[0]
 
 
 def join_samples(earlier: bytes | None, later: bytes | None) -> bytes | None:

@@ -11,17 +11,21 @@ from numpy.typing import NDArray
 
 from dohwatch.detect.result import VLAN_BITS
 from dohwatch.detect.sample import join_samples
-from dohwatch_flows.slices import Names, Slices
+from dohwatch_flows.slices import FACTS, Names, Slices
 from dohwatch_models.assessment import set_totals, tallies_of
 from dohwatch_models.card import ModelCard
-from dohwatch_models.evidence import Evidence, Scores, joined
-from dohwatch_models.exchanges.counts import as_counts
-from dohwatch_models.features import Floats
+from dohwatch_models.evidence import EVIDENCE, Evidence, Scores, joined
+from dohwatch_models.exchanges.counts import WIDTH, as_counts
+from dohwatch_models.features import Floats, Ints
 
 Mask = NDArray[np.bool_]
 
 _FACTS = ("connection", "ts", "client_ip", "client_port", "server_ip", "server_port")
 _TOTALS = ("last_ts", "packets", "bytes_up", "bytes_down", "flags")
+_LONE = np.dtype(
+    [("facts", FACTS), ("quic", np.bool_), ("evidence", EVIDENCE), ("tallies", np.float32, WIDTH)]
+)
+_LONE_FIELDS = _LONE.names or ()
 
 
 class ScoredConnection(Struct, gc=False):
@@ -42,6 +46,15 @@ class ScoredConnection(Struct, gc=False):
     scores: Scores
     tally: Floats
     sample: bytes | None = None  # some of its records, as `sample_of` packs them
+
+
+class LoneConnection(Struct, gc=False):
+    """One row of `ScoredConnections`. Bytes are far quicker to part and to join than arrays of one item."""
+
+    columns: bytes
+    last_ts: float
+    names: Names
+    sample: bytes | None
 
 
 class EarlierSlices(NamedTuple):
@@ -77,6 +90,13 @@ class ScoredConnections:
             np.concatenate([part.tallies for part in parts]),
             [sample for part in parts for sample in part.samples],
         )
+
+    @classmethod
+    def together(cls, parts: Sequence[LoneConnection]) -> Self:
+        whole = np.frombuffer(b"".join([part.columns for part in parts]), _LONE)
+        facts, quic, evidence, tallies = (whole[field].copy() for field in _LONE_FIELDS)
+        names, samples = [part.names for part in parts], [part.sample for part in parts]
+        return cls(facts, quic, names, evidence, tallies, samples)
 
     def __len__(self) -> int:
         return len(self.facts)
@@ -119,11 +139,20 @@ class ScoredConnections:
             self.samples[row] = join_samples(earlier.sample, self.samples[row])
         return EarlierSlices(scores, self.tallies[row].copy(), self.samples[row])
 
-    def only(self, row: int) -> Self:
-        """One of them, which keeps no other in memory."""
-        own = slice(row, row + 1)
-        facts, quic, evidence = self.facts[own].copy(), self.quic[own].copy(), self.evidence[own].copy()
-        return type(self)(facts, quic, self.names[own], evidence, self.tallies[own].copy(), self.samples[own])
+    def apart(self, rows: Ints) -> list[LoneConnection]:
+        """Those rows, of which none keeps another in memory."""
+        whole, listed = np.empty(len(rows), _LONE), rows.tolist()
+        for field in _LONE_FIELDS:
+            whole[field] = getattr(self, field).take(rows, 0)
+        return list(
+            map(
+                LoneConnection,
+                whole.view(f"V{_LONE.itemsize}").tolist(),
+                whole["facts"]["last_ts"].tolist(),
+                map(self.names.__getitem__, listed),
+                map(self.samples.__getitem__, listed),
+            )
+        )
 
     def take(self, chosen: Mask) -> Self:
         rows, listed = np.flatnonzero(chosen), chosen.tolist()

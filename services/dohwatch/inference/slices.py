@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
-from dohwatch.detect.sample import sample_at
+from dohwatch.detect.sample import samples_of
 from dohwatch.detect.scored import EarlierSlices, ScoredConnections
 from dohwatch_flows.slices import Slices
 from dohwatch_models.card import ModelCard
@@ -39,7 +39,7 @@ def whole(
     for slices, evidence in batches:
         rows, facts, flows = ScoredConnections.of(slices, evidence, model), slices.facts, slices.flows
         if samples:
-            rows.samples[:] = (sample_at(flows, at) for at in range(len(rows)))
+            rows.samples[:] = samples_of(flows)
         parts = np.flatnonzero((facts["slice"] > 0) | ~facts["last"])
         for at, (connection, last) in zip(
             parts.tolist(), facts[["connection", "last"]][parts].tolist(), strict=True

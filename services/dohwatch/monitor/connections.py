@@ -6,16 +6,18 @@ from collections.abc import Callable
 import numpy as np
 from msgspec import Struct
 
-from dohwatch.detect.detector import Detector
-from dohwatch.detect.excerpt import pack_records, records_in
+from dohwatch.detect.detector import Detector, Server
+from dohwatch.detect.excerpt import pack_each
 from dohwatch.detect.finding import Counted
 from dohwatch.detect.result import FOUND, Connection, Verdict
-from dohwatch.detect.sample import join_samples, sample_at
-from dohwatch.detect.scored import EarlierSlices, Mask, ScoredConnections
+from dohwatch.detect.sample import join_samples, samples_of
+from dohwatch.detect.scored import EarlierSlices, LoneConnection, Mask, ScoredConnections
 from dohwatch.detect.verdicts import SUSPICION
 from dohwatch.monitor.alerts.tracker import AlertTracker
+from dohwatch_flows.batch import FlowBatch
 from dohwatch_flows.slices import Flag, Slices
 from dohwatch_models.evidence import Evidence
+from dohwatch_models.features import Ints
 
 # A client's first few exchanges with an API can look like DNS. So a verdict that is near the threshold
 # becomes a finding only if it still holds this much later.
@@ -31,7 +33,7 @@ _ANY_FLAW = sum(flaw.value for flaw in FLAWS)
 class _Candidate(Struct, gc=False):
     """A connection that may be or become a finding, as it was last seen and pooled."""
 
-    row: ScoredConnections
+    row: LoneConnection
     verdict: Verdict | None = None
     counted: Counted | None = None  # in its finding
     found_at: float | None = None  # since when its verdict has been DNS
@@ -68,29 +70,27 @@ class ConnectionTracker:
     def add(self, slices: Slices, unfilled: Mask, evidence: Evidence, now: float) -> None:
         """`evidence` is that of each slice alone. An `unfilled` slice will be replaced by a longer one."""
         rows = ScoredConnections.of(slices, evidence, self.detector.rule.model)
-        numbers, flows = slices.facts["connection"].tolist(), slices.flows
         filled = ~(unfilled | slices.facts["last"])  # few, and their records do not come again
-        for at in np.flatnonzero(filled).tolist():
-            rows.samples[at] = sample_at(flows, at)
+        _add_samples(rows, slices.flows, np.flatnonzero(filled))
         self._follow(rows, unfilled)
         may_find = self.detector.may_find(rows).tolist()
-        changed, outdated = [], []
-        latest_slices = {number: at for at, number in enumerate(numbers)}
-        for number, at in latest_slices.items():
+        numbers, states = slices.facts["connection"].tolist(), {}
+        for number, at in {number: at for at, number in enumerate(numbers)}.items():  # its latest slice
             state = self._open.get(number)
-            candidate = state.candidate if state else None
-            if not (candidate or may_find[at]):
-                continue
-            if not filled[at]:
-                rows.samples[at] = join_samples(rows.samples[at], sample_at(flows, at))
-            if candidate:
+            if may_find[at] or (state and state.candidate):
+                states[at] = state
+        chosen = np.array(list(states), np.int64)
+        _add_samples(rows, slices.flows, chosen[~filled[chosen]])
+        changed, outdated = [], []
+        latest = rows.apart(chosen), pack_each(slices.flows.take(chosen))
+        for state, row, records in zip(states.values(), *latest, strict=True):
+            if candidate := state and state.candidate:
                 outdated.append(candidate.row)
-                candidate.row = rows.only(at)
+                candidate.row = row
             else:
-                candidate = _Candidate(rows.only(at))
-            own = slice(flows.offsets[at], flows.offsets[at + 1])
-            if own.stop - own.start >= records_in(candidate.records):
-                candidate.records = pack_records(flows.sizes[own], flows.times_ms[own])
+                candidate = _Candidate(row)
+            if len(records) >= len(candidate.records):
+                candidate.records = records
             if state:
                 state.candidate = candidate
             changed.append(candidate)
@@ -99,7 +99,7 @@ class ConnectionTracker:
         while len(self._open) > self._max_open:  # their last slices were skipped
             self._open.popitem(last=False)
         if outdated:
-            self.detector.withdraw(ScoredConnections.joining(outdated))
+            self.detector.withdraw(ScoredConnections.together(outdated))
         if changed:
             self._pool_and_judge(changed, now)
 
@@ -123,7 +123,7 @@ class ConnectionTracker:
             return
         self.detector.pool.fade(day - before)
         for kept in self._by_server.values():
-            for number in [at for at, each in kept.items() if each.row.facts["last_ts"][0] < ts - KEPT_S]:
+            for number in [at for at, each in kept.items() if each.row.last_ts < ts - KEPT_S]:
                 del kept[number]
                 self._kept -= 1
 
@@ -150,13 +150,15 @@ class ConnectionTracker:
                 state.filled = state.filled if comes_again else so_far
 
     def _pool_and_judge(self, changed: list[_Candidate], now: float) -> None:
-        rows = ScoredConnections.joining([each.row for each in changed])
-        self.detector.observe(rows)
+        rows = ScoredConnections.together([each.row for each in changed])
+        servers = self.detector.servers_of(rows)
+        self.detector.observe(rows, servers)
         self.pooled += len(changed)
         before, earlier = [each.verdict for each in changed], {}
-        self._judge(changed, now, rows)
-        for connection, candidate, was in zip(rows, changed, before, strict=True):
-            kept = self._keep(self.detector.server_key(connection), connection.id, candidate)
+        self._judge_rows(changed, rows, servers, now)
+        columns = rows.facts["server_ip"].tolist(), servers, rows.facts["connection"].tolist()
+        for address, server, number, candidate, was in zip(*columns, changed, before, strict=True):
+            kept = self._keep(server.key(address), number, candidate)
             # A change of mind about one connection may hold for the server's earlier ones too.
             if len(kept) > 1:
                 neighbour = next(each for each in reversed(kept.values()) if each is not candidate)
@@ -164,16 +166,21 @@ class ConnectionTracker:
                     earlier.update(kept)
         self._judge(list(earlier.values()), now)
 
-    def _judge(self, candidates: list[_Candidate], now: float, rows: ScoredConnections | None = None) -> None:
-        if not candidates:
-            return
-        detector, rows = self.detector, rows or ScoredConnections.joining([each.row for each in candidates])
-        columns = candidates, detector.decide(rows), detector.are_sure(rows).tolist()
-        for candidate, (connection, decision), sure in zip(*columns, strict=True):
+    def _judge(self, candidates: list[_Candidate], now: float) -> None:
+        if candidates:
+            rows = ScoredConnections.together([each.row for each in candidates])
+            self._judge_rows(candidates, rows, self.detector.servers_of(rows), now)
+
+    def _judge_rows(
+        self, candidates: list[_Candidate], rows: ScoredConnections, servers: list[Server], now: float
+    ) -> None:
+        detector = self.detector
+        columns = candidates, rows, servers, detector.early_decisions(rows, servers)
+        for candidate, connection, server, (decision, sure) in zip(*columns, strict=True):
             candidate.verdict, before = decision[0], candidate.counted
             found = candidate.verdict in FOUND
             if self._suspect and (found or decision[-1] is SUSPICION):
-                self._suspect(detector.server_key(connection), detector.row(connection, decision))
+                self._suspect(server.key(connection.server_ip), detector.row(connection, decision, server))
             if not found:
                 candidate.found_at = None
                 self._unconfirmed.pop(connection.id, None)
@@ -191,8 +198,9 @@ class ConnectionTracker:
             if before and connection.id in self._open and _rank(candidate.verdict) < _rank(before.verdict):
                 continue
             mid_stream = bool(connection.flags & Flag.MID_STREAM.value)
+            row = detector.row(connection, decision, server)
             candidate.counted = self._alerts.note(
-                detector.row(connection, decision), before, mid_stream=mid_stream, records=candidate.records
+                row, before, mid_stream=mid_stream, records=candidate.records
             )
 
     def _keep(self, server: bytes, number: int, candidate: _Candidate) -> dict[int, _Candidate]:
@@ -207,6 +215,12 @@ class ConnectionTracker:
         while self._kept > MAX_KEPT:
             self._kept -= len(self._by_server.popitem(last=False)[1])
         return kept
+
+
+def _add_samples(rows: ScoredConnections, flows: FlowBatch, chosen: Ints) -> None:
+    if len(chosen):
+        for at, sample in zip(chosen.tolist(), samples_of(flows.take(chosen)), strict=True):
+            rows.samples[at] = join_samples(rows.samples[at], sample)
 
 
 def _rank(verdict: Verdict | None) -> int:

@@ -13,7 +13,7 @@ from typing import Any, BinaryIO, Self
 
 import numpy as np
 
-from dohwatch.detect.detector import Detector
+from dohwatch.detect.detector import Detector, Server
 from dohwatch.detect.finding import GroupLimit
 from dohwatch.detect.lists import Lists
 from dohwatch.detect.report import (
@@ -119,8 +119,7 @@ class Scan:
 
     def _connection_rows(self, limit: GroupLimit | None) -> Iterator[Connection]:
         detector = self._detector
-        for connections in self._waiting():
-            servers = detector.servers_of(connections)
+        for connections, servers in self._waiting():
             decisions = list(detector.decisions(connections, servers))
             verdicts, *_, reasons = zip(*decisions, strict=True)
             found = [verdict in FOUND for verdict in verdicts]
@@ -191,17 +190,18 @@ class Scan:
     def _observe(self, read: Reading) -> Self:
         for ended in self._scoring.connections(self._meter, read, samples=self._samples):
             self._last_id = int(ended.facts["connection"].max(initial=self._last_id))
-            possible = self._detector.observe(ended)
+            servers = self._detector.servers_of(ended)
+            possible = self._detector.observe(ended, servers)
             if not self._all_rows:
                 self._verdicts += self._detector.count_dismissed(ended, ~possible)
-                ended = ended.take(possible)
+                ended, servers = ended.take(possible), list(compress(servers, possible.tolist()))
             if len(ended):
                 with filling(self._spool):
-                    pickle.dump(ended, self._spool, pickle.HIGHEST_PROTOCOL)  # which copies no array
+                    pickle.dump((ended, servers), self._spool, pickle.HIGHEST_PROTOCOL)  # copies no array
                 self._batches += 1
         return self
 
-    def _waiting(self) -> Iterator[ScoredConnections]:
+    def _waiting(self) -> Iterator[tuple[ScoredConnections, list[Server]]]:
         with self._spool as spool:
             spool.seek(0)
             for _ in range(self._batches):

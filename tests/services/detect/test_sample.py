@@ -5,6 +5,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
+from dohwatch.detect.excerpt import pack_each, pack_records
 from dohwatch.detect.sample import (
     RUN_RECORDS,
     SAMPLE_RECORDS,
@@ -12,7 +13,10 @@ from dohwatch.detect.sample import (
     records_behind,
     records_of,
     sample_of,
+    samples_of,
 )
+from dohwatch_flows.batch import FlowBatch
+from dohwatch_flows.flow import Flow
 
 
 def numbered(first, end):
@@ -45,3 +49,18 @@ def test_a_slices_times_follow_those_of_the_one_before():
 def test_a_stored_sample_of_64_pairs_is_read():
     stored = np.array([(size, size * 2) for size in range(64)], "<i4").tobytes()
     assert records_of(stored) == (list(range(64)), list(range(0, 128, 2)))
+
+
+def test_flows_in_one_batch_get_the_samples_and_excerpts_that_each_would_alone():
+    flows = [
+        Flow(sizes=list(range(1, count + 1)), times_ms=[7.0 * at + count for at in range(count)])
+        for count in (0, 3, 64, 65, 0, 200, 0)
+    ]
+    batch = FlowBatch.of([*flows, Flow(sizes=[5, -6])])
+    alone = [(own.sizes, own.times_ms) for own in (batch.part(at, at + 1) for at in range(len(batch)))]
+    assert samples_of(batch) == [sample_of(*own) for own in alone]
+    assert pack_each(batch) == [pack_records(*own) for own in alone]
+    assert [records_of(samples_of(batch)[at]) for at in (1, 7)] == [
+        ([1, 2, 3], [0, 7, 14]),
+        ([5, -6], [0, 0]),
+    ]
