@@ -3,6 +3,7 @@
 import gzip
 import json
 import math
+import re
 from functools import partial
 from pathlib import Path
 
@@ -25,7 +26,7 @@ from harness.processes import ROOT
 from loadtest.federation.simulation import Setting, gated, simulate
 from loadtest.federation.stack import EDGES, FLOWS, SEEING, TERMINALS
 
-MODEL, APPLICATIONS = "compact", "tills"
+APPLICATIONS = "tills"
 OTHER_LABELS = 2400  # of the lab's flows, which stand for what agents label by themselves
 
 
@@ -43,13 +44,13 @@ def false_alarms(folder: Path, flows: Path) -> list[float]:
     return [float(np.isin(verdicts, ("dns", "tunnel")).mean()) for verdicts in (found.alone, found.pooled)]
 
 
-def run(work: Path, repeats: int) -> None:
+def run(model: str, work: Path, repeats: int, only: re.Pattern[str]) -> None:
     """Terminals correct one recording of the applications. Another one is what a terminal meets later."""
     corrected, later = (
         lines_of(ROOT / "lab" / "unseen" / f"{name}.jsonl.gz", APPLICATIONS) for name in ("first", "second")
     )
     (work / "later.jsonl").write_text("".join(later))
-    lab, start = lines_of(FLOWS), Trainable.open(MODEL, Layers.KERNEL)
+    lab, start = lines_of(FLOWS), Trainable.open(model, Layers.KERNEL)
 
     def trial(epsilon: float, corrections: int, others: int, seed: int) -> list[float]:
         known = [lab[at] for at in np.random.default_rng(seed).choice(len(lab), others, replace=False)]
@@ -64,7 +65,7 @@ def run(work: Path, repeats: int) -> None:
         return outcome(weights)
 
     def outcome(weights: Vector) -> list[float]:
-        with gated(MODEL, weights) as (in_force, ruling):
+        with gated(model, weights) as (in_force, ruling):
             rates = [rate for question in ("dns", "tunnel") for rate in ruling.figures[question]]
             return [*false_alarms(in_force, work / "later.jsonl"), *rates, ruling.dead_zone]
 
@@ -81,4 +82,5 @@ def run(work: Path, repeats: int) -> None:
         (3, 0, OTHER_LABELS),
     ):
         name = f"ε = {epsilon}, {corrections} corrections, {others} other labels"
-        show(name, [trial(epsilon, corrections, others, seed) for seed in range(repeats)])
+        if only.search(name):
+            show(name, [trial(epsilon, corrections, others, seed) for seed in range(repeats)])

@@ -3,6 +3,7 @@
 import csv
 import gzip
 import json
+import re
 import subprocess
 import time
 from pathlib import Path
@@ -30,6 +31,7 @@ RUNS = {
     "no noise": "--epsilon inf",
     "ε = 3, skewed shares": "--epsilon 3 --shares skewed",
     "ε = 3, medoid": "--epsilon 3 --aggregator medoid",
+    "ε = 3, TCN": "--epsilon 3 --network tcn",
     "ε = 3, LSTM": "--epsilon 3 --network lstm",
 }
 
@@ -53,11 +55,13 @@ def metrics_of(model: bundle.Model, test: Labelled) -> Metrics:
     return measure(test.answers[:, DNS] == 1, model.score(test.values_for(model))[:, DNS], 0)
 
 
-def budgets(data: Path, work: Path, repeats: int) -> None:
+def budgets(data: Path, work: Path, repeats: int, only: re.Pattern[str]) -> None:
     """Runs the real command."""
     training, test = split(data, work)
     print("| | ε spent | " + " | ".join(METRICS) + " | lowest accuracy | seconds |")
     for name, options in RUNS.items():
+        if not only.search(name):
+            continue
         found, began = [], time.monotonic()
         for seed in range(repeats):
             command = f"federate --new-budget --terminals 12 --edges 3 --seed {seed} {options}".split()
@@ -74,7 +78,7 @@ def budgets(data: Path, work: Path, repeats: int) -> None:
         print(f"| {name} | {spent and round(spent, 3)} | {' | '.join(cells)} | {seconds:.0f} |", flush=True)
 
 
-def faults(data: Path, work: Path, repeats: int) -> None:
+def faults(data: Path, work: Path, repeats: int, only: re.Pattern[str]) -> None:
     """3 edges of 8 terminals, at ε = 3."""
     path, test = split(data, work)
     training = read_data([path])
@@ -91,5 +95,7 @@ def faults(data: Path, work: Path, repeats: int) -> None:
 
     print("| Faulty | " + " | ".join(Rule) + " |")
     for name, faulty in cases.items():
+        if not only.search(name):
+            continue
         means = [np.mean([accuracy(rule, faulty, seed) for seed in range(repeats)]) for rule in Rule]
         print(f"| {name} | " + " | ".join(f"{mean:.1%}" for mean in means) + " |", flush=True)

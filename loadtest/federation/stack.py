@@ -3,6 +3,7 @@
 import gzip
 import json
 import math
+import re
 import subprocess
 from pathlib import Path
 
@@ -78,15 +79,17 @@ class Experiment:
             return np.append(self.recalls(in_force), ruling.dead_zone)
 
 
-def run(stack: str, work: Path, repeats: int) -> None:
+def run(stack: str, work: Path, repeats: int, only: re.Pattern[str]) -> None:
     experiment = Experiment(stack, work)
     print(f"| At {FALSE_ALARMS:.0%} false alarms | {stack} | lowest, highest | other stacks | dead zones |")
     new, known = experiment.recalls(experiment.start)
     print(f"| the starting bundle | {new:.1%} | | {known:.1%} | |")
     for epsilon, seeing in ((3, SEEING), (8, SEEING), (math.inf, SEEING), (3, 0), (math.inf, 0)):
+        if not only.search(name := f"ε = {epsilon}, seen by {seeing} of {TERMINALS}"):
+            continue
         setting = Setting(TERMINALS, EDGES, epsilon, Plan())
         new, known, zones = np.array(
             [experiment.federated(setting, seeing, seed) for seed in range(repeats)]
         ).T
         cells = f"{new.mean():.1%} | {new.min():.1%}, {new.max():.1%} | {known.mean():.1%} | {zones.tolist()}"
-        print(f"| ε = {epsilon}, seen by {seeing} of {TERMINALS} | {cells} |", flush=True)
+        print(f"| {name} | {cells} |", flush=True)
