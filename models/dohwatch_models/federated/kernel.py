@@ -5,17 +5,28 @@ output has a dead zone. Privacy noise moves every logit a little, and what many 
 logits far, so the dead zone drops the first and keeps the second.
 """
 
+from functools import cache
+
 import numpy as np
 import onnx
 from onnx import ModelProto, TensorProto, helper, numpy_helper
 
 from dohwatch_models.evidence import OUTPUTS
+from dohwatch_models.runtime import Graph
+from dohwatch_models.simulation.flows import simulated
+from dohwatch_models.split import SplitModel
 
 NAME = "kernel-1"  # any change to the features needs another
 _FREQUENCIES = 512  # each gives a sine and a cosine
-# Radians of phase for one standard deviation in every input. Wide waves carry a new client's look to its
-# like, and narrow ones tell one application from the DNS that it resembles.
-_RADIANS = 1.5, 3, 3, 3
+# Radians of phase for one standard deviation in every input. Fewer carry a new client's look farther,
+# and more tell one application from the DNS that it resembles.
+_RADIANS = 2.25
+# Divides the logits in the loss. Connections that are only just right then go on teaching, and a sum of
+# many stands out from the noise better than one of the few that are wrong. Higher values forget more.
+TEMPERATURE = 1.5
+_CENTRING_FLOWS = 1000
+
+_simulated = cache(simulated)
 
 
 def before_first_layer(graph: bytes) -> ModelProto:
@@ -27,16 +38,22 @@ def before_first_layer(graph: bytes) -> ModelProto:
     )
 
 
-def untrained(fuse: bytes) -> bytes:
-    """It adds nothing yet. Every member makes the same one from the same bundle."""
-    model = before_first_layer(fuse)
+def untrained(start: SplitModel, fuse: bytes) -> bytes:
+    """It adds nothing yet. Every member makes the same one from the same bundle.
+
+    The features are centred on simulated flows, or what all windows share would take much of the clip.
+    """
+    model, windows = before_first_layer(fuse), start.windows(_simulated(_CENTRING_FLOWS, 0).flows)
+    typical = Graph(model.SerializeToString())(start.tail(start.head(windows.steps)), windows.local)
     graph, joined = model.graph, model.graph.output.pop()
     width = joined.type.tensor_type.shape.dim[1].dim_value
     # Unlike a Generator's, this stream is the same in every version of NumPy.
     frequencies = np.random.RandomState(0).normal(size=(width, _FREQUENCIES))
-    frequencies *= np.resize(_RADIANS, _FREQUENCIES) / np.sqrt(width)
+    frequencies *= _RADIANS / np.sqrt(width)
+    phases = typical @ frequencies
     arrays = {
         "frequencies": frequencies,
+        "mean_waves": np.concatenate([np.sin(phases).mean(0), np.cos(phases).mean(0)]),
         "matrix": np.zeros((2 * _FREQUENCIES, OUTPUTS)),
         "bias": np.zeros(OUTPUTS),
     }
@@ -49,7 +66,8 @@ def untrained(fuse: bytes) -> bytes:
             helper.make_node("Sin", ["phases"], ["sines"]),
             helper.make_node("Cos", ["phases"], ["cosines"]),
             helper.make_node("Concat", ["sines", "cosines"], ["waves"], axis=1),
-            helper.make_node("Gemm", ["waves", "matrix", "bias"], ["learned"]),
+            helper.make_node("Sub", ["waves", "mean_waves"], ["centred"]),
+            helper.make_node("Gemm", ["centred", "matrix", "bias"], ["learned"]),
             helper.make_node("Shrink", ["learned"], ["shifts"], bias=0.0, lambd=0.0),
         ]
     )

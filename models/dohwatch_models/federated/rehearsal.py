@@ -37,7 +37,8 @@ class Rehearsal:
         margins = model.fuse(enhanced, local) - np.clip(
             [logit(thresholds.dns), logit(thresholds.tunnel), 0], -SURE, SURE
         )
-        self._offsets, self._known = margins - Graph(graph)(enhanced, local), sigmoid(margins)
+        self._offsets, self._temperature = margins - Graph(graph)(enhanced, local), start.temperature
+        self._known = sigmoid(margins / self._temperature)
         truth = np.column_stack([examples.is_dns, examples.is_tunnel, examples.protocol == "doh"])
         self._right = np.where(truth[windows.owner], 1, -1)  # the way in which each logit gets better
         self._weights = OUTPUT_WEIGHTS * (truth[windows.owner, DNS, None] | (np.arange(OUTPUTS) == DNS))
@@ -55,7 +56,7 @@ class Rehearsal:
         rows = np.random.default_rng(seed).integers(len(self._inputs), size=_BATCH)
         logits, given = self._forward(weights, self._inputs[rows])
         right = self._right[rows]
-        errors = sigmoid(logits + self._offsets[rows]) - self._known[rows]
+        errors = sigmoid((logits + self._offsets[rows]) / self._temperature) - self._known[rows]
         # An answer may get better freely, or the bundle's mistakes would be rehearsed too.
         slopes = self._backward(weights, given, errors * (errors * right < 0) * self._weights[rows])
         slopes = [gain * slope for gain, slope in zip(self._gains, slopes, strict=True)]

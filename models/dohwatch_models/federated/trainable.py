@@ -19,7 +19,7 @@ from dohwatch_models.federated.aggregators import Vector
 from dohwatch_models.federated.plan import Layers
 from dohwatch_models.manifest import Manifest
 from dohwatch_models.runtime import CHECKS_FILE, Graph, record_checks
-from dohwatch_models.split import INT8_COPIES, KERNEL_FILE
+from dohwatch_models.split import INT8_COPIES, KERNEL_FILE, SplitModel
 
 NETWORK_FILE = "network.onnx"  # of a model of columns: both stages' logits from one graph
 FUSE_FILE = "fuse.onnx"
@@ -55,8 +55,11 @@ class Trainable:
         self.contents = {name: content for name, content in contents.items() if name not in stale}
         files = self._files(layers)
         self.last_file = files[-1]  # its output is the logits, or a part of them
+        self.temperature = kernel.TEMPERATURE if self.last_file == KERNEL_FILE else 1.0
         if self.last_file == KERNEL_FILE and KERNEL_FILE not in contents:
-            self.contents[KERNEL_FILE] = kernel.untrained(contents[FUSE_FILE])
+            self.contents[KERNEL_FILE] = kernel.untrained(
+                SplitModel(described, contents), contents[FUSE_FILE]
+            )
         self.graphs = {name: onnx.load_from_string(self.contents[name]).graph for name in files}
         self.layers: list[Layer] = []
         parts: list[NDArray[np.float32]] = []

@@ -139,10 +139,13 @@ class ClippedGradients:
     def _gradients(self, weights: Floats, batch: Records) -> _Factors:
         logits, tape = self.forward(weights, batch)
         loss = functional.binary_cross_entropy_with_logits(
-            logits, torch.from_numpy(batch.targets), torch.from_numpy(batch.weights), reduction="sum"
+            logits / self.trainable.temperature,
+            torch.from_numpy(batch.targets),
+            torch.from_numpy(batch.weights),
+            reduction="sum",
         )
         uses: dict[Layer, list[tuple[Tensor, Tensor]]] = defaultdict(list)
-        backward = torch.autograd.grad(loss, [output for _, _, output in tape])
+        backward = torch.autograd.grad(loss * self.trainable.temperature, [output for _, _, output in tape])
         for (layer, given, _), gradient in zip(tape, backward, strict=True):
             # A convolution has a row for each step, and a recurrent layer a product for each.
             steps = functional.pad(given.detach(), (0, 1), value=1).view(len(batch), -1, given.shape[1] + 1)
