@@ -3,6 +3,7 @@
 import csv
 import gzip
 import json
+import os
 import re
 import subprocess
 import time
@@ -69,6 +70,7 @@ def budgets(data: Path, work: Path, repeats: int, only: re.Pattern[str]) -> None
                 [SCRIPTS / "dohwatch", *command, training, "--out", work / "out"],
                 check=True,
                 capture_output=True,
+                env=os.environ | {"XDG_STATE_HOME": str(work)},  # or it would fill the user's own ledger
             )
             metrics = metrics_of(bundle.load(work / "out"), test)
             found.append([getattr(metrics, metric) for metric in METRICS])

@@ -17,7 +17,7 @@ FOREIGN = "the bundle in force is not one that this federation trains"
 _CANDIDATE = "candidate"
 # Of the way from the bundle in force to the new weights. Less of a change forgets less.
 _STEP_FRACTIONS = (1.0, 0.5, 0.25)
-_DEAD_ZONES = (0.5, 1.0, 1.5, 2.0, 2.5, 3.0, 4.0)  # of a kernel, in logits. A wider one forgets less too
+_DEAD_ZONES = (0.5, 1.0, 1.5, 2.0, 2.5, 3.0, 4.0, 5.0, 6.0)  # of a kernel, in logits. Wider forgets less
 
 
 class Ruling(NamedTuple):

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from dohwatch_models import bundle
+from dohwatch_models import bundle, manifest
 from dohwatch_models.evidence import DNS, sigmoid
 from dohwatch_models.federated.adam import Adam
 from dohwatch_models.federated.plan import Layers, Plan
@@ -68,3 +68,23 @@ def test_corrections_of_one_class_are_learned_and_the_rest_is_kept(records):
     after = dns_logits(optimiser.weights, records)
     assert before[mistaken] > 0 > after[mistaken] + 3
     assert np.mean(after[dns] > 0) > np.mean(before[dns] > 0) - 0.02
+
+
+@pytest.mark.parametrize("name", ["compact", "paper"])
+def test_a_kernel_learns_a_correction_and_its_dead_zone_leaves_most_answers_as_they_were(name, tmp_path):
+    model, start, examples = bundle.load(name), Trainable.open(name, Layers.KERNEL), simulated(300, seed=1)
+    data = Labelled(examples.flows, np.zeros((300, 3), np.int8), np.arange(300, dtype=np.uint64))
+    windows = model.windows(examples.flows)
+    before = model.score(windows)[:, DNS]
+    mistaken = np.where(examples.is_dns[windows.owner], -np.inf, before).argmax()
+    corrected = Records.of(data, model, start).take(np.full(100, mistaken))
+    corrected = replace(corrected, connection=np.arange(100, dtype=np.uint64))
+    rule, optimiser = UpdateRule(model, start, Plan(30, sample_rate=1)), Adam.at(start.weights)
+    clipper = ClippedGradients(start, rule.plan.gains)
+    for number in range(1, 31):
+        update = clipper.update(optimiser.weights.astype(np.float32), corrected, 1, 0)
+        optimiser = rule.step(optimiser, number, update, 1)
+    manifest.write(tmp_path, start.manifest, start.files_with(optimiser.weights, dead_zone=2))
+    after = bundle.load(tmp_path).score(windows)[:, DNS]
+    assert before[mistaken] > 0 > after[mistaken]
+    assert np.mean(after == before) > 0.5

@@ -55,8 +55,8 @@ def test_each_row_gives_its_own_gradient_shortened_to_the_clip(kind, tmp_path, m
     for at in range(len(records)):
         row = records.take(slice(at, at + 1))
         targets, weights = torch.from_numpy(row.targets), torch.from_numpy(row.weights)
-        loss = torch.nn.functional.binary_cross_entropy_with_logits(
-            clipper.forward(leaf, row)[0], targets, weights, reduction="sum"
+        loss = trainable.temperature * torch.nn.functional.binary_cross_entropy_with_logits(
+            clipper.forward(leaf, row)[0] / trainable.temperature, targets, weights, reduction="sum"
         )
         (expected,) = torch.autograd.grad(loss, leaf)
         lengths.append(float(expected.norm()))
