@@ -74,9 +74,11 @@ def _packets(number: int, hello: bytes, random: Random) -> Iterator[tuple[int, i
         yield ts_us, number, from_client, header + frame
 
 
-def write(distinct: Literal["clients", "servers"], path: Path, connections: int = CONNECTIONS) -> int:
+def write(
+    distinct: Literal["clients", "servers"], path: Path, connections: int = CONNECTIONS, seed: int = 0
+) -> int:
     """Each server has a name of its own too. Returns how many connections were written."""
-    hello, random, at_once = _client_hello(), Random(0), gcd(connections, _AT_ONCE)
+    hello, random, at_once = _client_hello(), Random(seed), gcd(connections, _AT_ONCE)
     packets = sorted(packet for number in range(at_once) for packet in _packets(number, hello, random))
     *columns, records = zip(*packets, strict=True)
     times_us, numbers, from_client = map(np.array, columns)
@@ -89,7 +91,7 @@ def write(distinct: Literal["clients", "servers"], path: Path, connections: int 
         turn[at[:, None] + np.arange(octets.shape[1])] = octets
 
     # In rising order, addresses would turn ndpiReader's trees of flows into lists, which is unfair to it.
-    shuffled = np.random.default_rng(0).choice(_ADDRESSES, connections, replace=False)
+    shuffled = np.random.default_rng(seed).choice(_ADDRESSES, connections, replace=False)
     with path.open("wb") as file:
         file.write(struct.pack("<IHH8xII", 0xA1B2C3D4, 2, 4, 65535, Link.ETHERNET))
         for count, first in enumerate(range(0, connections, at_once)):
@@ -98,7 +100,7 @@ def write(distinct: Literal["clients", "servers"], path: Path, connections: int 
             put(starts + _SOURCE_AT + 4 * ~from_client, (_CLIENT + shuffled[clients]).astype(">u4"))
             put(starts + _SOURCE_AT + 4 * from_client, (_SERVER + shuffled[servers]).astype(">u4"))
             put((starts + name_at + 1)[hellos], np.char.zfill(servers[hellos].astype("S7"), _NAME_DIGITS))
-            file.write(turn)
+            file.write(turn.data)
     return connections
 
 
@@ -107,4 +109,5 @@ if __name__ == "__main__":
     parser.add_argument("distinct", choices=["clients", "servers"])
     parser.add_argument("path", type=Path)
     parser.add_argument("connections", type=int, nargs="?", default=CONNECTIONS)
+    parser.add_argument("--seed", type=int, default=0)
     write(**vars(parser.parse_args()))

@@ -113,7 +113,8 @@ class Extractor:
         return masks
 
     def _identify(self, flows: NDArray[np.void]) -> None:
-        headers, columns = flows["headers"], []
+        headers = flows["headers"]
+        columns: list[list[Any]] = []
         for end in ("source", "destination"):
             halves = np.column_stack((headers[f"{end}_high"], headers[f"{end}_low"]))
             columns += as_addresses(halves).tolist(), headers[f"{end}_port"].tolist()

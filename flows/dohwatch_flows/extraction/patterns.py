@@ -78,8 +78,8 @@ def pattern_rows(patterns: Sequence[Pattern]) -> Rows[PatternRow]:
 
 def _set_range(target: Range, network: Network) -> None:
     mask = network.netmask.packed.rjust(16, b"\xff")
-    target.first = np.frombuffer(packed(str(network.network_address)), ">i8")  # type: ignore[assignment]
-    target.mask = np.frombuffer(mask, ">i8")  # type: ignore[assignment]
+    target.first = np.frombuffer(packed(str(network.network_address)), ">i8")
+    target.mask = np.frombuffer(mask, ">i8")
 
 
 def _wire_name(text: str) -> bytes:
