@@ -225,7 +225,7 @@ class Watch:
         self._notice_alerts()
 
     def _notice_alerts(self) -> None:
-        if self.alerts.may_release(time()):
+        if self.alerts.is_urgent(time()):
             self._alert_due.set()
 
     async def _close(self) -> None:

@@ -3,8 +3,9 @@
 from datetime import UTC, datetime
 from typing import Any
 
-from msgspec import Struct, convert, to_builtins
+from msgspec import UNSET, Struct, convert, to_builtins
 from msgspec.json import encode
+from msgspec.structs import replace
 
 from dohwatch.detect.finding import SEVERITIES, Finding, Owner, Severity
 from dohwatch.detect.result import Connection, table_fields
@@ -68,7 +69,8 @@ def alert_of(finding: Finding, alert: PendingAlert, now: float, sensor: str) -> 
         owners=period.owners if period else [],
     )
     own: Alert = to_builtins(fields)
-    return own | {name: value for name, value in to_builtins(row).items() if name not in (*own, "sample")}
+    of_row: Alert = to_builtins(replace(row, sample=UNSET))
+    return own | of_row | own
 
 
 def signature(alert: Alert) -> tuple[int, str]:

@@ -119,6 +119,10 @@ class AlertTracker:
         self._allowance, self._allowance_at = min(self._allowance + earned, self._per_minute), now
         return self._allowance >= 1 and self.waiting > 0
 
+    def is_urgent(self, now: float) -> bool:
+        """Whether to release at once. Behind the rate cap only a tunnel is worth a save of its own."""
+        return self.may_release(now) and (self.waiting <= self._allowance or bool(self._pending["high"]))
+
     def release(self, now: float, *, saved_only: bool = False) -> Iterator[tuple[Finding, PendingAlert]]:
         """The alerts that the rate cap lets through now, the most severe first. The others wait.
 

@@ -135,3 +135,12 @@ def test_quiet_findings_expire_but_a_tunnel_only_once_it_is_marked():
     tracker.marks = Marks([FindingMarking(status="handled").own_mark(tunnel, tracker.marks.proxies, NOW + 1)])
     tracker.expire(NOW + KEPT_S + 1)
     assert (tunnel.severity, tracker.ranked()) == ("high", [])
+
+
+def test_behind_the_rate_cap_only_a_tunnel_is_urgent():
+    tracker = AlertTracker(QUIET_S, 2)
+    urgent = [tracker.is_urgent(NOW)]
+    for client, verdict in enumerate(["dns", "dns", "dns", "tunnel"]):
+        add(tracker, verdict, client_ip=f"10.0.0.{client}")
+        urgent.append(tracker.is_urgent(NOW))
+    assert urgent == [False, True, True, False, True]
