@@ -174,9 +174,21 @@ def test_a_release_reaches_the_agent(site, agent):
 
 
 def test_the_agent_only_overlay_runs_compact_and_keeps_the_findings(site, agent):
-    before = {each["sni"] for each in agent.ask("/findings")["findings"]}
-    assert before
-    site.cluster.kubectl("apply", "-k", "k8s/agent-only")
-    kubectl(site, "rollout", "status", f"--timeout={PATIENCE_S}s", "daemonset/agent")
-    assert agent.ask("/readyz").items() >= {"ready": True, "model": "compact", "edges": {}}.items()
-    assert before <= {each["sni"] for each in agent.ask("/findings")["findings"]}
+    def found():
+        return {each["sni"] for each in agent.ask("/findings")["findings"]}
+
+    def model_after(*command):
+        kubectl(site, *command)
+        kubectl(site, "rollout", "status", f"--timeout={PATIENCE_S}s", "daemonset/agent")
+        status = agent.ask("/readyz")
+        assert status["ready"] and status["edges"] == {}
+        return status["model"]
+
+    before = found()
+    inside = "exec", "daemonset/agent", "-c", "agent", "--"
+    assert model_after("apply", "-k", "k8s/agent-only") == "paper"  # the release that the node has stored
+    kubectl(site, *inside, "dohwatch", "rollout", "publish", "compact")
+    wait_for(lambda: agent.ask("/readyz")["model"] == "compact", "compact")
+    kubectl(site, *inside, "rm", "-r", "/var/lib/dohwatch/state/bundles")  # as on a new node
+    assert model_after("rollout", "restart", "daemonset/agent") == "compact"
+    assert before and before <= found()
