@@ -48,12 +48,15 @@ def _server_key(key: tuple[bytes, int, bool, str | None, str | None]) -> bytes:
 def _tallies(rows: list[tuple[Any, _Server, _Pair]]) -> tuple[list[bytes], Floats]:
     sums = np.zeros((len(rows), WIDTH), np.float32)
     for counts, (_, server, pair) in zip(as_counts(sums), rows, strict=True):
-        long_share, kinds = server.near_judged / server.near, (server.answers or server.kinds).bit_count()
+        long_share = server.near_judged / server.near
         counts["connections"] = counts["queries"] = counts["answers"] = pair.near
         counts["flagged"] = pair.tunnels
         counts["records"] = pair.near * (_SHORT_RECORDS + long_share * (_LONG_RECORDS - _SHORT_RECORDS))
         counts["weight"] = counts["records"]
         counts["dns_logits"] = counts["weight"] * server.near_total / server.near
-        kinds = min(max(kinds, 1), BUCKETS)
-        counts["answer_sizes"][:kinds] = pair.near / kinds
+        for sizes, bits in (("query_sizes", server.kinds), ("answer_sizes", server.answers or server.kinds)):
+            kinds = min(max(bits.bit_count(), 1), BUCKETS)
+            counts[sizes][np.arange(kinds) * BUCKETS // kinds] = (
+                pair.near / kinds
+            )  # neighbours count as alike
     return [key for key, _, _ in rows], sums
