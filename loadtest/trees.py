@@ -1,12 +1,10 @@
 """Times the double-stage detector's stages as dohwatch serves them, beside scikit-learn and onnxruntime.
 
 The stages of the shipped `trees` follow, on the rows that have all its columns.
-
-python -m loadtest.trees ROWS.csv...
 """
 
-import sys
 import time
+from argparse import ArgumentParser
 from collections.abc import Callable, Iterator
 from functools import partial
 
@@ -22,6 +20,7 @@ from dohwatch_models.training.columns.inputs import Matrix
 from dohwatch_models.training.columns.learners import DOUBLE_STAGE, LEARNERS
 from dohwatch_models.training.columns.stages import fit_stage
 from dohwatch_models.training.columns.train import split
+from loadtest.usage import explaining
 
 BATCH = 20_000
 ROUNDS = 15
@@ -75,14 +74,17 @@ def shipped(examples: StageRows) -> Iterator[str]:
         yield f"| `{described.name}`, {QUESTIONS[name]} | {times} | {differing} of {BATCH:,} |"
 
 
-def main(*paths: str) -> None:
+def main() -> None:
+    parser = ArgumentParser("python -m loadtest.trees", description=__doc__)
+    parser.add_argument("rows", nargs="+", metavar="ROWS.csv", help="labelled DoHLyzer CSV")
+    with explaining(parser):
+        found = usable_examples(read_sheets(parser.parse_args().rows))
     print("| µs a row | dohwatch | onnxruntime | scikit-learn | Ratio | Paper | Other answers |")
     print("|---|--:|--:|--:|--:|--:|--:|")
-    found = usable_examples(read_sheets(paths))
     for name, examples in found.items():
         print(compare(name, examples), flush=True)
     print(*shipped(max(found.values(), key=lambda examples: len(examples.columns))), sep="\n")
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()

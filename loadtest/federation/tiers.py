@@ -5,6 +5,7 @@ Each of three sites has four terminals and one link to the cloud. With three tie
 
 import multiprocessing
 import os
+import shutil
 import subprocess
 import time
 from collections.abc import Iterator
@@ -28,6 +29,7 @@ from dohwatch.runtime.security.credentials import Credentials, load_credentials
 from dohwatch.runtime.security.issuing import issue
 from dohwatch.runtime.security.roles import Role
 from dohwatch.runtime.security.rpc import Dialer
+from dohwatch_common.errors import InputError
 from dohwatch_models import bundle
 from dohwatch_models.federated.ledger import Budget
 from dohwatch_models.federated.plan import Plan
@@ -133,6 +135,8 @@ def measure(work: Path, with_edges: bool, wan_mbit: float | None) -> tuple[float
 
 
 def run(work: Path, wan_mbit: float) -> None:
+    if os.geteuid() or not all(map(shutil.which, ("ip", "tc", "unshare"))):
+        raise InputError("tiers makes network namespaces, which needs root, `ip`, `tc` and `unshare`")
     names = [f"member-{number}" for number in range(TERMINALS)]
     issue(work / "credentials", terminals=names, edges=names)
 
