@@ -96,10 +96,12 @@ class _Ring:
     def __init__(self, memory: Bytes, start: int, size: int, ethernet: bool) -> None:
         self._memory, self._start, self._ethernet = memory, start, ethernet
         self._statuses = memory[start + _BLOCK_STATUS : start + size].view(np.uint32)[:: BLOCK_BYTES // 4]
-        self._scratch = np.empty(_MOST_PACKETS, PACKET)
+        self._scratch = np.empty(_BLOCKS_A_TURN * _MOST_PACKETS, PACKET)
         self._filter = None if ethernet else translation.TranslationFilter()
         self._oldest = 0
-        self._held: deque[NDArray[np.void]] = deque()  # the unread packets of each block from that one on
+        self._held: deque[int] = deque()  # how many packets each block has, from that one on
+        self._unread = self._scratch[:0]  # the last of those packets
+        self._taken = 0  # and how many come before them
         self._newest_us = 0
 
     @property
@@ -110,38 +112,39 @@ class _Ring:
 
     def collect(self, now_us: int) -> int:
         """Take on the blocks that are ready. Returns the time up to which no more packets will come."""
-        for _ in range(_BLOCKS_A_TURN):
-            if not self.behind:
-                return max(self._newest_us, now_us - HANDOVER_US)
+        parts, used = [], 0
+        while len(parts) < _BLOCKS_A_TURN and self.behind:
             block = (self._oldest + len(self._held)) % len(self._statuses)
-            count = _index_block(
-                self._memory, self._start + block * BLOCK_BYTES, self._ethernet, self._scratch
-            )
-            packets = self._scratch[:count]
-            if count:
-                self._newest_us = int(packets["ts_us"].max())
-            self._held.append(
-                (self._filter.originals(self._memory, packets) if self._filter else packets).copy()
-            )
-        return self._newest_us
+            room = self._scratch[used:]
+            packets = room[
+                : _index_block(self._memory, self._start + block * BLOCK_BYTES, self._ethernet, room)
+            ]
+            used += len(packets)
+            parts.append(self._filter.originals(self._memory, packets) if self._filter else packets)
+            self._held.append(len(parts[-1]))
+        if used:
+            self._newest_us = int(self._scratch["ts_us"][:used].max())
+            self._unread = _joined([self._unread, *parts])
+        return self._newest_us if self.behind else max(self._newest_us, now_us - HANDOVER_US)
 
-    def take(self, until_us: int, now_us: int) -> Iterator[NDArray[np.void]]:
-        for number in range(len(self._held)):
-            packets = self._held[number]
-            times = packets["ts_us"]
-            # A packet from the future means that the clock was set back, and must not hold up the ring.
-            later = (times > until_us) & (times <= now_us + SECOND_US)
-            due = int(later.argmax()) if later.any() else len(packets)
-            yield packets[:due]
-            self._held[number] = packets[due:]
-            if due < len(packets):
-                return
+    def take(self, until_us: int, now_us: int) -> NDArray[np.void]:
+        packets, times = self._unread, self._unread["ts_us"]
+        # A packet from the future means that the clock was set back, and must not hold up the ring.
+        later = (times > until_us) & (times <= now_us + SECOND_US)
+        due = int(later.argmax()) if later.any() else len(packets)
+        self._unread, self._taken = packets[due:], self._taken + due
+        return packets[:due]
 
     def release(self) -> None:
-        while self._held and not len(self._held[0]):
-            self._held.popleft()
+        while self._held and self._held[0] <= self._taken:
+            self._taken -= self._held.popleft()
             self._statuses[self._oldest] = _KERNELS
             self._oldest = (self._oldest + 1) % len(self._statuses)
+
+
+def _joined(parts: list[NDArray[np.void]]) -> NDArray[np.void]:
+    """NumPy would copy them field by field."""
+    return np.frombuffer(bytearray().join(part.view(np.uint8).data for part in parts), PACKET)
 
 
 class Rings:
@@ -177,8 +180,7 @@ class Rings:
         """
         now_us, rings = int(now * SECOND_US), self._rings.values()
         self.until_us = min([now_us, *(ring.collect(now_us) for ring in rings)])
-        parts = [part for ring in rings for part in ring.take(self.until_us, now_us)]
-        packets = np.frombuffer(bytearray().join(part.tobytes() for part in parts), PACKET)
+        packets = _joined([ring.take(self.until_us, now_us) for ring in rings])
         yield packets[packets["ts_us"].argsort(kind="stable")] if len(rings) > 1 else packets
         for ring in rings:
             ring.release()

@@ -27,7 +27,9 @@ from dohwatch_flows.slices import Slices
 LOOK_EVERY_S = 1.0  # at open connections; each look has their unfilled slices scored again
 CLOSED_QUIET_S = 0.5  # for the packets that were under way when a connection closed
 _BUSIEST_RESOLVERS, _BUSIEST_EVERY = 32, 5  # how many are listed, and at every how-many-th look
-_NAP_S, _OUTBOX_NAP_S = 0.01, 0.05
+# Waking costs as much as metering hundreds of packets. So a nap is long, unless the ring could fill in it.
+_SHORTEST_NAP_S, _NAP_S = 0.01, 0.05
+_BURST_BYTES_A_S = 10**10 / 8
 _GATHER_S = 0.25  # a batch costs milliseconds to make, judge and save, however small it is
 
 
@@ -62,7 +64,7 @@ class _Outbox(threading.Thread):
                 if not self._send_turn():
                     if closing:
                         return
-                    time.sleep(_OUTBOX_NAP_S)
+                    time.sleep(_NAP_S)
         except ConnectionError:  # the reader was killed
             os._exit(0)
 
@@ -105,7 +107,7 @@ def dns_report(plain_dns: PlainDns, now: float, *, every_resolver: bool, busiest
 def capture(channel: socket.socket, interfaces: int, ring_bytes: int, every_resolver: int) -> None:
     meter, rings, outbox = Meter(), Rings(interfaces, ring_bytes), _Outbox(channel)
     outbox.start()
-    flush_at = 0.0
+    flush_at, nap_s = 0.0, min(max(ring_bytes / _BURST_BYTES_A_S / 2, _SHORTEST_NAP_S), _NAP_S)
 
     def meter_some() -> None:
         nonlocal flush_at
@@ -123,12 +125,13 @@ def capture(channel: socket.socket, interfaces: int, ring_bytes: int, every_reso
             outbox.put(meter.expire(rings.until_us / SECOND_US, CLOSED_QUIET_S))
             outbox.put(meter.peek(), unfilled=True)
             outbox.report(report(rings.until_us / SECOND_US, busiest=next(looks) % _BUSIEST_EVERY == 0))
-        nap_s = 0 if rings.behind else _NAP_S
-        if select.select([channel], [], [], nap_s)[0] and not _place_next(channel, rings):
+        if select.select([channel], [], [], 0 if rings.behind else nap_s)[0] and not _place_next(
+            channel, rings
+        ):
             break
     stopped_us = time.time() * SECOND_US
     while rings.until_us < stopped_us:
-        time.sleep(0 if rings.behind else _NAP_S)
+        time.sleep(0 if rings.behind else nap_s)
         meter_some()
     outbox.put(meter.finish())
     outbox.report(report(inf, busiest=True))

@@ -74,7 +74,10 @@ def records_of(sample: bytes) -> tuple[list[int], list[int]]:
 
 def records_behind(sample: bytes) -> int:
     """How many records the sample stands for."""
-    return int(_unpacked(sample)[1][-1]) + 1 if sample else 0
+    pairs = len(sample) // (2 * _INT.itemsize)
+    if pairs <= SAMPLE_RECORDS:
+        return pairs
+    return int.from_bytes(sample[-_INT.itemsize :], "little") + RUN_RECORDS
 
 
 def _spread_runs(positions: list[int]) -> Integers:

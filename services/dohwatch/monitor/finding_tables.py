@@ -3,8 +3,8 @@
 import sqlite3
 from collections.abc import Iterator, Mapping
 from contextlib import closing
-from ipaddress import IPv4Address, IPv6Address, ip_address
 from math import inf
+from socket import AF_INET, AF_INET6, inet_pton
 from typing import NamedTuple
 
 from msgspec.json import Decoder, encode
@@ -87,23 +87,28 @@ class FindingTables:
     def put(self, id_: str, tracked: bytes | None, marks: Marks, now: float) -> None:
         """`tracked` is the finding as JSON, or None if it is gone."""
         run, finding = self._database.execute, decode_tracked(tracked).finding if tracked else Finding(id_)
-        before, after = _community_ids(self.get(id_) or Finding(id_)), _community_ids(finding)
-        upsert = "INSERT INTO findings VALUES (NULL, ?, ?, NULL) ON CONFLICT (id) DO UPDATE SET tracked = ?2"
-        run(upsert, [id_, (tracked or b"").decode()])
-        (number,) = run("SELECT number FROM findings WHERE id = ?", [id_]).fetchone()
-        for statement, ids in (
-            ("DELETE FROM community_ids WHERE id = ? AND number = ?", before - after),
-            ("INSERT INTO community_ids VALUES (?, ?)", after - before),
-        ):
-            self._database.executemany(statement, [(each, number) for each in ids])
-        self._list(number, finding, marks, now)
+        row = _row(finding, marks, now)
+        texts = (tracked or b"").decode(), _shown(row)
+        before, after = set[str](), _community_ids(finding)
+        if stored := run("SELECT number, tracked FROM findings WHERE id = ?", [id_]).fetchone():
+            number, before = stored[0], _community_ids(decode_tracked(stored[1]).finding)
+            run("UPDATE findings SET tracked = ?, shown = ? WHERE number = ?", [*texts, number])
+        else:
+            number = run("INSERT INTO findings VALUES (NULL, ?, ?, ?)", [id_, *texts]).lastrowid
+        for each in before - after:
+            run("DELETE FROM community_ids WHERE id = ? AND number = ?", [each, number])
+        for each in after - before:
+            run("INSERT INTO community_ids VALUES (?, ?)", [each, number])
+        self._list(number, finding, row)
         if tracked is None:
             run("DELETE FROM findings WHERE number = ?", [number])
 
     def relist(self, mark: Mark | None, marks: Marks, now: float) -> None:
         """Give a new status to the findings that this mark may cover, or to all."""
         for number, text in self._near(mark).fetchall():
-            self._list(number, decode_tracked(text).finding, marks, now)
+            row = _row(finding := decode_tracked(text).finding, marks, now)
+            self._database.execute("UPDATE findings SET shown = ? WHERE number = ?", [_shown(row), number])
+            self._list(number, finding, row)
 
     def open_counts(self) -> dict[Severity, int]:
         counts = self._database.execute("SELECT rank, findings FROM totals WHERE rank < ?", [len(SEVERITIES)])
@@ -134,9 +139,8 @@ class FindingTables:
             left_out = total - sum(row[2] for row in rows)
         return Selection([row[3] for row in rows], left_out)
 
-    def _list(self, number: int, finding: Finding, marks: Marks, now: float) -> None:
-        run, row = self._database.execute, marks.row(finding, now) if finding.periods else None
-        run("UPDATE findings SET shown = ? WHERE number = ?", [row and encode(row).decode(), number])
+    def _list(self, number: int, finding: Finding, row: FindingRow | None) -> None:
+        run = self._database.execute
         run("DELETE FROM listing WHERE number = ?", [number])
         if row is None:
             return
@@ -144,7 +148,7 @@ class FindingTables:
         last = max(period.last_ts for period in row.timeline)
         span = next(span for span in _SPANS if last - first < span)
         target = destination_of(finding.example, [row.server_ip]).address if row.target else None
-        hosts = (host and _key(ip_address(host)) for host in (row.client_ip, row.server_ip, target))
+        hosts = (host and _key(host) for host in (row.client_ip, row.server_ip, target))
         rank = _rank(row.status, finding.severity)
         values = number, rank, first, last, span, finding.connections, *hosts
         run("INSERT INTO listing VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", values)
@@ -201,12 +205,22 @@ def _rank(status: str, severity: Severity) -> int:
     return STATUSES.index(status) * len(SEVERITIES) + SEVERITIES.index(severity)
 
 
-def _key(address: IPv4Address | IPv6Address) -> bytes:
-    return bytes([address.version]) + address.packed
+def _row(finding: Finding, marks: Marks, now: float) -> FindingRow | None:
+    return marks.row(finding, now) if finding.periods else None
+
+
+def _shown(row: FindingRow | None) -> str | None:
+    return encode(row).decode() if row else None
+
+
+def _key(address: str) -> bytes:
+    """The IP version, and the address without any zone."""
+    version, family = (6, AF_INET6) if ":" in address else (4, AF_INET)
+    return bytes([version]) + inet_pton(family, address.partition("%")[0])
 
 
 def _bounds(network: Network) -> dict[str, bytes]:
-    return {"low": _key(network.network_address), "high": _key(network.broadcast_address)}
+    return {"low": _key(str(network.network_address)), "high": _key(str(network.broadcast_address))}
 
 
 def _community_ids(finding: Finding) -> set[str]:
