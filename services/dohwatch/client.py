@@ -196,6 +196,11 @@ def caller_access(folder: str | Path | None) -> Access:
             return Access(key=read_secret(folder))
         if (folder / roles.CLIENT_FOLDER).is_dir():
             folder /= roles.CLIENT_FOLDER
+        if (folder / roles.AUTHORITY).exists() and not (folder / roles.API_KEY).exists():
+            raise InputError(
+                f"{folder / roles.API_KEY} is missing: "
+                f"give the `{roles.CLIENT_FOLDER}` folder that `dohwatch credentials` makes"
+            )
     except PermissionError:
         raise InputError(f"{folder} is closed to this user; ask its owner for a copy of the key") from None
     access = Access(key=read_secret(folder / roles.API_KEY))
@@ -312,6 +317,8 @@ def _reaching(url: httpx.URL) -> Iterator[None]:
             cause += (
                 "; trust its ca.crt (--credentials), and use a name given to `dohwatch credentials --host`"
             )
+        elif url.scheme == "http" and isinstance(error, httpx.RemoteProtocolError | httpx.ReadError):
+            cause = f"{cause.rstrip('.')}; an agent off loopback, or with --https, needs https://"
         raise AgentError(f"no answer from an agent at {where}: {cause}") from None
 
 

@@ -22,7 +22,10 @@ def reachable_at(bound: str, given: str | None, redis: str) -> str:
         with suppress(OSError):
             host = str(socket.getaddrinfo(socket.gethostname(), None, family)[0][4][0])
     if is_loopback(host) and not is_local(redis):
-        raise InputError(
-            f"agents on other machines cannot reach this edge at {host}: give --host or --advertise"
+        remedy = (
+            "this machine's name leads to no other address, so give one with --advertise"
+            if own.is_unspecified
+            else "give --host or --advertise"
         )
+        raise InputError(f"agents on other machines cannot reach this edge at {host}: {remedy}")
     return joined(host, int(port))

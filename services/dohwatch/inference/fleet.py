@@ -49,6 +49,7 @@ class Fleet:
         self._resolved: dict[str, list[str]] = {}
         self._all_resolved = asyncio.Event()
         self._listed: set[str] = set()
+        self._passed_over: set[str] = set()  # listed, but with other bundles
         self._streams: dict[str, asyncio.Task[None]] = {}
 
     async def run(self) -> None:
@@ -117,18 +118,25 @@ class Fleet:
                 await self._remove(address)
 
     async def _read(self, directory: Directory) -> None:
-        listed, zone = set(), self._sources.zone
+        listed, passed_over, zone = set(), set(), self._sources.zone
         for advert in await directory.read():
-            load = checked_load(advert.load)
-            if load is not None and (self._sources.any_bundle or self._model.hash in advert.bundles):
-                with suppress(InputError):  # an address that this agent may not talk to
-                    address = self._sources.dialer.address(advert.address)
-                    listed.add(address)
-                    view = self._add(address).view
-                    view.listed(load, monotonic())
-                    view.near = not zone or advert.zone == zone
+            if (load := checked_load(advert.load)) is None:
+                continue
+            try:
+                address = self._sources.dialer.address(advert.address)
+            except InputError:  # an address that this agent may not talk to
+                continue
+            if self._sources.any_bundle or self._model.hash in advert.bundles:
+                listed.add(address)
+                view = self._add(address).view
+                view.listed(load, monotonic())
+                view.near = not zone or advert.zone == zone
+            elif address not in self.links:  # a link reports this itself
+                passed_over.add(address)
         if directory.reachable:
-            self._listed = listed
+            for address in sorted(passed_over - self._passed_over):
+                log.warning("edge %s holds another model", address)
+            self._listed, self._passed_over = listed, passed_over
 
     def _add(self, address: str) -> EdgeLink:
         if address not in self.links:

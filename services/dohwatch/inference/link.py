@@ -127,7 +127,7 @@ class EdgeLink:
                         half.cancel()
                     # However a stream ended, the remedy is a new one.
                     ends = await asyncio.gather(*halves, return_exceptions=True)
-            causes = (f": {end.details()}" for end in ends if isinstance(end, grpc.aio.AioRpcError))
+            causes = (f": {_cause(end)}" for end in ends if isinstance(end, grpc.aio.AioRpcError))
             self._note("cannot be reached", usable=False, cause=next(causes, ""))
             await asyncio.sleep(RECONNECT_S)
 
@@ -201,6 +201,16 @@ class EdgeLink:
             self._state = state
             self.tried.set()
             log.log(logging.INFO if usable else logging.WARNING, "edge %s %s%s", self.view.name, state, cause)
+
+
+def _cause(error: grpc.aio.AioRpcError) -> str:
+    details = str(error.details())
+    if "CERTIFICATE_VERIFY_FAILED" in details:
+        return (
+            "its certificate was refused; give both machines current folders from the same "
+            f"`dohwatch credentials` ({details})"
+        )
+    return details
 
 
 def _enhanced(reply: edge_pb2.Reply, job: Offload) -> Floats | None:

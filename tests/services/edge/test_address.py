@@ -28,5 +28,6 @@ def test_an_edge_lists_an_address_that_agents_can_reach(monkeypatch, bound, give
     if listed:
         assert reachable_at(bound, given, redis) == listed
     else:
-        with pytest.raises(InputError, match="--advertise"):
+        with pytest.raises(InputError, match="--advertise") as refusal:
             reachable_at(bound, given, redis)
+        assert ("--host" in str(refusal.value)) == bound.startswith("127.")

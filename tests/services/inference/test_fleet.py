@@ -4,6 +4,7 @@ import asyncio
 import socket
 from contextlib import ExitStack, asynccontextmanager
 from time import monotonic
+from unittest.mock import patch
 
 import redis
 from prometheus_client import CollectorRegistry
@@ -19,6 +20,7 @@ from dohwatch.runtime.security.roles import Role
 from dohwatch.runtime.security.rpc import Dialer
 from dohwatch.web.metrics import Metrics
 from dohwatch_scheduler.decision import Policy, Settings
+from dohwatch_scheduler.edges import Load
 from harness.processes import dohwatch, free_port
 from tests.services.agent.helpers import judge, redis_server, some_flows
 
@@ -72,6 +74,26 @@ def test_an_agent_uses_its_own_zone_until_that_is_gone():
         assert all(edge.address for edge in edges)
         asyncio.run(follow(*edges))
         assert not store.sismember(INDEX_KEY, "an edge that died")
+
+
+def test_a_listed_edge_with_another_bundle_is_reported_once(caplog):
+    port = free_port()
+    url = f"redis://127.0.0.1:{port}"
+
+    async def follow():
+        edge = Directory(url, None)
+        async with offloading_agent(redis=url) as agent:
+            for _ in range(20):
+                await edge.publish("127.0.0.1:9", ["another hash"], Load(0, 1000, 0.5), None)
+                await asyncio.sleep(0.02)
+            while not caplog.messages:  # noqa: ASYNC110
+                await asyncio.sleep(0.02)
+            assert not agent.edges
+        await edge.close()
+
+    with redis_server(port), patch.object(fleet, "REFRESH_S", 0.01):
+        asyncio.run(follow())
+    assert caplog.messages.count("edge 127.0.0.1:9 holds another model") == 1
 
 
 def test_each_address_behind_a_name_is_an_edge_and_the_name_is_asked_again(tmp_path, monkeypatch):

@@ -37,6 +37,8 @@ def load_credentials(folder: Path | None, role: Role) -> Credentials | None:
         folder = folder / role
     authority = read_certificate(folder / roles.AUTHORITY)
     path = folder / roles.CERTIFICATE
+    if not path.exists():
+        raise InputError(f"{path} is missing: give the `{role}` folder that `dohwatch credentials` makes")
     certificate, key = read_pair(path, folder / roles.PRIVATE_KEY)
     identity = identity_of(certificate)
     if identity is None or identity.role is not role:

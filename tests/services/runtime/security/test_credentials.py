@@ -10,7 +10,7 @@ from datetime import timedelta
 
 import pytest
 
-from dohwatch.client import Client
+from dohwatch.client import Client, caller_access
 from dohwatch.runtime.security import certificates
 from dohwatch.runtime.security.credentials import load_credentials, read_certificate
 from dohwatch.runtime.security.issuing import RENEW_WITHIN, issue
@@ -201,6 +201,13 @@ def test_a_wrong_file_is_named_at_the_start(root, tmp_path, replaced, named):
         shutil.copy(root / source, folder / name)
     with pytest.raises(InputError, match=named):
         load_credentials(folder, Role.EDGE)
+
+
+def test_a_wrong_folder_is_refused_with_the_name_of_the_right_one(root):
+    with pytest.raises(InputError, match="give the `terminal` folder"):
+        load_credentials(root / "client", Role.TERMINAL)
+    with pytest.raises(InputError, match="give the `client` folder"):
+        caller_access(root / "monitor")
 
 
 @pytest.mark.parametrize(("caller", "peer"), [(Role.TERMINAL, Role.EDGE), (Role.EDGE, Role.CLOUD)])

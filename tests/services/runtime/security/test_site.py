@@ -61,6 +61,18 @@ def test_commands_take_the_key_and_the_authority(site, root):
     assert "--credentials" in untrusting.stderr
 
 
+def test_plain_http_to_a_protected_agent_is_told_to_use_https(site):
+    with Client(site.url.replace("https:", "http:")) as client, pytest.raises(AgentError, match="https://"):
+        client.classify(some_flows(1))
+
+
+def test_an_agent_of_another_authority_says_why_it_has_no_edge(site, foreign):
+    with dohwatch(
+        "agent", "--port", 0, "--credentials", foreign, "--edge", local(site.edge.address)
+    ) as agent:
+        agent.until(lambda: "its certificate was refused" in agent.log)
+
+
 def test_every_route_refuses_a_missing_or_wrong_key(site, root):
     key = secret(root, "client/api-key")
     paths = {*fetch(root, f"{site.url}/openapi.json", key).json()["paths"], "/", "/docs", "/openapi.json"}
