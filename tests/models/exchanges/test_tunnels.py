@@ -188,3 +188,19 @@ def test_sizes_alone_find_the_tunnels_of_real_software(shared):
 def test_flows_without_timestamps_give_their_own_length():
     (tally,) = traffic.rows("dot", [traffic.connection("dot", [Lookup(2.0, 200)] * 21)], UNSURE)
     assert measure_tunnel(tally).seconds == 40
+
+
+@pytest.mark.parametrize("framing", FRAMINGS)
+def test_any_mix_of_exchanges_can_be_measured_and_a_tunnel_always_says_why(framing):
+    random, found = Random(0), 0
+    for _ in range(200):
+        names, added = random.sample(range(9, 900), 2), random.sample(range(-30, 900), 2)
+        lookups = [
+            Lookup(random.expovariate(1), random.choice([20, 190, *names]), random.choice([16, *added]))
+            for _ in range(random.randint(1, 60))
+        ]
+        margin = random.choice([ORDINARY, UNSURE, FLAGGED])
+        measured = measure_tunnel(*traffic.tally(framing, lookups, margin, each=random.choice([1, 50])))
+        assert bool(describe_tunnel(measured)) == measured.is_tunnel
+        found += measured.is_tunnel
+    assert 0 < found < 200
