@@ -64,7 +64,9 @@ def _row(parameter: Any) -> str:
     value = f" {parameter.metavar}" if is_option and parameter.metavar else ""
     mark = " †" if is_option and not parameter.envvar else ""
     default = default.value if isinstance(default, Enum) else default
-    shown = "required" if parameter.required else "" if default is None or default is False else f"`{default}`"
+    shown = (
+        "required" if parameter.required else "" if default is None or default is False else f"`{default}`"
+    )
     choices = ", ".join(f"`{each}`" for each in _choices(parameter))
     meaning = " ".join(filter(None, [parameter.help, choices and f"One of {choices}."]))
     cells = f"`{_name(parameter)}{value}`{mark}", shown, meaning

@@ -1,8 +1,9 @@
-"""The manual's table of settings, the monitoring files and the logs, against what they describe."""
+"""The manual's page of commands, the monitoring files and the logs, against what they describe."""
 
 import json
 import logging
 import re
+import runpy
 import shutil
 import subprocess
 import sys
@@ -35,17 +36,13 @@ def promtool(*arguments):
     assert done.returncode == 0, done.stdout + done.stderr
 
 
+def test_the_page_of_commands_is_up_to_date():
+    generated = runpy.run_path(str(ROOT / "docs/generate.py"))
+    assert generated["PAGE"].read_text() == generated["page"](), "run python docs/generate.py"
+
+
 @pytest.mark.parametrize("service", SERVICES)
-def test_the_table_of_settings_has_each_option_with_its_default_and_no_other(service):
-    rows = re.findall(r"^\| `(--\S+)` \| (.*?) \| (.*?) \|", (ROOT / "docs/operations.md").read_text(), re.M)
-    # A default in words stands for no value.
-    listed = {
-        name: default if "`" in default else None for name, of, default in rows if service in of.split(", ")
-    }
-    assert listed == {
-        each.opts[0]: None if each.default is None or each.default is False else f"`{each.default}`"
-        for each in options(service)
-    }
+def test_each_option_of_a_service_is_also_a_variable(service):
     for each in options(service):
         assert each.envvar == "DOHWATCH_" + each.opts[0][2:].upper().replace("-", "_")
 
