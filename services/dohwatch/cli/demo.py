@@ -24,7 +24,8 @@ def demo(model: Model = DEFAULT_MODEL) -> None:
         settings = AgentSettings(model, scheduling=Settings(Policy.EDGE))
         async with running_pair(settings) as url, AsyncClient(url) as client:
             report = await client.scan(CAPTURE, all=True)
-        show_findings(row for row in report.results if row.verdict in ("dns", "tunnel"))
+        found = (row for row in report.results if row.verdict in ("dns", "tunnel"))
+        show_findings(found, lambda: report.coverage)
         offloaded = sum(row.placement == "edge" for row in report.results)
         print("", *report.coverage.lines(), sep="\n")
         print(

@@ -1,6 +1,7 @@
 """Where commands get stored findings from, and the options that choose among them."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -92,5 +93,7 @@ class FilterOptions:
 
 def absolute_time(text: str | None, direction: int) -> str | None:
     """A duration becomes the time that lies so far ahead (1) or behind (-1)."""
+    if text and re.fullmatch(r"[1-9]\d{0,3}", text):
+        raise InputError(f"{text} is no likely time; write a date, or a duration like {text}h")
     seconds = duration_s(text or "")
     return text if seconds is None else f"{max(time() + direction * seconds, 0):.3f}"

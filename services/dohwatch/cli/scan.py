@@ -187,7 +187,7 @@ def _write(
     if output_format is Format.TABLE:
         from dohwatch.cli.summary import show_findings
 
-        show_findings(rows, lambda: coverage().warning, limit)
+        show_findings(rows, coverage, limit)
     elif output_format is Format.JSONL:
         write_jsonl(rows)
     else:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 import typer
 
 from dohwatch.detect.finding import FindingRow, Findings, GroupLimit
+from dohwatch.detect.report import ScanCoverage
 from dohwatch.detect.result import FOUND, Connection
 from dohwatch.detect.times import duration_text, time_text
 from dohwatch.runtime.text import aligned, printable
@@ -19,15 +20,15 @@ _PROTOCOLS = {"doh": "DoH", "dot": "DoT", "doq": "DoQ", "do53": "plain", "dnscry
 
 def show_findings(
     rows: Iterable[Connection],
-    warning: Callable[[], str | None] = lambda: None,
+    coverage: Callable[[], ScanCoverage],
     limit: GroupLimit | None = None,
 ) -> None:
-    """`warning` gives the headline of an incomplete scan, once the rows are used up.
+    """`coverage` is called once the rows are used up.
 
     `limit` is the one that the rows have already passed, if any.
     """
     findings = Findings(rows)
-    if headline := warning():
+    if headline := coverage().warning:
         ending = "" if findings.connections else " Nothing was found in the rest, which is no all-clear."
         typer.secho(headline + ending, bold=True)
     if not findings.connections:
@@ -35,6 +36,8 @@ def show_findings(
             print(
                 "No encrypted DNS to report in the traffic that could be judged, and no tunnel in plain DNS."
             )
+        if coverage().suspected:
+            print("Some undecided connections fit DNS, so this is no all-clear until they are probed.")
         return
     ranked = findings.ranked()
     _show([finding.row() for finding in ranked[:MAX_LINES]], stored=False)

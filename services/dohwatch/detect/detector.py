@@ -200,6 +200,18 @@ class Detector:
         row.allowed = self.lists.allows(row)
         return row
 
+    def possible_tunnels(
+        self, connections: ScoredConnections, servers: list[Server]
+    ) -> Iterator[tuple[ScoredConnection, str]]:
+        """One connection of each pair that would be a tunnel if its server resolved, with the measurement."""
+        members = _members(connections, servers)
+        pairs = self.pool.pairs.rows_of(members.pairs)
+        pairs, first = np.unique(pairs, return_index=True)
+        unusual = are_unusual(self.pool.pairs.sums[pairs])
+        for pair, row in zip(pairs[unusual].tolist(), members.rows[first[unusual]].tolist(), strict=True):
+            if sentences := self._measure(pair)[1]:
+                yield next(iter(connections.take(np.arange(len(connections)) == row))), sentences[0]
+
     def pair_of(self, connection: ScoredConnection) -> int:
         """The row of its client and server in `pool.pairs`, or NOWHERE."""
         return self._pair(connection, self._server_of(connection))

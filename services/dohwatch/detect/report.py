@@ -42,7 +42,7 @@ class ScanCoverage(Struct):
 
     traffic: list[Traffic]
     verdicts: dict[str, int]  # connections by verdict, listed or not
-    allowed: int  # DNS connections that the allow-list silenced
+    allowed: int  # rows of DNS, encrypted or plain, that the allow-list silenced
     notices: list[str]
     flawed: dict[str, int] = {}  # connections by what the capture lacks of them, such as `one_way`
     damaged: int = 0  # inputs that were cut, damaged or gone
@@ -86,7 +86,6 @@ class ScanCoverage(Struct):
         """For people to read."""
         verdicts = Counter(self.verdicts)
         judged = ", ".join(f"{verdicts[verdict]:,} {verdict}" for verdict in ("tunnel", "dns", "other"))
-        allowed = f"; {self.allowed:,} of the dns are allowed" if self.allowed else ""
         packets = sum(traffic.packets for traffic in self.traffic)
 
         def share(title: str, kinds: list[Traffic]) -> list[str]:
@@ -105,7 +104,8 @@ class ScanCoverage(Struct):
         return [
             *([f"Plain DNS went to: {resolvers}"] if resolvers else []),
             f"Coverage: {verdicts.total():,} TLS and QUIC connections, {packets:,} packets",
-            f"  judged: {verdicts.total() - verdicts['undecided']:,} ({judged}{allowed})",
+            f"  judged: {verdicts.total() - verdicts['undecided']:,} ({judged})",
+            *([f"  silenced by the allow-list: {self.allowed:,} dns"] if self.allowed else []),
             *([f"  silenced by marks: {marked}"] if marked else []),
             f"  undecided: {verdicts['undecided']:,} (too short, not captured whole, or ambiguous)",
             *([f"    {self.suspected:,} of them fit DNS; {_HOW_TO_PROBE}"] if self.suspected else []),

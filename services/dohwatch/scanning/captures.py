@@ -40,6 +40,7 @@ from dohwatch_flows.slices import Flag
 from dohwatch_flows.sources import in_order, total_bytes
 from dohwatch_models import bundle
 
+_NAMED_POSSIBLE_TUNNELS = 20
 _SPOOL_BYTES = 16 << 20  # beyond this, connections wait for their verdicts on disk
 
 _FLAG_NOTICES = {
@@ -83,6 +84,7 @@ class Scan:
         self._last_id = -1
         self._relays: Counter[str] = Counter()
         self._allowed = self._suspected = 0
+        self._possible_tunnels: dict[str, None] = {}
         self._notices: list[str] = []
 
     def read(self, sources: Iterable[Named], progress: Progress | None = None) -> Self:
@@ -124,7 +126,9 @@ class Scan:
             verdicts, *_, reasons = zip(*decisions, strict=True)
             found = [verdict in FOUND for verdict in verdicts]
             self._verdicts.update(verdicts)
-            self._suspected += reasons.count(SUSPICION)
+            if SUSPICION in reasons:
+                suspected = [reason is SUSPICION for reason in reasons]
+                self._note_suspects(connections.take(np.array(suspected)), list(compress(servers, suspected)))
             relays = (server.names.relay for server, dns in zip(servers, found, strict=True) if not dns)
             self._relays.update(filter(None, relays))
             wanted = [True] * len(found) if self._all_rows else found
@@ -137,6 +141,18 @@ class Scan:
                 compress(servers, wanted),
             )
             yield from map(detector.row, *chosen)
+
+    def _note_suspects(self, connections: ScoredConnections, servers: list[Server]) -> None:
+        self._suspected += len(connections)
+        found = self._detector.possible_tunnels(connections, servers)
+        while len(self._possible_tunnels) < _NAMED_POSSIBLE_TUNNELS and (each := next(found, None)):
+            connection, measured = each
+            names, client = connection.names, address_text(connection.client_ip)
+            server = f"{address_text(connection.server_ip)} port {connection.server_port}"
+            server += f" ({name})" if (name := names.target or names.sni) else ""
+            self._possible_tunnels[
+                f"{client} to {server} may be an API, but if the server is a resolver, {measured}"
+            ] = None
 
     def _plain_rows(self) -> Iterator[Connection]:
         plain_dns, rules = self._meter.plain_dns, self._detector.plain_dns
@@ -170,7 +186,7 @@ class Scan:
             ],
             dict(self._verdicts),
             self._allowed,
-            [*self._notices, *metered.notices, *counts, *self._scoring.notices],
+            [*self._notices, *metered.notices, *counts, *self._scoring.notices, *self._possible_tunnels],
             {FLAG_NAMES[flag][0]: count for flag, count in metered.flagged.items()},
             metered.damaged,
             metered.unexamined and Unexamined(*metered.unexamined),

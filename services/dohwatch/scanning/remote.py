@@ -126,6 +126,7 @@ def _summed(coverages: Sequence[ScanCoverage]) -> ScanCoverage:
         traffic=list(traffic.values()),
         verdicts=_totals(each.verdicts for each in coverages),
         allowed=sum(each.allowed for each in coverages),
+        suspected=sum(each.suspected for each in coverages),
         notices=notices,
         flawed=_totals(each.flawed for each in coverages),
         damaged=sum(each.damaged for each in coverages),

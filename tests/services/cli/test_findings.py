@@ -47,6 +47,7 @@ def test_the_findings_of_every_agent_are_listed_and_filtered(agents):
     assert [each["client_ip"] for each in listed("--limit", 1)] == ["10.0.0.2"]
     assert len(listed("--state", agents[1].file.path.parent)) == 1
     assert findings("list", "--since", "7d") == "No finding matches.\n"
+    assert "write a date, or a duration like 12h" in run("findings", "list", "--since", "12").stderr
     assert findings("list").splitlines()[3].split()[:15] == [
         *(ID, "open", "dns", "DoH", "10.0.0.1", "a.example", "192.0.2.1:443", "1"),
         *("2023-11-14", "22:13:21", "<1", "s", "3.0", "kB", "6.0"),

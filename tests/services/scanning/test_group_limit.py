@@ -19,7 +19,7 @@ def test_the_table_is_the_same_when_rows_that_it_has_no_room_for_are_never_made(
     tables, limit = [], GroupLimit()
     for given in (None, limit):
         scan = Scan(load(), lists).read([tmp_path / "input"])
-        show_findings(scan.rows(given), limit=given)
+        show_findings(scan.rows(given), lambda scan=scan: scan.coverage, given)
         tables.append((capsys.readouterr().out, scan.coverage))
     assert tables[0] == tables[1]
     assert "more connections" in tables[0][0]

@@ -4,7 +4,7 @@ import io
 import random
 from collections import Counter
 from importlib.resources import files
-from itertools import islice
+from itertools import accumulate, islice
 
 import pytest
 
@@ -116,6 +116,16 @@ def test_fifty_one_query_connections_make_a_finding_beside_a_web_site_on_the_sam
     few = scanned(model, *one_query_each(2, sni="cdn.example")).coverage
     assert (few.verdicts, few.suspected) == ({"undecided": 2}, 2)
     assert "dohwatch probe" in "".join(few.lines())
+
+
+def test_long_names_to_a_server_that_is_not_yet_known_to_resolve_are_no_all_clear(tmp_path):
+    sizes = [163, 218, -210, -233] * 40  # a POST's headers and body, for a name of 170 characters
+    pauses = random.Random(0).choices(range(500, 2000), k=40)
+    times = [start + gap for start in accumulate(pauses) for gap in (0, 0.1, 1.1, 1.1)]
+    (capture := tmp_path / "a.pcap").write_bytes(pcap(tls_connection(sizes, times)))
+    done = run("scan", capture)
+    assert "no all-clear" in done.stdout
+    assert done.stderr.count("if the server is a resolver, 40 queries") == 1
 
 
 def test_without_names_a_changing_name_does_not_stop_pooling(model):
