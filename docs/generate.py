@@ -67,6 +67,8 @@ def _row(parameter: Any) -> str:
     shown = (
         "required" if parameter.required else "" if default is None or default is False else f"`{default}`"
     )
+    if isinstance(words := getattr(parameter, "show_default", None), str):
+        shown = words
     choices = ", ".join(f"`{each}`" for each in _choices(parameter))
     meaning = " ".join(filter(None, [parameter.help, choices and f"One of {choices}."]))
     cells = f"`{_name(parameter)}{value}`{mark}", shown, meaning

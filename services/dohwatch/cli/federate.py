@@ -35,8 +35,12 @@ def federate(
     out: Annotated[
         Path, Option(envvar="DOHWATCH_OUT", metavar="DIR", help="Where to write the bundle and report.json.")
     ],
-    terminals: Annotated[int, Option(envvar="DOHWATCH_TERMINALS", min=1, max=MOST_TERMINALS)] = 12,
-    edges: Annotated[int, Option(envvar="DOHWATCH_EDGES", min=1, max=MOST_TERMINALS)] = 3,
+    terminals: Annotated[
+        int, Option(envvar="DOHWATCH_TERMINALS", min=1, max=MOST_TERMINALS, help="How many share the data.")
+    ] = 12,
+    edges: Annotated[
+        int, Option(envvar="DOHWATCH_EDGES", min=1, max=MOST_TERMINALS, help="How many share the terminals.")
+    ] = 3,
     epsilon: Epsilon = 3.0,
     delta: Delta = DEFAULT_DELTA,
     split: Annotated[

@@ -40,7 +40,9 @@ Delta = Annotated[float, Option(envvar="DOHWATCH_DELTA", help="The chance that t
 class RoundOptions:
     """Training."""
 
-    rounds: Annotated[int, Option(envvar="DOHWATCH_ROUNDS", min=0, max=MOST_ROUNDS)] = _PLAN.rounds
+    rounds: Annotated[
+        int, Option(envvar="DOHWATCH_ROUNDS", min=0, max=MOST_ROUNDS, help="The length of the federation.")
+    ] = _PLAN.rounds
     sample_rate: Annotated[
         float,
         Option(
@@ -54,7 +56,12 @@ class RoundOptions:
     learning_rate: Annotated[
         float | None,
         Option(
-            envvar="DOHWATCH_LEARNING_RATE", min=1e-9, max=1, callback=a_number, show_default="by the model"
+            envvar="DOHWATCH_LEARNING_RATE",
+            min=1e-9,
+            max=1,
+            callback=a_number,
+            show_default="by the model",
+            help="The size of the cloud's steps.",
         ),
     ] = None
     layers: Annotated[
@@ -66,15 +73,31 @@ class RoundOptions:
     )
     cloud_aggregator: Annotated[
         Rule | None,
-        Option(envvar="DOHWATCH_CLOUD_AGGREGATOR", show_default="the edges'; fedavg over medoids"),
+        Option(
+            envvar="DOHWATCH_CLOUD_AGGREGATOR",
+            show_default="the edges'; fedavg over medoids",
+            help="The cloud's rule.",
+        ),
     ] = None
     edge_noise: Annotated[
         float,
-        Option(envvar="DOHWATCH_EDGE_NOISE", min=0, max=MOST_NOISE, callback=a_number, help="A multiplier."),
+        Option(
+            envvar="DOHWATCH_EDGE_NOISE",
+            min=0,
+            max=MOST_NOISE,
+            callback=a_number,
+            help="The multiplier of the noise that edges add.",
+        ),
     ] = 0.0
     cloud_noise: Annotated[
         float,
-        Option(envvar="DOHWATCH_CLOUD_NOISE", min=0, max=MOST_NOISE, callback=a_number, help="A multiplier."),
+        Option(
+            envvar="DOHWATCH_CLOUD_NOISE",
+            min=0,
+            max=MOST_NOISE,
+            callback=a_number,
+            help="The multiplier of the noise that the cloud adds.",
+        ),
     ] = 0.0
     validation: Annotated[
         Path | None,

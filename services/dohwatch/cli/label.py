@@ -31,9 +31,9 @@ class Choice(StrEnum):
 def set_(
     what: Annotated[Choice, Argument(metavar="LABEL", help="other, dns, tunnel, or unknown for no label.")],
     state: FindingsState = None,
-    client_ip: Annotated[str | None, Option(metavar="ADDRESS")] = None,
-    server_ip: Annotated[str | None, Option(metavar="ADDRESS")] = None,
-    server_port: Annotated[int | None, Option(min=0, max=65535)] = None,
+    client_ip: Annotated[str | None, Option(metavar="ADDRESS", help="The client's address.")] = None,
+    server_ip: Annotated[str | None, Option(metavar="ADDRESS", help="The server's address.")] = None,
+    server_port: Annotated[int | None, Option(min=0, max=65535, help="The server's port.")] = None,
     sni: Annotated[str | None, Option(metavar="NAME", help="The server's exact name.")] = None,
     community_id: Annotated[str | None, Option(metavar="ID", help="One connection, as in a finding.")] = None,
 ) -> None:

@@ -51,7 +51,7 @@ Simulated = Annotated[
         help="Share of training that is on simulated flows; 0 to learn from DATA alone.",
     ),
 ]
-Seed = Annotated[int, Option(envvar="DOHWATCH_SEED", min=0, max=2**32 - 1)]
+Seed = Annotated[int, Option(envvar="DOHWATCH_SEED", min=0, max=2**32 - 1, help="Seeds the random draws.")]
 
 
 def require(command: str, *modules: str, extra: str = "train") -> None:
