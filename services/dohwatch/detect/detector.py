@@ -1,10 +1,11 @@
 """The one way from evidence to verdicts, for captures, live traffic, posted flows and evaluation."""
 
 import re
+import weakref
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from itertools import repeat
 from operator import add, attrgetter
 
@@ -16,7 +17,7 @@ from dohwatch.detect.lists import Lists
 from dohwatch.detect.names import NO_NAME_EVIDENCE, NameEvidence
 from dohwatch.detect.plain_dns import PlainDnsRules
 from dohwatch.detect.pool_keys import client_key, server_in, service_key, without_name
-from dohwatch.detect.pooling import NOWHERE, Pool
+from dohwatch.detect.pooling import MAX_TALLIES, NOWHERE, Pool
 from dohwatch.detect.result import FOUND, Connection, Result
 from dohwatch.detect.scored import Mask, ScoredConnection, ScoredConnections
 from dohwatch.detect.verdicts import BY_SHAPE, HIDING_FLAGS, SURE, SUSPICION, Decision, Pooled, Rule
@@ -61,13 +62,21 @@ class Detector:
     Without `names`, nothing that identifies a server as a resolver counts: no name, ALPN, address or port.
     """
 
-    def __init__(self, model: ModelCard, lists: Lists | None = None, *, names: bool = True) -> None:
+    def __init__(
+        self,
+        model: ModelCard,
+        lists: Lists | None = None,
+        *,
+        names: bool = True,
+        pool_size: int = MAX_TALLIES,
+    ) -> None:
         self._names = names
-        self._server = lru_cache(_REMEMBERED_SERVERS)(self._describe_server)
+        # A bound method would make a cycle, and the pool's memory would wait for the garbage collector.
+        self._server = lru_cache(_REMEMBERED_SERVERS)(partial(Detector._describe_server, weakref.proxy(self)))
         self._proven: dict[bytes, None] = {}
         self.lists = lists or Lists()
         self.rule = Rule(model)
-        self.pool = Pool()
+        self.pool = Pool(pool_size)
 
     @property
     def plain_dns(self) -> PlainDnsRules:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from dohwatch.detect.detector import Detector
 from dohwatch.detect.lists import Lists
+from dohwatch.detect.pooling import MAX_TALLIES
 from dohwatch.evaluate.scored import ScoredCapture
 from dohwatch_models.card import ModelCard
 from dohwatch_models.evidence import SURE, Evidence
@@ -57,7 +58,7 @@ def _of_capture(capture: ScoredCapture, card: ModelCard, lists: Lists) -> Outcom
     rows, evidence = capture.example[capture.labelled], counted.evidence
 
     def verdicts(*, names: bool, pooled: bool) -> Texts:
-        detector = Detector(card, lists, names=names)
+        detector = Detector(card, lists, names=names, pool_size=min(len(capture.connections), MAX_TALLIES))
         if pooled:
             detector.observe(capture.connections)
         return np.array([decision[0] for _, decision in detector.decide(counted)], object)

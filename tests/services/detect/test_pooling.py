@@ -1,10 +1,14 @@
+import weakref
+
 import numpy as np
 import pytest
 from msgspec import DecodeError, msgpack
 
+from dohwatch.detect.detector import Detector
 from dohwatch.detect.pooling import NOWHERE, Pool, Tallies
 from dohwatch_flows.addresses import packed
 from dohwatch_flows.flow import Flow
+from dohwatch_models.bundle import load
 from dohwatch_models.exchanges import WIDTH
 from tests.models.exchanges.traffic import UNSURE, Lookup, browsing, exfiltration
 from tests.services.detect.deciding import FITS, PAGE, WEB, connections, pooled, rows_of, verdicts
@@ -101,3 +105,10 @@ def test_a_resolver_that_release_0_3_0_had_pooled_is_still_one():
     detector.pool.restore(msgpack.encode(({server: tally}, {(client, server): {"near": 40}})))
     detector.observe(query)
     assert (rows_of(detector, query)[0].verdict, verdicts(query)) == ("dns", ["undecided"])
+
+
+def test_a_pool_is_freed_with_its_detector_and_does_not_wait_for_the_collector():
+    detector = Detector(load().card)
+    pool = weakref.ref(detector.pool)
+    del detector
+    assert pool() is None
