@@ -32,7 +32,7 @@ _BACKLOG = 2048
 _PIECE_BYTES = 64 << 10
 # Left alone, the kernel takes megabytes for a client that does not read, and hides that it has stopped.
 _SEND_BUFFER_BYTES = 256 << 10
-_CHECK_S = 0.25
+_CHECK_S = 0.1  # answers pile up beyond their limit for two of these, at up to 200 MiB a second
 _RETRY_S = 0.02
 _GRACE_S = 0.1  # for a request to arrive, before its connection may be dropped to make room
 _WARNING_S = 60.0

@@ -2,6 +2,7 @@ import json
 import subprocess
 from dataclasses import replace
 from importlib.resources import files
+from operator import attrgetter
 
 import msgspec
 import numpy as np
@@ -14,6 +15,7 @@ from dohwatch.evaluate.figures import figures
 from dohwatch.evaluate.scored import scored_captures
 from dohwatch_flows.meter import Meter
 from dohwatch_flows.rows import flow_rows
+from dohwatch_models.bundle import load
 from tests.flows.traffic import START, tls_connection
 from tests.flows.wire import merged, pcap
 from tests.services.monitor.following import DNS, WEB, by_size, compact
@@ -83,7 +85,7 @@ def test_training_gets_the_opening_and_evaluation_the_whole(read):
     dataset = read("sni,label,source\na.example,dns,here\n", one=merged(long, unlabelled))
     assert dataset.examples.flows.lengths.tolist() == [RECORDS_KEPT]
     assert (np.diff(dataset.examples.flows.times_ms) >= 0).all()
-    (scored,) = scored_captures(dataset, by_size)
+    (scored,) = scored_captures(dataset, by_size, load().card)
     records = scored.connections.evidence["records"].tolist()
     assert set(zip(records, scored.label, scored.source, strict=True)) == {(1400, "dns", "here"), (6, "", "")}
 
@@ -95,7 +97,8 @@ def test_flows_keep_the_facts_that_the_meter_wrote(tmp_path):
     (read_back,) = read_dataset([tmp_path / "flows.jsonl"]).captures[0].batches
     for field in set(json.loads(lines[0])) & set(metered.facts.dtype.names) | {"slice"}:
         assert read_back.facts[field].tolist() == metered.facts[field].tolist(), field
-    assert [names[:3] for names in read_back.names] == [names[:3] for names in metered.names]
+    shown = attrgetter("sni", "alpn", "target")
+    assert list(map(shown, read_back.names)) == list(map(shown, metered.names))
 
 
 def test_a_users_own_values_in_such_fields_are_ignored(tmp_path):

@@ -19,8 +19,8 @@ def counted(tmp_path):
     def count(*cases):
         lines = [json.dumps({"label": label, "sizes": sizes, **fields}) for label, sizes, fields in cases]
         (tmp_path / "flows.jsonl").write_text("\n".join(lines))
-        captures = scored_captures(read_dataset([tmp_path / "flows.jsonl"]), by_size)
-        outcomes = judged(captures, ModelCard("", Thresholds()))
+        card = ModelCard("", Thresholds())
+        outcomes = judged(scored_captures(read_dataset([tmp_path / "flows.jsonl"]), by_size, card), card)
         return figures(outcomes, outcomes)
 
     return count
@@ -55,14 +55,15 @@ def test_flows_that_show_their_server_are_also_counted_with_names(counted):
 
 
 def test_a_pair_counts_once_however_many_connections_it_has(counted):
+    long_names = [150, -166, *TUNNEL * 20]  # requests of one size alone would fit an API as well
     pairs = counted(
         *[("dns", DNS * 9, {"host": 1, "server": "resolver"})] * 5,
         ("dns", WEB * 9, {"host": 1, "server": "resolver"}),
         ("dns", WEB * 9, {"host": 2, "server": "resolver"}),
         ("dns", [39, -39] * 9, {"host": 3, "server": "idle"}),
-        ("dns", TUNNEL * 20, {"host": 3, "server": "long names"}),
-        ("tunnel", TUNNEL * 20, {"host": 3, "server": "tunnel"}),
-        *[("other", TUNNEL * 20, {"host": 1, "server": "api"})] * 4,
+        ("dns", long_names, {"host": 3, "server": "long names"}),
+        ("tunnel", long_names, {"host": 3, "server": "tunnel"}),
+        *[("other", long_names, {"host": 1, "server": "api"})] * 4,
         *(("other", WEB * 9, {"host": host, "server": site}) for host in (1, 2) for site in "ab"),
     ).pairs["without names"]
     assert fraction(pairs.found) == (3, 4)
