@@ -55,7 +55,8 @@ def test_flows_that_show_their_server_are_also_counted_with_names(counted):
 
 
 def test_a_pair_counts_once_however_many_connections_it_has(counted):
-    long_names = [150, -166, *TUNNEL * 20]  # requests of one size alone would fit an API as well
+    # Requests of one size would fit an API as well, and stay undecided.
+    long_names = [size for less in range(0, 60, 3) for size in (TUNNEL[0] - less, TUNNEL[1] + less)]
     pairs = counted(
         *[("dns", DNS * 9, {"host": 1, "server": "resolver"})] * 5,
         ("dns", WEB * 9, {"host": 1, "server": "resolver"}),
