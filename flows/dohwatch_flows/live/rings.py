@@ -112,7 +112,7 @@ class _Ring:
 
     def collect(self, now_us: int) -> int:
         """Take on the blocks that are ready. Returns the time up to which no more packets will come."""
-        parts, used = [], 0
+        parts, used = list[NDArray[np.void]](), 0
         while len(parts) < _BLOCKS_A_TURN and self.behind:
             block = (self._oldest + len(self._held)) % len(self._statuses)
             room = self._scratch[used:]
