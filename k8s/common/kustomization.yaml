@@ -3,9 +3,9 @@ apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 namespace: dohwatch
 images: # name your registry here
-  - { name: dohwatch, newName: dohwatch, newTag: 0.3.0 }
-  - { name: dohwatch-training, newName: dohwatch-training, newTag: 0.3.0 }
-  - { name: dohwatch-loadtest, newName: dohwatch-loadtest, newTag: 0.3.0 }
+  - { name: dohwatch, newName: dohwatch, newTag: 0.4.0 }
+  - { name: dohwatch-training, newName: dohwatch-training, newTag: 0.4.0 }
+  - { name: dohwatch-loadtest, newName: dohwatch-loadtest, newTag: 0.4.0 }
 patches:
   - { target: { kind: DaemonSet }, path: node-credentials.yaml }
   - target: { kind: DaemonSet|Deployment|StatefulSet|Job }

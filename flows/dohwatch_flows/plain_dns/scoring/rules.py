@@ -1,4 +1,4 @@
-"""What each query and answer adds to the score of its client and domain. docs/plain-dns.md has the rules."""
+"""What each query and answer adds to the score of its client and domain."""
 
 from dohwatch_common.native import Bytes, compiled
 from dohwatch_common.native.octets import mix, u8
