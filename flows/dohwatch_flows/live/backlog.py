@@ -2,7 +2,8 @@
 
 The client-server pair that has had the least attention lately goes first, and the one with the most is the
 first to be skipped. A pair that was never seen thus gets a verdict whatever else is busy, and a known one
-gets another turn as its past fades.
+gets another turn as its past fades. A pair that was skipped without having had any attention goes before all
+of these if it comes again soon, so a flood of pairs that come only once cannot hide one that keeps talking.
 """
 
 import secrets
@@ -22,6 +23,7 @@ _KEPT_SHARE = 0.75  # of a full backlog, so that it is not sorted again for ever
 # Choosing sorts all that waits, so a turn takes a share of it.
 _LEAST_TURN, _TURN_SHARE = 4 * PARCEL_UNITS, 1 / 8
 _PAIR_BITS = 20
+_OWED = -2  # as attention; it has faded after two half-lives
 
 Ints = NDArray[np.int64]
 
@@ -49,13 +51,15 @@ class Backlog:
             whole, kept, rest = self._split(self._capacity * _KEPT_SHARE)
             self.skipped += len(rest)
             self._keep(whole.take(kept))
+            pairs = self._pairs(whole.rows["facts"].take(rest))
+            self._attention[pairs[self._attention[pairs] == 0]] = _OWED
 
     def take(self, now: float) -> list[SliceBatch]:
         """The next turn's slices, in batches that are each quick to judge."""
         if not self._units:
             return []
         if halvings := int((now - self._faded_at) / HALF_LIFE_S):
-            self._attention >>= min(halvings, 31)
+            self._attention = np.sign(self._attention) * (np.abs(self._attention) >> min(halvings, 31))
             self._faded_at = now
         whole, turn, rest = self._split(max(_LEAST_TURN, self._units * _TURN_SHARE))
         self._keep(whole.take(rest))

@@ -63,6 +63,15 @@ def test_a_known_pair_counts_as_unseen_again_after_a_while():
         assert [row[0] for row in rows_of(backlog.take(now))] == order
 
 
+def test_a_flood_of_new_pairs_cannot_hide_one_that_keeps_talking():
+    backlog, taken = Backlog(capacity=100), []
+    for second in range(2):
+        backlog.put(batch(*((1000 * (second + 1) + client, 0, 32) for client in range(400))))
+        backlog.put(batch((1, second, 32), *((9000 + 100 * second + client, 0, 32) for client in range(50))))
+        taken += rows_of(backlog.take(second))
+    assert [row for row in taken if row[0] == 1] == [(1, 1, 32)]
+
+
 def test_a_later_look_replaces_an_earlier_one_and_keeps_its_place():
     backlog = Backlog()
     backlog.put(batch((1, 0, 5), (2, 0, 5), (3, 0, 5), unfilled=True))
