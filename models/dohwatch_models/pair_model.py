@@ -10,7 +10,7 @@ from typing import NamedTuple, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from dohwatch_common.native import Rows, Struct, kernel
+from dohwatch_common.native import Rows, Struct, compiled, kernel
 from dohwatch_models.evidence import SURE
 from dohwatch_models.exchanges.counts import Counts, as_counts
 from dohwatch_models.exchanges.sameness import fits_an_api, variety
@@ -74,6 +74,17 @@ def pair_scores(tallies: Floats, threshold: float, weights: NDArray[np.float64])
     return np.asarray(np.minimum(scores, -1e-6, out=scores, where=ambiguous))
 
 
+@compiled
+def context_speaks(followed: float, new_connections: float) -> bool:
+    """Whether more of a host's new connections followed an answer than chance would explain."""
+    return followed >= _FEWEST_FOLLOWED and _context(followed, new_connections) > 0
+
+
+@compiled
+def _context(followed: float, new_connections: float) -> float:
+    return _FOLLOWED * followed + _NOT_FOLLOWED * (new_connections - followed)
+
+
 @kernel
 def _describe(
     tallies: Rows[Counts], threshold: NDArray[np.float64], out: Rows[Features], ambiguous: NDArray[np.bool_]
@@ -85,8 +96,8 @@ def _describe(
         own.margin = min(max(mean_logit - threshold[0], -SURE), _MOST_MARGIN)
         amount = log1p(min(max(counts.records, 0), _ENOUGH_RECORDS) / MIN_JUDGED)
         own.variety = variety(counts) * amount / log1p(_ENOUGH_RECORDS / MIN_JUDGED)
-        context = _FOLLOWED * counts.followed + _NOT_FOLLOWED * (counts.new_connections - counts.followed)
+        context = _context(counts.followed, counts.new_connections)
         own.context = min(max(context, _LEAST_CONTEXT), _MOST_CONTEXT)
-        unsettled = counts.followed < _FEWEST_FOLLOWED or context <= 0
+        unsettled = not context_speaks(counts.followed, counts.new_connections)
         ambiguous[row] = unsettled and (counts.records < MIN_JUDGED or fits_an_api(counts))
     return 0

@@ -20,7 +20,16 @@ from dohwatch.detect.pool_keys import client_key, server_in, service_key, withou
 from dohwatch.detect.pooling import MAX_TALLIES, NOWHERE, Pool
 from dohwatch.detect.result import FOUND, Connection, Result
 from dohwatch.detect.scored import Mask, ScoredConnection, ScoredConnections
-from dohwatch.detect.verdicts import BY_SHAPE, HIDING_FLAGS, SURE, SUSPICION, Decision, Pooled, Rule
+from dohwatch.detect.verdicts import (
+    BY_ALL_CLIENTS,
+    BY_SHAPE,
+    HIDING_FLAGS,
+    SURE,
+    SUSPICION,
+    Decision,
+    Pooled,
+    Rule,
+)
 from dohwatch_flows.addresses import address_text, community_id, packed
 from dohwatch_flows.batch import FlowBatch
 from dohwatch_flows.flow import Flow
@@ -276,7 +285,9 @@ class Detector:
         rows, of_servers, pairs = (each[pairs != NOWHERE] for each in (members.rows, of_servers, pairs))
         scores, tallies = np.full(len(connections), np.nan), pool.pairs.sums[pairs]
         # What a server is to its other clients, it is to this one too.
-        scores[rows] = np.maximum(self.rule.scores(tallies), self.rule.scores(pool.servers.sums[of_servers]))
+        own, shared = self.rule.scores(tallies), self.rule.scores(pool.servers.sums[of_servers])
+        borrowed = np.zeros(len(connections), np.bool_)
+        scores[rows], borrowed[rows] = np.maximum(own, shared), (own < 0) & (shared >= 0)
         several = are_unusual(tallies) & (as_counts(tallies)["connections"] > 1)
         unusual = dict(zip(rows[several].tolist(), pairs[several].tolist(), strict=True))
         signs, measured = signs_of(connections.tallies).tolist() if unusual else [], cache(self._measure)
@@ -287,7 +298,7 @@ class Detector:
             measurement, sentences = measured(unusual[row])
             return sentences if measurement.includes(signs[row]) else []
 
-        return Pooled(scores, tunnel)
+        return Pooled(scores, borrowed, tunnel)
 
     def _measure(self, pair: int) -> tuple[Measurement, list[str]]:
         first, last = self.pool.pairs.spans[pair].tolist()
@@ -306,6 +317,11 @@ class Detector:
             row.evidence = (*own, *row.evidence)
         elif row.reason is BY_SHAPE and row.evidence:
             row.reason = f"{BY_SHAPE}: {row.evidence[0]}"
+        elif row.reason is BY_ALL_CLIENTS:
+            servers = self.pool.servers
+            shared = servers.sums[servers.row_of(server.key(connection.server_ip))]
+            row.reason = ": ".join((BY_ALL_CLIENTS, *describe_exchanges(shared, of_all_clients=True)[:1]))
+            row.evidence = (row.reason, *row.evidence)
         if server.names.reason:
             row.evidence = (*row.evidence, server.names.reason)
 

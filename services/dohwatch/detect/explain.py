@@ -6,25 +6,21 @@ import numpy as np
 
 from dohwatch_models.exchanges.counts import Counts
 from dohwatch_models.features import Floats
+from dohwatch_models.pair_model import context_speaks
 
 _FIELDS = ("connections", "queries", "answers", "padded_queries", "new_connections", "followed")
 _COLUMNS = np.array([(Counts.dtype.names or ()).index(field) for field in _FIELDS])
 
 
-def describe_exchanges(tally: Floats) -> tuple[str, ...]:
+def describe_exchanges(tally: Floats, *, of_all_clients: bool = False) -> tuple[str, ...]:
     """The most telling first."""
-    return _sentences(*tally[_COLUMNS].tolist())
+    return _sentences("their" if of_all_clients else "this host's", *tally[_COLUMNS].tolist())
 
 
 @lru_cache(maxsize=1 << 10)  # short connections have few different counts, and a pair's rows all the same
-def _sentences(*counts: float) -> tuple[str, ...]:
+def _sentences(whose: str, *counts: float) -> tuple[str, ...]:
     connections, queries, answers, padded, new, followed = map(round, counts)
     sentences = []
-    if followed:
-        sentences.append(
-            f"{followed:,} of this host's {_counted(max(new, followed), 'new connection')} "
-            "followed an answer from this server"
-        )
     if queries:
         sentences.append(
             f"{_counted(queries, 'request')} got {_counted(answers, 'answer')} "
@@ -32,6 +28,9 @@ def _sentences(*counts: float) -> tuple[str, ...]:
         )
     if padded > max(queries / 2, 1):
         sentences.append(f"{padded:,} of the requests were padded as DNS clients pad them")
+    if context_speaks(followed, new):
+        context = f"{followed:,} of {whose} {max(new, followed):,} new connections"
+        sentences.insert(0, f"{context} followed an answer from this server")
     return tuple(sentences)
 
 

@@ -39,10 +39,11 @@ SUSPECTED = -2.5  # worth a probe
 NAMED_LIKE = -1.5  # enough under a name like a resolver's. About 1% of real web flows reach it
 SURE = 3.0  # enough for a connection to stand alone, whatever else its client does with the server
 _STEPS = np.array([HINTED, SUSPECTED, NAMED_LIKE, 0.0])
-_UNLIKE, _HINTED, _SUSPECTED, _NAMED_LIKE, _RESOLVES = range(5)
+_UNLIKE, _HINTED, _SUSPECTED, _NAMED_LIKE, _RESOLVES, _RESOLVES_FOR_OTHERS = range(6)
 
 SUSPICION = "its exchanges fit an API as well as DNS, and nothing else speaks; `dohwatch probe` can settle it"
 BY_SHAPE = "its sizes and timing are those of DNS"
+BY_ALL_CLIENTS = "the traffic of all this server's clients is that of DNS"
 
 # The fields of a `Result` between `id` and `model`: verdict, protocol, p_dns, p_tunnel, basis and reason.
 Decision = tuple[Verdict, Protocol | None, float | None, float | None, Basis, str]
@@ -52,6 +53,7 @@ class Pooled(NamedTuple):
     """What other connections add to those of a batch."""
 
     scores: NDArray[np.float64]  # NaN for a connection that is in no pool
+    borrowed: NDArray[np.bool_]  # the score passes only with the help of the server's other clients
     tunnel: Callable[[int], list[str]]  # for a row, the evidence of its pair's tunnel, if it took part in one
 
 
@@ -77,13 +79,15 @@ class Rule:
     ) -> Iterator[Decision]:
         """Without `pooled`, each connection is all that its client and server have said to each other."""
         scores = self.scores(tallies)
+        steps = _STEPS.searchsorted(scores, "right")
         if pooled:
-            scores = np.where(np.isnan(pooled.scores) | (scores >= SURE), scores, pooled.scores)
-        steps = _STEPS.searchsorted(scores, "right").tolist()
+            together = _STEPS.searchsorted(pooled.scores, "right")
+            together[pooled.borrowed] = _RESOLVES_FOR_OTHERS
+            steps = np.where(np.isnan(pooled.scores) | (scores >= SURE), steps, together)
         assessed = assess(evidence, tallies, self._tunnel, self.model.prior_shift)
         knows_dns, knows_tunnels, conclude = self.model.knows_dns, self.model.knows_tunnels, self._conclude
         for row, flags, p_dns, p_if_dns, p_both, context in zip(
-            count(), *assessed, zip(steps, quic, capture_flags, names, strict=False), strict=False
+            count(), *assessed, zip(steps.tolist(), quic, capture_flags, names, strict=False), strict=False
         ):
             verdict, protocol, basis, reason = conclude(flags, context)
             if not flags & SCORED:
@@ -128,8 +132,8 @@ def _is_dns(flags: int, step: int, names: NameEvidence) -> tuple[Verdict, Basis,
         return "other", "model", f"{names.reason}, but this is a page load or a download"
     if names.decides:
         return "dns", names.decides, names.reason
-    if step == _RESOLVES:
-        return "dns", "model", BY_SHAPE
+    if step >= _RESOLVES:
+        return "dns", "model", BY_SHAPE if step == _RESOLVES else BY_ALL_CLIENTS
     if names.suggests and step >= (_NAMED_LIKE if names.suggests == "name" else _HINTED):
         return "dns", names.suggests, f"{names.reason}, and its records fit DNS"
     judged = flags & JUDGED

@@ -6,7 +6,18 @@ from dohwatch.detect.lists import Lists, Ranges
 from dohwatch_flows.flow import Flow
 from dohwatch_flows.slices import Flag
 from tests.models.exchanges.traffic import FLAGGED, Lookup, browsing, exfiltration
-from tests.services.detect.deciding import CARD, CLEAR, PAGE, UNLIKE, WEB, connections, decided
+from tests.services.detect.deciding import (
+    CARD,
+    CLEAR,
+    FITS,
+    PAGE,
+    UNLIKE,
+    WEB,
+    connections,
+    decided,
+    pooled,
+    rows_of,
+)
 
 SESSION, NOTHING = browsing(20), [Flow(sizes=[])]
 
@@ -47,6 +58,23 @@ def test_the_hosts_other_connections_settle_such_a_shape_and_the_reason_says_so(
     row = decided(connections(SESSION, -2, new_connections=91, followed=75))
     assert row.verdict == "dns"
     assert row.reason.endswith("75 of this host's 91 new connections followed an answer from this server")
+
+
+@pytest.mark.parametrize(("followed", "new"), [(1, 1), (3, 90)])
+def test_a_coincidence_is_not_given_as_the_reason(followed, new):
+    row = decided(connections(SESSION, new_connections=new, followed=followed))
+    assert row.reason == "its sizes and timing are those of DNS: 20 requests got 20 answers in 1 connection"
+    assert row.evidence == ("20 requests got 20 answers in 1 connection",)
+
+
+def test_where_other_clients_decide_the_reason_gives_their_figures():
+    brief, busy = connections(browsing(1), FITS, framing="dot"), connections(SESSION, client="10.0.0.2")
+    assert decided(brief).verdict == "undecided"
+    (row,), (other,) = (rows_of(pooled(brief, busy), each) for each in (brief, busy))
+    assert row.verdict == "dns"
+    assert row.reason.startswith("the traffic of all this server's clients is that of DNS: 21 requests")
+    assert row.evidence == (row.reason, "1 request got 1 answer in 1 connection")
+    assert other.reason.endswith("20 requests got 20 answers in 1 connection")
 
 
 def test_a_tunnels_reason_and_evidence_give_its_measurements():
