@@ -74,6 +74,20 @@ def pair_scores(tallies: Floats, threshold: float, weights: NDArray[np.float64])
     return np.asarray(np.minimum(scores, -1e-6, out=scores, where=ambiguous))
 
 
+def without_coincidences(tallies: Floats) -> Floats:
+    """Connections' tallies as they count for their server's other clients.
+
+    An application that connects somewhere after one reply does so on every host that runs it. Summed over a
+    network, that single event would pass for a resolver's many.
+    """
+    shared = tallies.copy()
+    counts = as_counts(shared)
+    lone = np.where(counts["followed"] < _FEWEST_FOLLOWED, counts["followed"], 0)
+    counts["followed"] -= lone
+    counts["new_connections"] = np.maximum(counts["new_connections"] - lone, 0)
+    return shared
+
+
 @compiled
 def context_speaks(followed: float, new_connections: float) -> bool:
     """Whether more of a host's new connections followed an answer than chance would explain."""

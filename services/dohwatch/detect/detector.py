@@ -40,6 +40,7 @@ from dohwatch_models.evidence import Evidence
 from dohwatch_models.exchanges import WIDTH, Measurement, describe_tunnel, measure_tunnel, signs_of
 from dohwatch_models.exchanges.counts import as_counts
 from dohwatch_models.features import MIN_JUDGED, Floats, Ints
+from dohwatch_models.pair_model import without_coincidences
 
 _REMEMBERED_SERVERS, _MAX_PROVEN = 1 << 13, 1 << 15
 _TARGET = re.compile(r"\[?(.{1,255}?)]?:(\d{1,5})")
@@ -123,7 +124,7 @@ class Detector:
         tallies = connections.totals()[members.rows]
         spans = np.column_stack([facts["ts"][members.rows], facts["last_ts"][members.rows]])
         self.pool.pairs.add(members.pairs, tallies, spans)
-        self.pool.servers.add(members.servers, tallies, spans)
+        self.pool.servers.add(members.servers, without_coincidences(tallies), spans)
         return _may_find(connections.evidence, servers)
 
     def withdraw(self, connections: ScoredConnections) -> None:
@@ -131,7 +132,7 @@ class Detector:
         members = _members(connections, self.servers_of(connections))
         tallies = connections.totals()[members.rows]
         self.pool.pairs.subtract(members.pairs, tallies)
-        self.pool.servers.subtract(members.servers, tallies)
+        self.pool.servers.subtract(members.servers, without_coincidences(tallies))
 
     def may_find(self, connections: ScoredConnections) -> Mask:
         """Which of them could turn out findings, whatever else is pooled."""

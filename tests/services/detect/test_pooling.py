@@ -37,6 +37,13 @@ def test_a_resolver_is_one_for_its_other_clients_but_its_pages_are_not_dns():
     assert verdicts(*groups) == ["dns", "dns", "other"]
 
 
+@pytest.mark.parametrize(("followed", "verdict"), [(1, "undecided"), (2, "dns")])
+def test_one_coincidence_on_every_host_makes_no_resolver(followed, verdict):
+    context = {"new_connections": followed, "followed": followed}
+    hosts = [connections(browsing(5), -1.5, client=f"10.0.1.{host}", **context) for host in range(40)]
+    assert set(verdicts(*hosts)) == {verdict}
+
+
 def test_connections_to_different_servers_or_names_do_not_add_up():
     by_address = [one_query_each(browsing(1, n), server=f"192.0.2.{n}") for n in range(20)]
     by_name = [one_query_each(browsing(1, n), sni=f"site{n}.example") for n in range(20)]
