@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import signal
 import socket
 import subprocess
@@ -103,14 +104,27 @@ def dohwatch(*arguments: object, core: int | None = None) -> Process:
     return Process(SCRIPTS / "dohwatch", *arguments, core=core)
 
 
+def require_stress_ng() -> None:
+    if not shutil.which("stress-ng"):
+        raise SystemExit("the CPU hogs need stress-ng; on Debian, run `apt install stress-ng`")
+
+
 @contextmanager
 def cpu_load(core: int, percent_each: int) -> Iterator[None]:
-    """Several competitors, since a fair scheduler never lets a single one take more than half a core."""
+    """Several competitors, since a fair scheduler never lets a single one take more than half a core.
+
+    Fails if one ends early, because what was measured meanwhile was then not under this load.
+    """
+    load = ("--cpu", 1, "--cpu-method", "int64", "--cpu-load", percent_each, "--cpu-load-slice", 5)
     with ExitStack() as stack:
-        for _ in range(HOGS if percent_each else 0):
-            load = ("--cpu", 1, "--cpu-method", "int64", "--cpu-load", percent_each, "--cpu-load-slice", 5)
+        hogs = [
             stack.enter_context(Process("stress-ng", *load, "--timeout", 600, core=core))
+            for _ in range(HOGS if percent_each else 0)
+        ]
         yield
+        for hog in hogs:
+            if hog.popen.poll() is not None:
+                raise RuntimeError(f"a CPU hog ended before the measurement did:\n{hog.log}")
 
 
 def metrics(url: str) -> dict[str, float]:

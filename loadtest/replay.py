@@ -13,6 +13,7 @@ import msgspec
 from dohwatch_flows.flow import Flow
 from harness.processes import SCRIPTS, Process, free_port, wait_for
 
+FLOWS_IN_FLIGHT = 1024  # at full speed
 WARM_UP_S = 0.5
 COOL_DOWN_S = 0.7  # after the last request is due. Any that is not answered by then never is
 
@@ -68,6 +69,11 @@ class Replay:
             ) as locust:
                 locust.until(lambda: _answers(control))
                 yield turn
+
+
+def full_speed(flows: list[Flow], flows_per_request: int, seconds: float) -> Replay:
+    """Finds the most that an agent can serve."""
+    return Replay(flows, 0, flows_per_request, 0, seconds, users=max(FLOWS_IN_FLIGHT // flows_per_request, 1))
 
 
 def _answers(control: httpx.Client) -> bool:

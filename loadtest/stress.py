@@ -4,7 +4,6 @@ It takes about a minute. Four stress-ng workers share the agent's core, and the 
 locust first finds the most that each policy can serve, and then offers all of them the same steady rate.
 """
 
-import shutil
 import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
@@ -15,13 +14,12 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from dohwatch_scheduler.decision import Policy
-from harness.processes import HOGS, cpu_load, dohwatch, two_cores
-from loadtest.replay import WARM_UP_S, Replay
+from harness.processes import HOGS, cpu_load, dohwatch, require_stress_ng, two_cores
+from loadtest.replay import WARM_UP_S, Replay, full_speed
 from loadtest.sweep import agents_by_policy, measure
 from loadtest.sweep_report import FIXED, Point
 from loadtest.workload import real_flows
 
-FLOWS_IN_FLIGHT = 1024  # at full speed
 STEADY_SHARE = 0.6  # of what the better fixed policy can serve
 OVER_LOCAL, OVER_BETTER_FIXED = 2.0, 0.95  # the targets for dpsa's throughput
 
@@ -75,8 +73,8 @@ def compare(options: Namespace) -> Comparison:
             return {point.policy: point for point in points}
 
         print("Finding the most that each policy can serve.", file=sys.stderr)
-        full_speed = Replay(flows, 0, size, 0, options.turn_seconds, users=max(FLOWS_IN_FLIGHT // size, 1))
-        most = {policy: size * point.per_second for policy, point in take_turns(full_speed, 0.6).items()}
+        fastest = take_turns(full_speed(flows, size, options.turn_seconds), 0.6)
+        most = {policy: size * point.per_second for policy, point in fastest.items()}
         rate = options.rate or max(STEADY_SHARE * max(most[policy] for policy in FIXED) / size, 1)
         print(f"Offering each {rate:,.0f} requests a second.", file=sys.stderr)
         steady = take_turns(Replay(flows, rate, size, options.deadline_ms, options.turn_seconds), 0.4)
@@ -135,8 +133,8 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=52, help="of load, in all")
     parser.add_argument("--turn-seconds", type=float, default=2.5)
     options = parser.parse_args()
-    if options.hog_percent and not shutil.which("stress-ng"):
-        parser.error("the CPU hogs need stress-ng; on Debian, run `apt install stress-ng`")
+    if options.hog_percent:
+        require_stress_ng()
     if not 0 <= options.hog_percent <= 100 or options.delay_ms < 0 or (options.rate or 0) < 0:
         parser.error("--hog-percent must be 0 to 100, and --delay-ms and --rate cannot be negative")
     if min(options.flows_per_request, options.deadline_ms, options.turn_seconds - WARM_UP_S) <= 0:

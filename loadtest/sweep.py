@@ -15,15 +15,25 @@ from time import monotonic
 import msgspec
 
 from dohwatch_scheduler.decision import Policy
-from harness.processes import HOGS, Process, cpu_load, dohwatch, metrics, two_cores, wait_for
+from harness.processes import (
+    HOGS,
+    Process,
+    cpu_load,
+    dohwatch,
+    metrics,
+    require_stress_ng,
+    two_cores,
+    wait_for,
+)
 from loadtest import sweep_report
-from loadtest.replay import Replay, Turn
+from loadtest.replay import Replay, Turn, full_speed
 from loadtest.sweep_report import FIXED, Point, Sweep
 from loadtest.workload import real_flows
 
 # After this many rounds, a rival whose p99 is this many times the better fixed policy's leaves its turns to
 # those that are hard to tell apart.
 FULL_ROUNDS, OUTCLASSED = 2, 3
+IDLE_SHARE = 1 / 3  # of what an idle agent can serve alone; a fixed rate would swamp a slower machine
 
 
 def measure(points: list[Point], urls: dict[Policy, str], run: Callable[[str], Turn], seconds: float) -> None:
@@ -64,6 +74,16 @@ def agents_by_policy(model: str, edge: Process, delay_ms: int) -> Iterator[dict[
         yield {p: stack.enter_context(dohwatch(*command, p, core=agent_core)).address for p in Policy}
 
 
+def default_rate(model: str, replay: Replay) -> float:
+    agent_core, other = two_cores()
+    with (
+        dohwatch("agent", "--port", 0, "--model", model, core=agent_core) as agent,
+        replay.locust(other) as run,
+    ):
+        most = max(run(agent.address).per_second for _ in range(3))
+    return max(round(IDLE_SHARE * most), 1)
+
+
 def sweep(options: Namespace, replay: Replay) -> list[Point]:
     agent_core, other = two_cores()
     points = []
@@ -90,16 +110,21 @@ def main() -> None:
     parser.add_argument("--flows", type=Path, help="JSONL; by default the demo capture's flows")
     parser.add_argument("--loads", type=int, nargs="+", default=[0, 20, 40, 60, 80, 95], metavar="PERCENT")
     parser.add_argument("--delays", type=int, nargs="+", default=[0, 10], metavar="ROUND_TRIP_MS")
-    parser.add_argument("--rate", type=float, default=200, help="requests a second")
+    parser.add_argument(
+        "--rate", type=float, help="requests a second; by default a third of what can be served"
+    )
     parser.add_argument("--flows-per-request", type=int, default=32)
     parser.add_argument("--deadline-ms", type=float, default=100)
     parser.add_argument("--seconds", type=float, default=66, help="at each point")
     parser.add_argument("--turn-seconds", type=float, default=3)
     options = parser.parse_args()
-    flows = real_flows(options.flows)
-    replay = Replay(flows, options.rate, options.flows_per_request, options.deadline_ms, options.turn_seconds)
-    points = sweep(options, replay)
-    result = Sweep(2, options.model, options.rate, options.flows_per_request, options.deadline_ms, points)
+    if any(options.loads):
+        require_stress_ng()
+    flows, size = real_flows(options.flows), options.flows_per_request
+    rate = options.rate or default_rate(options.model, full_speed(flows, size, options.turn_seconds))
+    print(f"Offering each policy {rate:,.0f} requests a second.", file=sys.stderr)
+    points = sweep(options, Replay(flows, rate, size, options.deadline_ms, options.turn_seconds))
+    result = Sweep(2, options.model, rate, size, options.deadline_ms, points)
     options.out.mkdir(parents=True, exist_ok=True)
     (options.out / "sweep.json").write_bytes(msgspec.json.encode(result))
     sweep_report.report(options.out)
