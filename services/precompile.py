@@ -1,4 +1,4 @@
-"""Compiles every kernel into the installed packages, for an image that will run read-only."""
+"""Compiles every kernel into the installed packages, for a read-only image or before the tests."""
 
 import importlib
 from pathlib import Path
